@@ -1,0 +1,1 @@
+"""Tables, image folders and hub sets in; tables out."""
