@@ -1,0 +1,31 @@
+"""Inputs with their labels and domains."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """The rows of a source, in its order.
+
+    Attributes:
+        inputs: Texts, pairs of texts or images (paths, bytes or PIL images), with None where a
+            row has no input; or precomputed features, where such a row is all NaN.
+        labels: None if the source has none. An empty cell is None, in an object array.
+        domains: Likewise.
+
+    """
+
+    inputs: list[Any] | NDArray[np.float32]
+    labels: NDArray[Any] | None = None
+    domains: NDArray[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __repr__(self) -> str:
+        labelled, domains = self.labels is not None, self.domains is not None
+        return f"Dataset(rows={len(self)}, labels={labelled}, domains={domains})"

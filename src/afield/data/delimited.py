@@ -1,0 +1,145 @@
+"""CSV, TSV, other delimited text, and one text a line."""
+
+import csv
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import polars as pl
+
+from afield.data.dialect import ONE_COLUMN, find_delimiter, sample_rows
+from afield.data.header import column_names, filled, find_header
+from afield.data.limits import MAX_LINE_CHARACTERS, check_columns
+from afield.data.lines import TextFile
+from afield.data.options import ReadOptions
+from afield.data.table import SAMPLE_ROWS, Table, batched
+from afield.errors import AfieldError
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_CHARACTERS = 2**20
+
+
+class _BadQuotes(AfieldError):
+    """A quoted cell that does not end as CSV requires."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    file: TextFile
+    delimiter: str
+    header: list[str]
+    skipped_lines: int  # the header and what stands above it
+    width: int
+    quoted: bool = True
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each data row, as wide as the table, with the number of lines that it took."""
+        reader = csv.reader(
+            islice(self.file.lines(), self.skipped_lines, None),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.width > 1 and self._spaced_header(),
+            strict=True,
+        )
+        done = 0
+        try:
+            for row in reader:
+                if len(row) > self.width:
+                    if filled(row[self.width :]):
+                        raise self._too_wide(self.skipped_lines + done + 1, len(row))
+                    del row[self.width :]
+                yield reader.line_num - done, row
+                done = reader.line_num
+        except csv.Error:
+            raise _BadQuotes(
+                f"{self.file.name}, line {self.skipped_lines + done + 1}: a quoted cell is not "
+                'closed properly. Close it, and double ("") each quote inside it.'
+            ) from None
+
+    def rows(self) -> Iterator[list[str]]:
+        """Yield the data rows. In one column, an empty line between others is an empty cell."""
+        gaps = 0
+        for _, row in self.records():
+            if not row:
+                gaps += self.width == 1
+            elif row != self.header or self.width == 1:  # Joined files repeat their header.
+                if gaps:
+                    yield from ([""] for _ in range(gaps))
+                    gaps = 0
+                yield row if len(row) == self.width else row + [""] * (self.width - len(row))
+
+    def _spaced_header(self) -> bool:
+        return bool(self.header) and all(cell.startswith(" ") for cell in self.header[1:])
+
+    def _too_wide(self, line: int, cells: int) -> AfieldError:
+        return AfieldError(
+            f"{self.file.name}, line {line}: {cells} cells, where the table has {self.width}. "
+            f"Put quotes around text that holds {self.delimiter!r}, or give the right "
+            "--delimiter ('none' for one text a line)."
+        )
+
+
+def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Table:
+    """Open delimited text, every cell as a string. `prose` marks a file that need not be CSV."""
+    # The csv module has only this process-wide setting; it is never lowered.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
+    lines = _first_lines(file)
+    delimiter = find_delimiter(lines, options)
+    rows = sample_rows(lines, delimiter)
+    check_columns(max(map(len, rows), default=0), file.name)
+    prose = prose and delimiter == ONE_COLUMN
+    place = find_header(rows, options, file.name, prose=prose)
+    if place is None:
+        widths = [len(row) for row in rows if filled(row)] or [1]
+        layout = _Layout(file, delimiter, [], 0, max(sorted(set(widths)), key=widths.count))
+    else:
+        reader = csv.reader(lines, delimiter=delimiter)
+        header = next(islice(reader, place, None))
+        layout = _Layout(file, delimiter, header, reader.line_num, len(header))
+    if _quotes_are_text(layout, prose and place is None):
+        layout = replace(layout, quoted=False)
+    schema = dict.fromkeys(column_names(layout.header, layout.width, file.name), pl.String)
+
+    def frames(size: int) -> Iterator[pl.DataFrame]:
+        for batch in batched(layout.rows(), size):
+            frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
+            yield frame.select(pl.all().replace("", None))
+
+    return Table(file.name, frames, has_header=place is not None)
+
+
+def _first_lines(file: TextFile) -> list[str]:
+    lines, characters = [], 0
+    for line in islice(file.lines(), SAMPLE_ROWS):
+        lines.append(line)
+        characters += len(line)
+        if characters > _SAMPLE_CHARACTERS:
+            break
+    return lines
+
+
+def _quotes_are_text(layout: _Layout, prose: bool) -> bool:
+    """Whether each line is a row whatever its quotes, as in many published TSV files.
+
+    Read as CSV, such a file silently loses the rows between two stray quotes.
+    """
+    try:
+        spans_lines = max((lines for lines, _ in layout.records()), default=1) > 1
+    except _BadQuotes:
+        if not _lines_are_rows(layout):
+            raise
+        if layout.delimiter in ",;":
+            logger.warning("%s: its quotes do not pair up, so they stay text.", layout.file.name)
+        return True
+    usually_quoted = layout.delimiter in ",;" or (layout.width == 1 and not prose)
+    return spans_lines and not usually_quoted and _lines_are_rows(layout)
+
+
+def _lines_are_rows(layout: _Layout) -> bool:
+    lines = layout.file.lines()
+    above = list(islice(lines, layout.skipped_lines))
+    if above and '"' in above[-1]:  # Whatever quoted the header quotes cells too.
+        return False
+    return all(line.count(layout.delimiter) == layout.width - 1 for line in lines if line.strip())

@@ -1,0 +1,107 @@
+"""Open a file, or standard input, in whatever format it has."""
+
+import gzip
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from afield.data.delimited import delimited_table
+from afield.data.json_tables import json_table
+from afield.data.limits import check_unpacked
+from afield.data.lines import TextFile
+from afield.data.options import ReadOptions
+from afield.data.table import Table
+from afield.data.workbook import workbook_table
+from afield.errors import AfieldError
+
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
+_OTHER_FORMATS = (b"\xd0\xcf\x11\xe0", b"%PDF-", b"ARROW1", b"\x93NUMPY", b"\xfd7zXZ", b"\x80\x04")
+_PARQUET_WINDOW_BYTES = 2**25
+_PARQUET_WINDOW_ROWS = 2**15
+
+
+def file_table(path: Path | None, options: ReadOptions, cleanup: ExitStack) -> Table:
+    """Open a table; None is standard input. Temporary copies last as long as `cleanup`."""
+    name = "standard input" if path is None else str(path)
+    suffix = "" if path is None else Path(path.name.lower().removesuffix(".gz")).suffix
+    plain = path if path is not None and path.is_file() else _spool(path, cleanup)
+    if _first_bytes(plain).startswith(b"\x1f\x8b"):
+        plain = _unpack(plain, name, cleanup)
+    table = _open_format(plain, name, suffix, options)
+    return replace(table, folder=path.parent) if path is not None and path.is_file() else table
+
+
+def _open_format(path: Path, name: str, suffix: str, options: ReadOptions) -> Table:
+    start = _first_bytes(path)
+    if start.startswith(b"PAR1\x15") or suffix == ".parquet":
+        return _parquet_table(path, name)
+    if start.startswith(b"PK\x03\x04"):
+        return workbook_table(path, name, options)
+    if start.startswith(_OTHER_FORMATS):
+        raise AfieldError(
+            f"{name} is in a format that afield does not read. Save it as CSV, JSON Lines, "
+            "Parquet or .xlsx with no password."
+        )
+    file = TextFile(path, name)
+    if suffix in {".json", ".jsonl", ".ndjson"}:
+        return json_table(file, by_line=suffix != ".json")
+    if suffix not in {".csv", ".tsv"} and _JSON_START.match(start.decode("ascii", "ignore")):
+        return json_table(file, by_line=False)
+    return delimited_table(file, options, prose=suffix not in {".csv", ".tsv"})
+
+
+def _parquet_table(path: Path, name: str) -> Table:
+    def frames(size: int) -> Iterator[pl.DataFrame]:
+        try:
+            scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+            rows = scan.select(pl.len()).collect().item()
+            # Each read has a fixed cost, so it takes many chunks' worth of narrow rows.
+            fitting = rows * _PARQUET_WINDOW_BYTES // path.stat().st_size
+            window = size * max(1, min(fitting, _PARQUET_WINDOW_ROWS) // size)
+            for start in range(0, rows, window):
+                yield from scan.slice(start, window).collect().iter_slices(size)
+        except pl.exceptions.PolarsError as error:
+            raise AfieldError(
+                f"{name} cannot be read as Parquet ({str(error).splitlines()[0]}). Copy or "
+                "export it again."
+            ) from None
+
+    return Table(name, frames)
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256)
+
+
+def _temporary_file(cleanup: ExitStack) -> Path:
+    return Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="afield-"))) / "table"
+
+
+def _spool(pipe: Path | None, cleanup: ExitStack) -> Path:
+    """Copy what can be read only once."""
+    copy = _temporary_file(cleanup)
+    stream = sys.stdin.buffer if pipe is None else cleanup.enter_context(pipe.open("rb"))
+    with copy.open("wb") as file:
+        shutil.copyfileobj(stream, file)
+    return copy
+
+
+def _unpack(packed: Path, name: str, cleanup: ExitStack) -> Path:
+    copy = _temporary_file(cleanup)
+    try:
+        with gzip.open(packed) as stream, copy.open("wb") as file:
+            while block := stream.read(2**20):
+                check_unpacked(file.tell() + len(block), packed, name)
+                file.write(block)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise AfieldError(f"{name} is a damaged gzip file ({error}). Copy it again.") from None
+    return copy

@@ -1,0 +1,110 @@
+"""Find the header among the first rows of delimited text or a sheet."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+
+from afield.data import names
+from afield.data.labels import is_number, label_key
+from afield.data.options import ReadOptions
+from afield.data.table import listing
+from afield.errors import AfieldError
+
+logger = logging.getLogger(__name__)
+
+Rows = Sequence[Sequence[str]]
+
+_MOST_TITLE_ROWS = 20
+
+
+def filled(row: Sequence[str]) -> int:
+    """Count the cells that hold something."""
+    return sum(1 for cell in row if cell.strip())
+
+
+def named_header(rows: Rows, options: ReadOptions) -> int | None:
+    """Return the place of a row that holds column names which we or the user know."""
+    certain = names.STANDARD | {names.name_key(n) for n in options.named_columns if not n.isdigit()}
+    found: dict[int, int] = {}
+    above: list[int] = []
+    for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        # Under rows as full as itself, a merely familiar word is more likely data.
+        known = names.FAMILIAR | certain if max(above, default=0) < filled(row) else certain
+        # A class may be called "image": a name does not come again in its own column.
+        count = sum(
+            names.name_key(cell) in known
+            and not any(other[column : column + 1] == [cell] for other in rows if other != row)
+            for column, cell in enumerate(row)
+        )
+        if count > 1 or (count and sum(width >= filled(row) for width in above) <= 3):
+            found[place] = count
+        above.append(filled(row))
+    return max(found, key=found.__getitem__, default=None)
+
+
+def find_header(rows: Rows, options: ReadOptions, name: str, *, prose: bool = False) -> int | None:
+    """Return the place of the header, or None. With `prose`, a doubtful first row is data."""
+    if options.no_header:
+        return None
+    place = named_header(rows, options)
+    if place is None:
+        place = _unfamiliar_header(rows, name, prose)
+    if titles := [" ".join(row).strip() for row in rows[: place or 0] if filled(row)]:
+        logger.warning("%s: skipped what stands above the header: %s.", name, listing(titles, 3))
+    return place
+
+
+def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
+    """Name every column, and no two alike."""
+    given = [cell.strip() for cell in header]
+    for text, count in Counter(given).items():
+        if count > 1 and names.name_key(text) in names.STANDARD:
+            raise AfieldError(f"{name} has {count} columns called {text!r}. Rename all but one.")
+    columns: dict[str, None] = {}
+    for place, text in enumerate(given[:width] + [""] * (width - len(given)), 1):
+        column = text or f"column_{place}"
+        while column in columns:
+            column += f"_{place}"
+        columns[column] = None
+    return list(columns)
+
+
+def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
+    """Judge the first full row by how it differs from the rows under it."""
+    usual = Counter(filled(row) for row in rows if filled(row)).most_common(1)
+    if not usual:
+        return None
+    place = next(i for i, row in enumerate(rows) if filled(row) >= min(usual[0][0], 2))
+    first = rows[place]
+    if list(first) == [str(column) for column in range(len(first))] and len(first) > 1:
+        return place  # as pandas writes a frame with no names
+    votes = {
+        _is_name(cell, [row[column] for row in rows[place + 1 :] if filled(row[column:][:1])])
+        for column, cell in enumerate(first)
+        if cell.strip()
+    }
+    if True in votes and False not in votes:
+        return place
+    if False in votes or prose or not all(_could_be_name(cell) for cell in first):
+        return None
+    raise AfieldError(
+        f"The first row of {name} ({listing(first)}) could be a header or data. If it is a "
+        "header, name the text column with --text; if not, pass --no-header."
+    )
+
+
+def _is_name(cell: str, below: list[str]) -> bool | None:
+    """Whether a cell is the name of its column; None where the column does not tell."""
+    counts = Counter(map(label_key, below))
+    if is_number(cell) or label_key(cell) in counts:
+        return False
+    if below and all(map(is_number, counts)):
+        return True
+    # Where every value comes again, one that never does is not a value.
+    if below and min(counts.values()) > 1 and _could_be_name(cell):
+        return True
+    return None
+
+
+def _could_be_name(cell: str) -> bool:
+    return len(cell.split()) <= 2 and len(cell) <= 40 and not set(cell) & set(".,!?。，")  # noqa: RUF001

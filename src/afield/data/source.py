@@ -1,0 +1,204 @@
+"""Stream any source in chunks of rows."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+
+from afield.data import cells
+from afield.data.columns import Kind
+from afield.data.dataset import Dataset
+from afield.data.files import file_table
+from afield.data.folders import folder_table
+from afield.data.frames import hub_table, is_saved_dataset, object_table
+from afield.data.images import IMAGE_SUFFIXES
+from afield.data.labels import label_text, usual_spellings, why_not_classes
+from afield.data.options import ReadOptions
+from afield.data.parts import Part
+from afield.data.table import Table
+from afield.errors import AfieldError
+
+logger = logging.getLogger(__name__)
+
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_FILE_NAME = re.compile(r".*\.[A-Za-z]{2,7}")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows of a source: as a model takes them, and as they were."""
+
+    dataset: Dataset
+    table: pl.DataFrame
+
+
+class Source:
+    """An opened and checked source.
+
+    Attributes:
+        kind: "text", "pair", "image" or "features".
+        rows: How many rows there are.
+        input_columns: The columns of a chunk's table that hold the inputs.
+
+    """
+
+    def __init__(self, parts: Sequence[Part], names: Sequence[str], options: ReadOptions) -> None:
+        """`names` are the domains of parts that have no domain column."""
+        _check_alike(parts)
+        self._parts, self._names = parts, names
+        self.kind: Kind = parts[0].roles.kind
+        self.rows = sum(part.rows for part in parts)
+        self.input_columns = list(dict.fromkeys(c for part in parts for c in part.roles.inputs))
+        self._schema = _common_schema(parts)
+        self._width = max((width for part in parts for width in part.widths), default=1)
+        self._has_domains = len(parts) > 1 or parts[0].roles.domain is not None
+        labelled = [part for part in parts if part.roles.label and _has_classes(part, options)]
+        self._label_columns = {part: part.roles.label for part in labelled}
+        self._labels = usual_spellings(sum((part.labels for part in labelled), Counter()))
+        self._domains = usual_spellings(sum((part.domains for part in parts), Counter()))
+
+    def chunks(self, size: int = 4096) -> Iterator[Chunk]:
+        """Yield the rows in order, at most `size` at a time. Each call starts afresh."""
+        for part, name in zip(self._parts, self._names, strict=True):
+            for frame in part.frames(size):
+                labels = domains = None
+                if self._label_columns:
+                    labels = _spelt(frame, self._label_columns.get(part), self._labels, part)
+                if part.roles.domain is not None:
+                    domains = _spelt(frame, part.roles.domain, self._domains, part)
+                elif self._has_domains:
+                    domains = cells.label_array([name] * frame.height)
+                yield Chunk(Dataset(self._inputs(frame, part), labels, domains), self._shown(frame))
+
+    def _inputs(self, frame: pl.DataFrame, part: Part) -> Any:
+        if self.kind != "features":
+            return cells.inputs_of(frame, part.roles, part.table)
+        vectors = cells.vectors_of(frame[part.roles.inputs[0]], part.table.name)
+        return cells.features_of(vectors, self._width)
+
+    def _shown(self, frame: pl.DataFrame) -> pl.DataFrame:
+        empty = pl.repeat(None, frame.height, eager=True)
+        columns = {name: frame.get_column(name, default=empty) for name in self._schema}
+        return pl.DataFrame(
+            {
+                name: column if column.dtype == dtype else column.cast(dtype)
+                for (name, column), dtype in zip(
+                    columns.items(), self._schema.values(), strict=True
+                )
+            }
+        )
+
+
+@contextmanager
+def open_source(source: Any, options: ReadOptions | None = None) -> Iterator[Source]:
+    """Open anything that `afield.read` takes, and check all its rows, in flat memory."""
+    options = options or ReadOptions()
+    items = list(source) if isinstance(source, list | tuple) else [source]
+    if not items:
+        raise AfieldError("There is nothing to read. Give at least one file or folder.")
+    with ExitStack() as cleanup:
+        try:
+            parts = [_open_part(item, options, cleanup) for item in items]
+        except OSError as error:
+            raise AfieldError(
+                f"{error.filename or 'The input'!s:.200} cannot be read ({error.strerror or error})."
+                " Check the path and its permissions."
+            ) from None
+        yield Source(parts, _domain_names(items), options)
+
+
+def _open_part(item: Any, options: ReadOptions, cleanup: ExitStack) -> Part:
+    if not isinstance(item, str | os.PathLike):
+        return Part(object_table(item, options), options, is_split=isinstance(item, dict))
+    if str(item) == "-":
+        return Part(file_table(None, options, cleanup), options)
+    path = Path(item).expanduser()
+    if is_saved_dataset(path) or (not path.exists() and _could_be_hub_id(item)):
+        return Part(hub_table(str(item), options), options, is_split=True)
+    if not path.exists():
+        raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. Check the path.")
+    if path.is_dir():
+        table = folder_table(path, options)
+    elif path.suffix.lower() in IMAGE_SUFFIXES:
+        table = Table.of(str(path), pl.DataFrame({"path": [str(path)]}))
+    else:
+        return Part(file_table(path, options, cleanup), options)
+    return Part(table, replace(options, image="path"), is_split=True)
+
+
+def _could_be_hub_id(item: object) -> bool:
+    """Keep a mistyped path off the network."""
+    if not isinstance(item, str) or not _HUB_ID.fullmatch(item) or _FILE_NAME.fullmatch(item):
+        return False
+    return not Path(item).parent.exists()
+
+
+def _domain_names(items: Sequence[Any]) -> list[str]:
+    """Name each item by as little of its path as tells it from the others."""
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return [str(number) for number in range(1, len(items) + 1)]
+    paths = [Path(item).absolute() for item in items]
+    for names in (
+        [p.name if p.is_dir() else Path(p.name.removesuffix(".gz")).stem for p in paths],
+        [path.parent.name for path in paths],
+    ):
+        if len(set(names)) == len(names):
+            return names
+    return [str(item) for item in items]
+
+
+def _check_alike(parts: Sequence[Part]) -> None:
+    first = parts[0]
+    for part in parts:
+        if (part.roles.kind, part.widths) != (first.roles.kind, first.widths):
+            a, b = (
+                f"{p.roles.kind} inputs{f' of width {max(p.widths)}' if p.widths else ''}"
+                for p in (first, part)
+            )
+            raise AfieldError(
+                f"{first.table.name} has {a}, but {part.table.name} has {b}. Give one kind."
+            )
+
+
+def _common_schema(parts: Sequence[Part]) -> dict[str, pl.DataType]:
+    """Join the columns of all parts; one whose type differs between them becomes text."""
+    schema: dict[str, pl.DataType] = {}
+    for part in parts:
+        for column, dtype in part.schema.items():
+            if schema.setdefault(column, dtype) != dtype and not dtype.is_nested():
+                schema[column] = pl.String()
+    return schema
+
+
+def _has_classes(part: Part, options: ReadOptions) -> bool:
+    problem = why_not_classes(part.labels)
+    if problem is None:
+        return True
+    message = f"The column {part.roles.label!r} of {part.table.name} {problem}"
+    if options.purpose != "predict":
+        raise AfieldError(f"{message}, or name another column with --label.")
+    logger.warning("%s. It is not used as labels.", message.rpartition(". ")[0])
+    return False
+
+
+def _spelt(
+    frame: pl.DataFrame, column: str | None, spellings: dict[str, str], part: Part
+) -> NDArray[Any]:
+    """Return a label or domain column, with one spelling for each class of a file."""
+    if column is None:
+        return cells.label_array([None] * frame.height)
+    values = cells.label_values(frame[column])
+    texts = map(label_text, values)
+    if part.table.keeps_values:
+        return cells.label_array(
+            [v if text else None for v, text in zip(values, texts, strict=True)]
+        )
+    return cells.label_array([spellings.get(text, text) or None for text in texts])

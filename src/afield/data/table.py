@@ -1,0 +1,43 @@
+"""Rows and columns from any format, before the columns have a meaning."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import polars as pl
+
+SAMPLE_ROWS = 1000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table that can be read in pieces, any number of times."""
+
+    name: str  # as messages call it
+    frames: Callable[[int], Iterator[pl.DataFrame]]  # at most so many rows each, one schema
+    folder: Path = Path()  # where relative image paths start
+    has_header: bool = True
+    keeps_values: bool = False  # labels are Python values, and not text
+    hidden: tuple[str, ...] = ()  # columns that we derived, left out of the output
+
+    @classmethod
+    def of(cls, name: str, frame: pl.DataFrame) -> "Table":
+        """Wrap a frame that is already in memory."""
+        return cls(name, frame.iter_slices)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Yield lists of `size` items, the last perhaps shorter."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Quote names for a message, shortening a long list and long names."""
+    quoted = [repr(text if len(text) <= 50 else text[:47] + "...") for text in map(str, names)]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" * (len(quoted) > most))
