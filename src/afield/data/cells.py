@@ -75,6 +75,13 @@ def label_values(column: pl.Series) -> list[Any]:
     return values
 
 
+def label_texts(column: pl.Series) -> list[str]:
+    """Return `label_text` of each cell."""
+    if column.dtype == pl.String or column.dtype.is_integer():
+        return column.cast(pl.String).str.strip_chars().fill_null("").to_list()
+    return [label_text(value) for value in label_values(column)]
+
+
 def label_array(values: list[Any]) -> NDArray[Any]:
     """Return numbers of one type as such, and anything else as objects."""
     if set(map(type, values)) in ({int}, {float}, {bool}):

@@ -5,12 +5,13 @@ import os
 import re
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
 import polars as pl
 
 from afield.data import names
 from afield.data.images import IMAGE_SUFFIXES
+from afield.data.inputs import Kind
 from afield.data.labels import is_number, label_text
 from afield.data.options import ReadOptions
 from afield.data.table import Table, listing
@@ -18,10 +19,10 @@ from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
 
-Kind = Literal["text", "pair", "image", "features"]
 
 _WRITTEN_VECTOR = re.compile(r"\[[-+\d.e,\sNaInfity]+\]")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S+")  # Some scripts have no spaces.
+_MOST_WORDS_IN_CLASS = 5
 _IDENTIFIER = re.compile(r".*_id|unnamed:_\d+")
 
 
@@ -85,7 +86,7 @@ class _Finder:
         if options.image:
             return "image", [str(self.take("image", options.image))]
         if not wants_text:
-            features = self.take("features", None)
+            features = self.take("afield_features", None) or self.take("features", None)
             if features and _holds_vectors(self.sample[features]):
                 return "features", [features]
         texts = [str(self.take("text", name)) for name in options.text_columns]
@@ -96,7 +97,9 @@ class _Finder:
                 raise self.mistake("has texts and images", "Choose with --text or --image")
             return "image", [image]
         pair = self.take("text_pair", options.text_pair)
-        kind, texts = ("text", texts) if texts else self._guess_inputs()
+        kind: Kind = "text"
+        if not texts:
+            kind, texts = self._guess_inputs()
         self.free = [column for column in self.free if column not in texts]
         return ("pair", [*texts, pair]) if pair else (kind, texts)
 
@@ -105,6 +108,8 @@ class _Finder:
         found = [column for column in candidates if names.name_key(column) in names.LABEL]
         if not found:
             found = [column for column in candidates if _holds_classes(self.sample[column])]
+            if not self.table.has_header and self.sample.height < 10:  # too few to repeat
+                found = found or candidates
             # A file to predict may have lost its label column, and what is left is not it.
             if self.options.purpose == "predict" and self.table.has_header:
                 found = [column for column in found if names.name_key(column) == "category"]
@@ -122,11 +127,12 @@ class _Finder:
             for column, values in cells.items()
             if column not in images and _holds_words(values)
         }
-        texts = (
-            [c for c in words if words[c] >= 3 or names.name_key(c) in names.TEXT]
-            or [c for c in words if not images and not _holds_classes(self.sample[c])]
-            or [c for c in words if not images and names.name_key(c) not in names.LABEL]
-        )
+        varied = [column for column in words if not _repeats(cells[column])]
+        prose = [c for c in words if words[c] >= 3 or names.name_key(c) in names.TEXT]
+        # A class may have a long name, and a text may be one word.
+        texts = [c for c in prose if c in varied or words[c] > _MOST_WORDS_IN_CLASS] or prose
+        if not texts and not images:
+            texts = varied or [c for c in words if names.name_key(c) not in names.LABEL]
         if len(images) == 1 and not texts:
             return "image", [self._announce(images[0], "image", "--image")]
         if len(texts) == 1 and not images:
@@ -174,11 +180,13 @@ def _holds_classes(column: pl.Series) -> bool:
     if column.dtype.is_temporal() or column.dtype.is_nested():
         return False
     texts = [label_text(cell) for cell in _cells(column)]
-    if not texts or fmean(len(text.split()) for text in texts) > 4:
+    if not texts or fmean(len(text.split()) for text in texts) > _MOST_WORDS_IN_CLASS:
         return False
-    distinct = len(set(texts))
-    few_rows = len(texts) <= 2 or (len(texts) < 10 and not all(map(is_number, texts)))
-    return distinct <= 0.7 * len(texts) or few_rows
+    return _repeats(texts) or (len(texts) < 10 and not all(map(is_number, texts)))
+
+
+def _repeats(texts: list[str]) -> bool:
+    return len(set(texts)) <= 0.7 * len(texts)
 
 
 def _holds_vectors(column: pl.Series) -> bool:

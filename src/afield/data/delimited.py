@@ -2,6 +2,7 @@
 
 import csv
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -35,7 +36,7 @@ class _Layout:
     quoted: bool = True
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield each data row, as wide as the table, with the number of lines that it took."""
+        """Yield each data row, no wider than the table, with the number of lines that it took."""
         reader = csv.reader(
             islice(self.file.lines(), self.skipped_lines, None),
             delimiter=self.delimiter,
@@ -61,10 +62,14 @@ class _Layout:
     def rows(self) -> Iterator[list[str]]:
         """Yield the data rows. In one column, an empty line between others is an empty cell."""
         gaps = 0
+        # Joined files repeat their header, perhaps after a byte-order mark.
+        headers = [
+            [mark + name for name in self.header[:1]] + self.header[1:] for mark in ("", "\ufeff")
+        ]
         for _, row in self.records():
             if not row:
                 gaps += self.width == 1
-            elif row != self.header or self.width == 1:  # Joined files repeat their header.
+            elif row not in headers or self.width == 1:
                 if gaps:
                     yield from ([""] for _ in range(gaps))
                     gaps = 0
@@ -98,8 +103,7 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
         reader = csv.reader(lines, delimiter=delimiter)
         header = next(islice(reader, place, None))
         layout = _Layout(file, delimiter, header, reader.line_num, len(header))
-    if _quotes_are_text(layout, prose and place is None):
-        layout = replace(layout, quoted=False)
+    layout = _checked(layout, prose and place is None)
     schema = dict.fromkeys(column_names(layout.header, layout.width, file.name), pl.String)
 
     def frames(size: int) -> Iterator[pl.DataFrame]:
@@ -120,21 +124,33 @@ def _first_lines(file: TextFile) -> list[str]:
     return lines
 
 
-def _quotes_are_text(layout: _Layout, prose: bool) -> bool:
-    """Whether each line is a row whatever its quotes, as in many published TSV files.
+def _checked(layout: _Layout, prose: bool) -> _Layout:
+    """Read every row once, and settle whether quotes are CSV's or just text.
 
-    Read as CSV, such a file silently loses the rows between two stray quotes.
+    They are text in many published TSV files. Read as CSV, such a file silently loses the rows
+    between two stray quotes.
     """
+    literal, name = replace(layout, quoted=False), layout.file.name
     try:
-        spans_lines = max((lines for lines, _ in layout.records()), default=1) > 1
+        shapes = Counter((lines > 1, len(row)) for lines, row in layout.records())
     except _BadQuotes:
         if not _lines_are_rows(layout):
             raise
         if layout.delimiter in ",;":
-            logger.warning("%s: its quotes do not pair up, so they stay text.", layout.file.name)
-        return True
+            logger.warning("%s: its quotes do not pair up, so they stay text.", name)
+        return literal
     usually_quoted = layout.delimiter in ",;" or (layout.width == 1 and not prose)
-    return spans_lines and not usually_quoted and _lines_are_rows(layout)
+    if any(spans for spans, _ in shapes) and not usually_quoted and _lines_are_rows(layout):
+        return literal
+    if short := sum(count for (_, cells), count in shapes.items() if 0 < cells < layout.width):
+        logger.warning(
+            "%s: rows with fewer than %d cells, whose last are taken as empty: %d. Look for notes, "
+            "or line breaks outside quotes.",
+            name,
+            layout.width,
+            short,
+        )
+    return layout
 
 
 def _lines_are_rows(layout: _Layout) -> bool:

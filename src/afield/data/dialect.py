@@ -23,14 +23,14 @@ def find_delimiter(lines: Sequence[str], options: ReadOptions) -> str:
                 f"--delimiter takes one character, 'tab' or 'none', not {options.delimiter!r}."
             )
         return delimiter
-    parsed = {mark: sample_rows(lines, mark) for mark in _CANDIDATES + ONE_COLUMN}
+    parsed = {mark: sample_rows(lines, mark) for mark in _CANDIDATES}
     headers = {}
     for mark, rows in parsed.items():
         place = named_header(rows, options)
         if place is not None and _heads(rows[place], rows[place + 1 :], mark):
-            headers[mark] = (len(rows[place]) > 1, -place)
+            headers[mark] = place
     if headers:
-        return max(headers, key=headers.__getitem__)
+        return min(headers, key=headers.__getitem__)
     evenness = {mark: _evenness(parsed[mark], mark) for mark in _CANDIDATES}
     best = max(evenness, key=evenness.__getitem__)
     return best if evenness[best] else ONE_COLUMN
@@ -43,8 +43,6 @@ def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 def _heads(header: Sequence[str], below: Rows, mark: str) -> bool:
     """Whether the rows bear out a header: "Nice image, text, and sound" is none."""
-    if mark == ONE_COLUMN:
-        return True
     widths = Counter(len(row) for row in below if filled(row))
     if len(header) < 2 or mark == "@":
         return False
@@ -56,7 +54,8 @@ def _evenness(rows: Rows, mark: str) -> float:
     """Return the share of rows that have the usual width, or 0 if `mark` is only punctuation."""
     rows = [row for row in rows if filled(row)]
     split = [row for row in rows if len(row) > 1]
-    if len(split) < 0.7 * len(rows) or not split:
+    titles = rows.index(split[0]) if split else 0
+    if len(split) < max(1, titles, 0.7 * (len(rows) - titles)):
         return 0
     ends = [row[-1] for row in split]
     ends_in_class = len(set(ends)) <= len(ends) / 2 and all(len(e.split()) <= 3 for e in ends)

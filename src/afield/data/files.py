@@ -52,7 +52,7 @@ def _open_format(path: Path, name: str, suffix: str, options: ReadOptions) -> Ta
         )
     file = TextFile(path, name)
     if suffix in {".json", ".jsonl", ".ndjson"}:
-        return json_table(file, by_line=suffix != ".json")
+        return json_table(file, by_line=suffix != ".json" and not start.startswith(b"["))
     if suffix not in {".csv", ".tsv"} and _JSON_START.match(start.decode("ascii", "ignore")):
         return json_table(file, by_line=False)
     return delimited_table(file, options, prose=suffix not in {".csv", ".tsv"})

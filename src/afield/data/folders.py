@@ -37,7 +37,7 @@ def folder_table(folder: Path, options: ReadOptions) -> Table:
         frame = pl.DataFrame(columns)
     except UnicodeError:
         raise AfieldError(f"{folder} has a file name that is not UTF-8. Rename it.") from None
-    return replace(Table.of(str(folder), frame), hidden=_LEVELS)
+    return replace(Table.of(str(folder), frame), is_split=True, hidden=_LEVELS)
 
 
 def _images(folder: Path) -> list[tuple[str, ...]]:

@@ -62,7 +62,7 @@ def hub_table(name: str, options: ReadOptions) -> Table:
 
 
 def _dataset_table(dataset: Any, name: str, options: ReadOptions) -> Table:
-    if isinstance(dataset, dict):
+    if is_split := isinstance(dataset, dict):
         split = options.split or (next(iter(dataset)) if len(dataset) == 1 else None)
         if split not in dataset:
             raise AfieldError(f"{name} has the splits {listing(dataset)}. Name one with --split.")
@@ -82,7 +82,7 @@ def _dataset_table(dataset: Any, name: str, options: ReadOptions) -> Table:
                 for column, names in class_names.items()
             )
 
-    return Table(name, frames, keeps_values=True)
+    return Table(name, frames, keeps_values=True, is_split=is_split)
 
 
 def _from_pandas(column: Any) -> pl.Series:

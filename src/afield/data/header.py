@@ -25,7 +25,8 @@ def filled(row: Sequence[str]) -> int:
 def named_header(rows: Rows, options: ReadOptions) -> int | None:
     """Return the place of a row that holds column names which we or the user know."""
     certain = names.STANDARD | {names.name_key(n) for n in options.named_columns if not n.isdigit()}
-    found: dict[int, int] = {}
+    usual = _usual_width(rows)
+    found: dict[int, tuple[int, int]] = {}
     above: list[int] = []
     for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         # Under rows as full as itself, a merely familiar word is more likely data.
@@ -36,8 +37,9 @@ def named_header(rows: Rows, options: ReadOptions) -> int | None:
             and not any(other[column : column + 1] == [cell] for other in rows if other != row)
             for column, cell in enumerate(row)
         )
-        if count > 1 or (count and sum(width >= filled(row) for width in above) <= 3):
-            found[place] = count
+        near_top = sum(width >= filled(row) for width in above) <= 3
+        if count > 1 or (count and near_top and not _is_title(row, usual)):
+            found[place] = (count, filled(row))
         above.append(filled(row))
     return max(found, key=found.__getitem__, default=None)
 
@@ -71,26 +73,40 @@ def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
 
 def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
     """Judge the first full row by how it differs from the rows under it."""
-    usual = Counter(filled(row) for row in rows if filled(row)).most_common(1)
-    if not usual:
+    usual = _usual_width(rows)
+    place = next((i for i, row in enumerate(rows) if not _is_title(row, usual)), None)
+    if place is None:
         return None
-    place = next(i for i, row in enumerate(rows) if filled(row) >= min(usual[0][0], 2))
     first = rows[place]
-    if list(first) == [str(column) for column in range(len(first))] and len(first) > 1:
-        return place  # as pandas writes a frame with no names
+    # pandas numbers columns that have no names, and gives its index none.
+    numbered = list(first) == [str(column) for column in range(max(2, len(first)))]
+    index = [row[0] for row in rows[place:] if row][:3]
+    if numbered or index == ["", "0", "1"]:
+        return place
     votes = {
         _is_name(cell, [row[column] for row in rows[place + 1 :] if filled(row[column:][:1])])
         for column, cell in enumerate(first)
         if cell.strip()
     }
-    if True in votes and False not in votes:
-        return place
-    if False in votes or prose or not all(_could_be_name(cell) for cell in first):
+    like_names = all(map(_could_be_name, first))
+    if False in votes or prose or not (like_names or True in votes):
         return None
+    if like_names and True in votes:
+        return place
     raise AfieldError(
         f"The first row of {name} ({listing(first)}) could be a header or data. If it is a "
         "header, name the text column with --text; if not, pass --no-header."
     )
+
+
+def _usual_width(rows: Rows) -> int:
+    widths = Counter(filter(None, map(filled, rows)))
+    return max(widths, key=widths.__getitem__, default=1)
+
+
+def _is_title(row: Sequence[str], usual_width: int) -> bool:
+    """Whether a row is empty or a lone cell above a wider table. An index may have no name."""
+    return not filled(row) or (filled(row) == 1 < usual_width and bool(row[0].strip()))
 
 
 def _is_name(cell: str, below: list[str]) -> bool | None:
@@ -101,9 +117,7 @@ def _is_name(cell: str, below: list[str]) -> bool | None:
     if below and all(map(is_number, counts)):
         return True
     # Where every value comes again, one that never does is not a value.
-    if below and min(counts.values()) > 1 and _could_be_name(cell):
-        return True
-    return None
+    return True if below and min(counts.values()) > 1 and _could_be_name(cell) else None
 
 
 def _could_be_name(cell: str) -> bool:

@@ -32,7 +32,7 @@ def label_text(value: object) -> str:
 
 def label_key(value: object) -> str:
     """Return the text by which labels match: "Pos " is "pos"; 1, 1.0 and "1.0" are "1"."""
-    text = unicodedata.normalize("NFC", label_text(value)).casefold()
+    text = unicodedata.normalize("NFKC", label_text(value)).casefold()
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 
@@ -50,16 +50,22 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     return {text: usual[label_key(text)] for text in counts}
 
 
+def lookalikes(counts: Mapping[str, int]) -> list[str]:
+    """Return labels that differ from another only by a final stop or comma: likely slips."""
+    keys = {label_key(text) for text in counts}
+    return sorted(key for key in keys if key.endswith((".", ",")) and key[:-1] in keys)
+
+
 def why_not_classes(counts: Counter[str]) -> str | None:
     """Give the cause and the remedy if these labels are not one class a row."""
     keys = {label_key(text) for text in counts}
     fractions = sorted(key for key in keys if is_number(key) and not key.lstrip("+-").isdigit())
-    if fractions and sum(map(is_number, keys)) >= 0.8 * len(keys):
-        if len(keys) > min(_MOST_FRACTIONAL_CLASSES, max(2, counts.total() / 2)):
-            return (
-                f"holds scores, not classes ({len(keys):,} different numbers, such as "
-                f"{fractions[len(fractions) // 2]}). Turn them into classes with a threshold"
-            )
+    too_many = len(keys) > min(_MOST_FRACTIONAL_CLASSES, max(2, counts.total() / 2))
+    if fractions and too_many and sum(map(is_number, keys)) >= 0.8 * len(keys):
+        return (
+            f"holds scores, not classes ({len(keys):,} different numbers, such as "
+            f"{fractions[len(fractions) // 2]}). Turn them into classes with a threshold"
+        )
     for key in sorted(keys - set(fractions)):
         parts = {part.strip() for part in re.split(r"[,;|]", key)}
         if _WRITTEN_LIST.fullmatch(key) or (len(parts) > 1 and parts <= keys):

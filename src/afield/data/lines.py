@@ -1,5 +1,6 @@
 """Turn a file's bytes into lines of text."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +9,10 @@ from pathlib import Path
 from afield.data.limits import MAX_LINE_CHARACTERS
 from afield.errors import AfieldError
 
+logger = logging.getLogger(__name__)
+
 # Left to choose among all code pages, the detector takes Western text for Baltic or Polish.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"]
 _BLOCK = 2**16
 
 
@@ -24,33 +27,41 @@ class TextFile:
         """Yield the lines with their endings; only CR and LF end one."""
         try:
             with self.path.open(encoding=self._encoding, newline="") as file:
+                if file.read(1) != "\ufeff":
+                    file.seek(0)
                 while line := file.readline(limit + 1):
                     if len(line) > limit:
                         raise AfieldError(
                             f"{self.name} has a line of more than {limit:,} characters. Put each "
                             "input on a line of its own, and shorten the longest."
                         )
-                    yield line.removeprefix("\ufeff")
+                    yield line
         except UnicodeError:
             raise self._unreadable() from None
 
     @cached_property
     def _encoding(self) -> str:
-        from charset_normalizer import from_bytes
+        import chardet
 
-        match = from_bytes(self._telling_bytes(), cp_isolation=_ENCODINGS).best()
-        if match is None:
+        sample = self._telling_bytes()
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        if found is None:
             raise self._unreadable()
-        return match.encoding
+        if found == "cp1252":
+            words = (word for word in sample.split() if not word.isascii())
+            logger.warning(
+                "%s: read as Windows-1252. If %r looks wrong, save the file as UTF-8.",
+                self.name,
+                next(words, b"").decode(found, "replace")[:40],
+            )
+        return found
 
     def _telling_bytes(self) -> bytes:
-        """Return the first block that is not plain ASCII, so that memory stays flat."""
+        """Return the first stretch that is not plain ASCII, however far into the file."""
         with self.path.open("rb") as file:
             while block := file.read(_BLOCK):
-                if b"\0" in block:
-                    return block
-                if not block.isascii():
-                    return block + file.readline(4 * MAX_LINE_CHARACTERS)
+                if b"\0" in block or not block.isascii():
+                    return block + file.read(_BLOCK)
         return b""
 
     def _unreadable(self) -> AfieldError:

@@ -8,7 +8,7 @@ import polars as pl
 
 from afield.data import cells
 from afield.data.columns import find_roles
-from afield.data.labels import label_key, label_text
+from afield.data.labels import label_key
 from afield.data.limits import check_columns
 from afield.data.options import ReadOptions
 from afield.data.table import SAMPLE_ROWS, Table, listing
@@ -21,8 +21,8 @@ _MOST_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
 class Part:
     """Reads a table through once, so that its mistakes show before any slow work."""
 
-    def __init__(self, table: Table, options: ReadOptions, *, is_split: bool = False) -> None:
-        """`is_split` says that the table is already the split which the options ask for."""
+    def __init__(self, table: Table, options: ReadOptions, *, hold: bool) -> None:
+        """With `hold`, keep the rows and do not parse them again."""
         self.table = table
         sample = next(filter(len, map(self._real_rows, table.frames(SAMPLE_ROWS))), None)
         if sample is None:
@@ -34,17 +34,25 @@ class Part:
         self.widths: set[int] = set()  # of the features
         self.labels: Counter[str] = Counter()
         self.domains: Counter[str] = Counter()
-        self._split = None if is_split else options.split
+        self._split = None if table.is_split else options.split
         if self._split is not None and self.roles.split is None:
             raise AfieldError(
                 f"{table.name} has no column 'split'; its columns are {listing(sample.columns)}. "
                 "Leave out --split."
             )
-        for frame in self.frames(_SURVEY_ROWS):
+        self._held: list[pl.DataFrame] = []
+        for frame in self._parse(_SURVEY_ROWS):
             self._survey(frame)
+            if hold and self.roles.kind in ("text", "pair"):  # The others are too large to copy.
+                self._held.append(frame)
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
         """Yield the rows of the wanted split."""
+        if not self._held:
+            return self._parse(size)
+        return (piece for frame in self._held for piece in frame.iter_slices(size))
+
+    def _parse(self, size: int) -> Iterator[pl.DataFrame]:
         splits: set[str] = set()
         for frame in map(self._real_rows, self.table.frames(size)):
             if self._split is not None and self.roles.split is not None:
@@ -52,7 +60,9 @@ class Part:
                 keys = {value: label_key(value) for value in set(values)}
                 splits.update(keys.values())
                 wanted = label_key(self._split)
-                frame = frame.filter(pl.Series([keys[v] == wanted for v in values], dtype=bool))
+                frame = frame.filter(
+                    pl.Series([keys[v] == wanted for v in values], dtype=pl.Boolean)
+                )
             if frame.height:
                 yield frame
         if self._split is not None and label_key(self._split) not in splits:
@@ -81,7 +91,7 @@ class Part:
                 cells.check_texts(frame[column], self.table.name, self.rows)
         for name, counts in ((self.roles.label, self.labels), (self.roles.domain, self.domains)):
             if name is not None and len(counts) < _MOST_SPELLINGS:
-                counts.update(filter(None, map(label_text, cells.label_values(frame[name]))))
+                counts.update(filter(None, cells.label_texts(frame[name])))
         self.rows += frame.height
 
     def _check_features(self, vectors: pl.Series) -> None:

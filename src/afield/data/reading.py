@@ -60,7 +60,7 @@ def read(
         split=split,
         purpose=purpose,
     )
-    with open_source(source, options) as opened:
+    with open_source(source, options, hold=True) as opened:
         return read_all(opened)
 
 

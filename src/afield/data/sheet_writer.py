@@ -54,7 +54,7 @@ class SheetWriter:
         sheet, place = self._sheet, (self._row, column)
         if isinstance(value, bool):
             return sheet.write_boolean(*place, value)
-        if isinstance(value, int | Decimal) and abs(value) < _EXACT_INTEGERS:
+        if isinstance(value, int | Decimal) and -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
             return sheet.write_number(*place, value)
         if isinstance(value, float) and math.isfinite(value):
             return sheet.write_number(*place, value)

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from afield.data import cells
-from afield.data.columns import Kind
 from afield.data.dataset import Dataset
 from afield.data.files import file_table
 from afield.data.folders import folder_table
 from afield.data.frames import hub_table, is_saved_dataset, object_table
 from afield.data.images import IMAGE_SUFFIXES
-from afield.data.labels import label_text, usual_spellings, why_not_classes
+from afield.data.inputs import KIND_NAMES, Kind
+from afield.data.labels import lookalikes, usual_spellings, why_not_classes
 from afield.data.options import ReadOptions
 from afield.data.parts import Part
-from afield.data.table import Table
+from afield.data.table import Table, listing
 from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
@@ -86,52 +86,56 @@ class Source:
 
     def _shown(self, frame: pl.DataFrame) -> pl.DataFrame:
         empty = pl.repeat(None, frame.height, eager=True)
-        columns = {name: frame.get_column(name, default=empty) for name in self._schema}
-        return pl.DataFrame(
-            {
-                name: column if column.dtype == dtype else column.cast(dtype)
-                for (name, column), dtype in zip(
-                    columns.items(), self._schema.values(), strict=True
-                )
-            }
-        )
+        columns = {}
+        for name, dtype in self._schema.items():
+            column = frame.get_column(name, default=empty)
+            columns[name] = column if column.dtype == dtype else column.cast(dtype)
+        return pl.DataFrame(columns)
 
 
 @contextmanager
-def open_source(source: Any, options: ReadOptions | None = None) -> Iterator[Source]:
-    """Open anything that `afield.read` takes, and check all its rows, in flat memory."""
+def open_source(
+    source: Any, options: ReadOptions | None = None, *, hold: bool = False
+) -> Iterator[Source]:
+    """Open anything that `afield.read` takes, and check all its rows.
+
+    Memory stays flat, unless `hold` keeps the texts so that they are parsed only once.
+    """
     options = options or ReadOptions()
     items = list(source) if isinstance(source, list | tuple) else [source]
     if not items:
         raise AfieldError("There is nothing to read. Give at least one file or folder.")
     with ExitStack() as cleanup:
         try:
-            parts = [_open_part(item, options, cleanup) for item in items]
+            parts = [
+                Part(_open_table(item, options, cleanup), options, hold=hold) for item in items
+            ]
         except OSError as error:
+            name = str(error.filename or "The input")[:200]
             raise AfieldError(
-                f"{error.filename or 'The input'!s:.200} cannot be read ({error.strerror or error})."
-                " Check the path and its permissions."
+                f"{name} cannot be read ({error.strerror or error}). Check the path and its "
+                "permissions."
             ) from None
         yield Source(parts, _domain_names(items), options)
 
 
-def _open_part(item: Any, options: ReadOptions, cleanup: ExitStack) -> Part:
+def _open_table(item: Any, options: ReadOptions, cleanup: ExitStack) -> Table:
     if not isinstance(item, str | os.PathLike):
-        return Part(object_table(item, options), options, is_split=isinstance(item, dict))
+        return object_table(item, options)
     if str(item) == "-":
-        return Part(file_table(None, options, cleanup), options)
-    path = Path(item).expanduser()
-    if is_saved_dataset(path) or (not path.exists() and _could_be_hub_id(item)):
-        return Part(hub_table(str(item), options), options, is_split=True)
+        return file_table(None, options, cleanup)
+    path = Path(os.path.expanduser(item))  # noqa: PTH111 (leaves an unknown ~name alone)
     if not path.exists():
+        if _could_be_hub_id(item):
+            return hub_table(str(item), options)
         raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. Check the path.")
+    if is_saved_dataset(path):
+        return hub_table(str(path), options)
     if path.is_dir():
-        table = folder_table(path, options)
-    elif path.suffix.lower() in IMAGE_SUFFIXES:
-        table = Table.of(str(path), pl.DataFrame({"path": [str(path)]}))
-    else:
-        return Part(file_table(path, options, cleanup), options)
-    return Part(table, replace(options, image="path"), is_split=True)
+        return folder_table(path, options)
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return Table.of(str(path), pl.DataFrame({"path": [str(path)]}))
+    return file_table(path, options, cleanup)
 
 
 def _could_be_hub_id(item: object) -> bool:
@@ -158,13 +162,15 @@ def _domain_names(items: Sequence[Any]) -> list[str]:
 def _check_alike(parts: Sequence[Part]) -> None:
     first = parts[0]
     for part in parts:
-        if (part.roles.kind, part.widths) != (first.roles.kind, first.widths):
-            a, b = (
-                f"{p.roles.kind} inputs{f' of width {max(p.widths)}' if p.widths else ''}"
-                for p in (first, part)
-            )
+        if part.roles.kind != first.roles.kind:
             raise AfieldError(
-                f"{first.table.name} has {a}, but {part.table.name} has {b}. Give one kind."
+                f"{first.table.name} holds {KIND_NAMES[first.roles.kind]}, but {part.table.name} "
+                f"holds {KIND_NAMES[part.roles.kind]}. Give one kind."
+            )
+        if part.widths != first.widths:
+            raise AfieldError(
+                f"The features of {first.table.name} and {part.table.name} differ in length. "
+                "Compute both with one encoder."
             )
 
 
@@ -181,6 +187,12 @@ def _common_schema(parts: Sequence[Part]) -> dict[str, pl.DataType]:
 def _has_classes(part: Part, options: ReadOptions) -> bool:
     problem = why_not_classes(part.labels)
     if problem is None:
+        if slips := lookalikes(part.labels):
+            logger.warning(
+                "%s: %s is a class apart from the same without its last character.",
+                part.table.name,
+                listing(slips, 3),
+            )
         return True
     message = f"The column {part.roles.label!r} of {part.table.name} {problem}"
     if options.purpose != "predict":
@@ -195,10 +207,8 @@ def _spelt(
     """Return a label or domain column, with one spelling for each class of a file."""
     if column is None:
         return cells.label_array([None] * frame.height)
-    values = cells.label_values(frame[column])
-    texts = map(label_text, values)
+    texts = cells.label_texts(frame[column])
     if part.table.keeps_values:
-        return cells.label_array(
-            [v if text else None for v, text in zip(values, texts, strict=True)]
-        )
+        values = zip(cells.label_values(frame[column]), texts, strict=True)
+        return cells.label_array([value if text else None for value, text in values])
     return cells.label_array([spellings.get(text, text) or None for text in texts])

@@ -22,6 +22,7 @@ class Table:
     folder: Path = Path()  # where relative image paths start
     has_header: bool = True
     keeps_values: bool = False  # labels are Python values, and not text
+    is_split: bool = False  # the wanted split has been chosen already
     hidden: tuple[str, ...] = ()  # columns that we derived, left out of the output
 
     @classmethod

@@ -39,17 +39,7 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
         place = find_header(rows, options, name)
         start = 0 if place is None else place + 1
         body = cells[start:]
-        typed = (
-            book.load_sheet(
-                sheet,
-                header_row=None,
-                n_rows=None,
-                skip_rows=_rows_above(book, sheet, body.height),
-                schema_sample_rows=None,
-            ).to_polars()
-            if body.height
-            else body
-        )
+        typed = _typed_rows(book, sheet, body.height) if body.height else body
     except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
         raise AfieldError(
             f"{name} cannot be read as a workbook ({str(error).splitlines()[0]}). Save it again "
@@ -67,8 +57,12 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
     return replace(Table.of(name, frame), has_header=place is not None)
 
 
-def _rows_above(book: ExcelReader, sheet: str, height: int) -> int:
-    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").height - height
+def _typed_rows(book: ExcelReader, sheet: str, last: int) -> pl.DataFrame:
+    """Read the last rows again, now that the header cannot turn every column into text."""
+    height = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").height
+    return book.load_sheet(
+        sheet, header_row=None, skip_rows=height - last, schema_sample_rows=None
+    ).to_polars()
 
 
 def _check_size(path: Path, name: str) -> None:
