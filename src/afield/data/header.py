@@ -89,9 +89,11 @@ def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
         if cell.strip()
     }
     like_names = all(map(_could_be_name, first))
-    if False in votes or prose or not (like_names or True in votes):
+    as_header = True in votes or (like_names and False not in votes and not prose)
+    as_data = False in votes or not like_names
+    if not as_header or (False in votes and not like_names):
         return None
-    if like_names and True in votes:
+    if True in votes and not as_data:
         return place
     raise AfieldError(
         f"The first row of {name} ({listing(first)}) could be a header or data. If it is a "
