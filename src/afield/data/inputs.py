@@ -1,0 +1,143 @@
+"""What a model takes: texts, pairs of texts, images, or rows of features."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.data.images import IMAGE_SUFFIXES
+from afield.errors import AfieldError
+
+Kind = Literal["text", "pair", "image", "features"]
+KIND_NAMES: dict[Kind, str] = {
+    "text": "single texts",
+    "pair": "pairs of texts",
+    "image": "images",
+    "features": "precomputed features",
+}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Rows of one kind. `None` stands for a row that has no input."""
+
+    kind: Kind
+    items: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: Any) -> "Inputs":
+        return Inputs(self.kind, self.items[rows])
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        """Which rows have an input."""
+        if self.kind == "features":
+            return np.ones(len(self), dtype=bool)
+        return np.array([item is not None for item in self.items], dtype=bool)
+
+
+def is_missing(value: object) -> bool:
+    """Whether this is how Python, NumPy or pandas spell an empty cell."""
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or type(value).__name__ == "NAType"
+
+
+def as_inputs(given: Any, expected: Kind | None = None) -> Inputs:
+    """Read a list, array, Series or frame as inputs, of the expected kind if there is one."""
+    inputs = given if isinstance(given, Inputs) else _recognise(given, expected)
+    if expected is not None and inputs.kind != expected:
+        raise AfieldError(
+            f"This model takes {KIND_NAMES[expected]}, but it was given {KIND_NAMES[inputs.kind]}. "
+            "Give it the kind of input that it was fitted on."
+        )
+    return inputs
+
+
+def _recognise(given: Any, expected: Kind | None) -> Inputs:
+    if hasattr(given, "to_numpy"):
+        given = given.to_numpy()
+    if _is_one_input(given) or not hasattr(given, "__iter__") or isinstance(given, dict | set):
+        raise AfieldError(
+            f"Inputs are a list, an array or a Series, not one {type(given).__name__}. "
+            "Put a single input in a list, and open a file with afield.read."
+        )
+    if isinstance(given, np.ndarray) and given.dtype.kind in "biuf" and given.ndim == 2:
+        return _features(given)
+    items = [_plain(item) for item in given]
+    kinds = {_kind_of(item, row) for row, item in enumerate(items) if item is not None}
+    if "features" in kinds:
+        return _features(items)
+    if "text" in kinds and _name_images(items, expected):
+        kinds = kinds - {"text"} | {"image"}
+    if len(kinds) > 1:
+        mixed = " and ".join(sorted(KIND_NAMES[kind] for kind in kinds))
+        raise AfieldError(f"The inputs mix {mixed}. One model takes one kind.")
+    kind = kinds.pop() if kinds else expected or "text"
+    return Inputs(kind, np.fromiter(items, dtype=object, count=len(items)))
+
+
+def _is_one_input(item: object) -> bool:
+    return isinstance(item, str | bytes | os.PathLike) or hasattr(item, "getexif")
+
+
+def _plain(item: Any) -> Any:
+    """Unwrap a one-column row, and make a pair a tuple."""
+    if isinstance(item, list | tuple | np.ndarray) and np.ndim(item[:1]) == 1:
+        if len(item) == 1 and (_is_one_input(item[0]) or is_missing(item[0])):
+            return _plain(item[0])
+        if len(item) == 2 and any(isinstance(part, str) or part is None for part in item):
+            return None if any(map(is_missing, item)) else tuple(item)
+    return None if is_missing(item) else item
+
+
+def _kind_of(item: Any, row: int) -> Kind:
+    if _is_one_input(item):
+        return "text" if isinstance(item, str) else "image"
+    if isinstance(item, list | tuple | np.ndarray) and np.ndim(item[:1]) == 1:
+        texts = sum(isinstance(part, str) for part in item)
+        if texts == 0:
+            return "features"
+        if texts == len(item) == 2:
+            return "pair"
+    raise AfieldError(
+        f"Input {row} is {item!r:.60}, which is not a text, a pair of texts, an image or a row "
+        "of features. Pass the input column alone; turn numbers that are text into strings."
+    )
+
+
+def _name_images(items: list[Any], expected: Kind | None) -> bool:
+    """Whether the strings are paths. A text that merely ends in `.jpg` names no file."""
+    strings = [item for item in items if isinstance(item, str)]
+    named = [text for text in strings if text.lower().endswith(tuple(IMAGE_SUFFIXES))]
+    if expected == "image":
+        return bool(named) or os.path.isfile(strings[0])  # noqa: PTH113 (never raises)
+    if 2 * len(named) <= len(strings):
+        return False
+    if any(map(os.path.isfile, named)):
+        return True
+    if expected is None and len(named) == len(strings):
+        raise AfieldError(
+            f"The inputs look like image paths, but {named[0]!r} and the others do not exist. "
+            "Give paths that are absolute, or relative to the working folder."
+        )
+    return False
+
+
+def _features(rows: Any) -> Inputs:
+    try:
+        with np.errstate(over="ignore"):
+            matrix = np.asarray(rows, dtype=np.float32)
+    except (ValueError, TypeError) as error:
+        raise AfieldError("Precomputed features must be rows of numbers of one length.") from error
+    broken = np.flatnonzero(~np.isfinite(matrix.sum(axis=1, dtype=np.float64)))
+    if broken.size:
+        raise AfieldError(
+            f"{broken.size:,} rows of features hold NaN or infinity; the first is row {broken[0]}. "
+            "Drop those rows or fill them in."
+        )
+    return Inputs("features", matrix)
