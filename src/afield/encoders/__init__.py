@@ -1,0 +1,1 @@
+"""Inputs to features: pretrained encoders, their runtimes and the feature cache."""

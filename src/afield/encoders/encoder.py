@@ -1,0 +1,174 @@
+"""An encoder: inputs in, features out, depth by depth and through the cache."""
+
+import logging
+import platform
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from afield.data.images import BrokenImage
+from afield.data.inputs import KIND_NAMES, Inputs, Kind
+from afield.encoders.architectures import NotCompilableError
+from afield.encoders.checkpoint import Checkpoint, find_checkpoint
+from afield.encoders.pixels import image_key
+from afield.encoders.reading import EncodedReading, GivenReading, Reading
+from afield.encoders.readout import Features, Readout, Tap
+from afield.encoders.runtime import Row, Runtime, in_parallel
+from afield.encoders.tokens import TextReader
+from afield.errors import AfieldError
+from afield.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+PRECOMPUTED = "precomputed"
+GIVEN: Readout = (Tap(1, "first"),)
+"""The one readout of precomputed features."""
+_GIVEN_ROWS_AT_ONCE = 8192
+_PROBLEMS_NAMED = 10
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that decides an input's features. A saved model holds it."""
+
+    name: str
+    kind: Kind
+    revision: str | None = None
+    digest: str | None = None
+    max_length: int = 0
+    keep_ends: bool = False
+    prompt: bool = False
+    exact: bool = False
+
+
+class Encoder:
+    """Encodes one kind of input. A row that has none, or a broken image, comes out as NaN."""
+
+    def __init__(self, spec: EncoderSpec, device: str = "auto") -> None:
+        self.spec, self.device = spec, device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoder, (self.spec, self.device)
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        """The files, which must still be those that the spec describes."""
+        checkpoint = find_checkpoint(self.spec.name, self.spec.revision)
+        if self.spec.digest not in (None, checkpoint.digest):
+            raise AfieldError(
+                f"The encoder {self.spec.name} has changed since this model was fitted, so its "
+                "predictions would be wrong. Restore the encoder's files, or fit the model again."
+            )
+        if checkpoint.takes_images != (self.spec.kind == "image"):
+            takes = "images" if checkpoint.takes_images else "text"
+            raise AfieldError(
+                f"The encoder {self.spec.name} reads {takes}, but the inputs are "
+                f"{KIND_NAMES[self.spec.kind]}. Choose another --encoder, or leave it at auto."
+            )
+        return checkpoint
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """The fastest code that runs it on the device."""
+        checkpoint, spec = self.checkpoint, self.spec
+        device = _choose_device(self.device)
+        return _open_runtime(checkpoint, checkpoint.digest, device, spec.exact)
+
+    @cached_property
+    def tokenise(self) -> TextReader:
+        """Turns its texts into tokens."""
+        return TextReader(
+            self.checkpoint,
+            pairs=self.spec.kind == "pair",
+            max_length=self.spec.max_length,
+            keep_ends=self.spec.keep_ends,
+            prompt=self.spec.prompt,
+        )
+
+    @property
+    def layers(self) -> int:
+        """How many layers can be read."""
+        return 1 if self.spec.kind == "features" else self.runtime.layers
+
+    def encode(self, inputs: Inputs, taps: Readout) -> Features:
+        """The features of every input."""
+        if self.spec.kind == "features":
+            return dict.fromkeys(taps, inputs.items)
+        features: Features = {}
+        for place, reading in self.readings(inputs, taps):
+            for tap, part in reading.read(taps, np.arange(len(reading))).items():
+                if part.size:  # else no row of this reading could be read, and its width is unknown
+                    if tap not in features:
+                        features[tap] = np.full((len(inputs), part.shape[1]), np.nan, np.float32)
+                    features[tap][place] = part
+        if not features:
+            raise AfieldError("No row has an input that can be read.")
+        return features
+
+    def readings(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Reading]]:
+        """The inputs a few at a time, each lot ready to be read at any of these taps."""
+        given = self.spec.kind == "features"
+        step = _GIVEN_ROWS_AT_ONCE if given else self.runtime.rows_at_once
+        problems: list[str] = []
+        with progress_bar("Encoding", len(inputs)) as bar:
+            for start in range(0, len(inputs), step):
+                place = slice(start, start + step)
+                items = inputs.items[place]
+                if given:
+                    yield place, GivenReading(items)
+                else:
+                    rows = self._rows(items)
+                    identity = f"{self.checkpoint.digest} {self.runtime.name}"
+                    yield place, EncodedReading(rows, taps, self.runtime, identity)
+                    problems += [row.problem for row in rows if row and row.problem]
+                bar.update(len(items))
+        if problems:
+            named = "\n".join(problems[:_PROBLEMS_NAMED])
+            log.warning("%d of %d images could not be read:\n%s", len(problems), len(inputs), named)
+
+    def _rows(self, items: Any) -> list[Row | None]:
+        """A row for each item. Equal items share one."""
+        present = [item for item in items if item is not None]
+        if self.spec.kind == "image":
+            rows = in_parallel(_image_row, present)
+        else:
+            rows = [Row(tokens.key, tokens) for tokens in self.tokenise(present)]
+        distinct: dict[bytes, Row] = {}
+        shared = iter([row if row.problem else distinct.setdefault(row.key, row) for row in rows])
+        return [None if item is None else next(shared) for item in items]
+
+
+def _image_row(source: Any) -> Row:
+    try:
+        return Row(image_key(source), source)
+    except BrokenImage as error:
+        return Row(b"", source, problem=str(error))
+
+
+def _choose_device(device: str) -> str:
+    """Importing PyTorch takes seconds, so it is asked only where an accelerator may be."""
+    apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    if device == "cpu" or (device == "auto" and not apple and not shutil.which("nvidia-smi")):
+        return "cpu"
+    from afield.encoders.pytorch import usable_device
+
+    return usable_device(device)
+
+
+@lru_cache(maxsize=2)
+def _open_runtime(checkpoint: Checkpoint, digest: str, device: str, exact: bool) -> Runtime:
+    """Models on one encoder share its runtime; `digest` keeps a changed folder apart."""
+    if device == "cpu":
+        from afield.encoders.compiled import CompiledRuntime
+
+        try:
+            return CompiledRuntime(checkpoint, int8=not exact)
+        except NotCompilableError:
+            log.debug("%s runs on PyTorch.", checkpoint.name)
+    from afield.encoders.pytorch import TorchRuntime
+
+    return TorchRuntime(checkpoint, device, exact=exact)

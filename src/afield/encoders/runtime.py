@@ -1,0 +1,80 @@
+"""What an encoder asks of the code that runs its layers."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from afield.data.images import BrokenImage
+from afield.encoders.pixels import ImageReader
+from afield.encoders.readout import Floats, Readout, Tap
+from afield.encoders.tokens import Tokens
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(eq=False)
+class Row:
+    """One distinct input on its way through an encoder."""
+
+    key: bytes
+    content: Any  # its tokens, or an image that is yet to be decoded
+    features: dict[Tap, Floats] = field(default_factory=dict)
+    states: Floats | None = None  # after `depth` layers, where the runtime can go on from there
+    depth: int = 0
+    problem: str | None = None
+
+    @property
+    def length(self) -> int:
+        """How many tokens it has; images all count alike."""
+        return len(self.content.ids) if isinstance(self.content, Tokens) else 256
+
+    @property
+    def mask_at(self) -> int:
+        """Where its prompt's mask stands."""
+        return self.content.mask_at if isinstance(self.content, Tokens) else 0
+
+    def pixels(self, read: ImageReader) -> Floats | None:
+        """Decode its image, or note why that fails."""
+        try:
+            return read(self.content)
+        except BrokenImage as error:
+            self.problem = str(error)
+            return None
+
+
+class Runtime(Protocol):
+    """Runs an encoder's layers."""
+
+    name: str  # all that sets its numbers apart from another runtime's
+    layers: int
+    rows_at_once: int
+
+    def advance(self, rows: Sequence[Row], taps: Readout, depth: int) -> None:
+        """Fill in each row's features, at least for the taps up to this depth."""
+
+
+def thread_count() -> int:
+    """The cores that this process may use, or `OMP_NUM_THREADS` if that is set."""
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    if setting.isdigit() and int(setting) > 0:
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Spread work that releases the GIL over the cores."""
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(work, items))
+
+
+def batches(rows: Sequence[Row], tokens: int) -> list[list[Row]]:
+    """Rows of like length, longest first, in batches that hold about this many tokens."""
+    grouped: list[list[Row]] = []
+    for row in sorted(rows, key=lambda row: -row.length):
+        if not grouped or (len(grouped[-1]) + 1) * grouped[-1][0].length > tokens:
+            grouped.append([])
+        grouped[-1].append(row)
+    return grouped

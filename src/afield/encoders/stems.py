@@ -1,0 +1,130 @@
+"""What stands before a compiled encoder's layers, and after them."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from afield.encoders.architectures import Affine, Weights
+from afield.encoders.checkpoint import Checkpoint
+from afield.encoders.onnx_session import open_session
+from afield.encoders.readout import Floats
+from afield.encoders.tokens import TextReader, Tokens, position_offset
+
+Remember = Callable[[str, Callable[[], bytes]], bytes]
+"""Looks a named part of the compiled encoder up in the cache, or builds it."""
+
+# Quantisation measures each channel's range on these. Changing them changes the features.
+_CALIBRATION_TEXTS = (
+    "I bought this kettle in March, and by June it had stopped working. Don't waste your money!",
+    "A slow, tender film about two sisters; the last scene is the best thing I've seen all year.",
+    "BREAKING: police confirm 3 people injured after fire at the station #news http://t.co/x1Yz",
+    "@support my order 48213 still hasn't arrived... can you tell me where it is? thanks",
+    "The committee shall report annually on costs, which rose 4.2% to $1.3 billion in 1998.",
+    "yeah well uh i think that's you know that's about right",
+    "Le gouvernement a présenté mardi son projet de loi. Das Spiel endete 2:1. 今天天气很好。",
+    "A man in a red shirt is riding a bicycle down the street. Nobody is outside.",
+    "ok",
+    "Patients who took the drug for six weeks had lower blood pressure than those who did not, "
+    "the study found. However, its authors warn that the trial was small (n = 120), and that the "
+    'effect may fade. "We need more data," one of them said.\n\nWhat should readers do? Ask a '
+    "doctor, eat well, sleep, and walk to the old harbour if the weather is good.",
+)
+
+
+def layer_norm(x: Floats, norm: Affine, epsilon: float) -> Floats:
+    """Normalise each token's state."""
+    centred = x - x.mean(axis=-1, keepdims=True)
+    scale = 1 / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + np.float32(epsilon))
+    return np.asarray(centred * scale * norm.weight + norm.bias)
+
+
+class TextStem:
+    """Token, position and segment embeddings."""
+
+    def __init__(self, checkpoint: Checkpoint, weights: Weights) -> None:
+        self._checkpoint, self._epsilon = checkpoint, weights.epsilon
+        self._words = weights["embeddings.word_embeddings.weight"]
+        positions = weights["embeddings.position_embeddings.weight"]
+        self._positions = positions[position_offset(checkpoint) :]
+        segments = "embeddings.token_type_embeddings.weight"
+        self._segments = weights[segments] if segments in weights else None
+        self._norm = weights.affine("embeddings.LayerNorm")
+
+    def embed(self, tokens: Tokens) -> Floats:
+        """The states that the first layer reads."""
+        states = self._words[tokens.ids] + self._positions[: len(tokens.ids)]
+        if self._segments is not None:
+            states += self._segments[np.minimum(tokens.types, len(self._segments) - 1)]
+        return layer_norm(states, self._norm, self._epsilon)
+
+    def finish(self, states: Floats) -> Floats:
+        """The last layer's states are final as they are."""
+        return states
+
+    def calibration_inputs(self) -> list[Tokens]:
+        """Fixed inputs, so that the compiled encoder owes nothing to a user's data."""
+        read = TextReader(
+            self._checkpoint, pairs=False, max_length=128, keep_ends=False, prompt=False
+        )
+        return read(_CALIBRATION_TEXTS)
+
+
+class ImageStem:
+    """Patch and position embeddings, behind a class token and any registers."""
+
+    def __init__(self, weights: Weights, size: tuple[int, int], remember: Remember) -> None:
+        self._weights, self._size, self._remember = weights, size, remember
+        self._projection = weights.affine("embeddings.patch_embeddings.projection")
+        self._patch = int(self._projection.weight.shape[-1])
+        self._grid = (size[0] // self._patch, size[1] // self._patch)
+        self._norm = weights.affine("layernorm")
+        positions = weights["embeddings.position_embeddings"][0]
+        self._leading = weights["embeddings.cls_token"][0] + positions[0]
+        if "embeddings.register_tokens" in weights:
+            self._leading = np.vstack([self._leading, weights["embeddings.register_tokens"][0]])
+
+    @cached_property
+    def _project(self) -> Any:
+        def build() -> bytes:
+            from afield.encoders.graphs import linear_graph
+
+            weight = self._projection.weight.transpose(0, 2, 3, 1).reshape(self._weights.width, -1)
+            return linear_graph(Affine(weight, self._projection.bias + self._positions()))
+
+        return open_session(self._remember("patches", build))
+
+    def _positions(self) -> Floats:
+        from afield.encoders.graphs import resize_graph
+
+        stored = self._weights["embeddings.position_embeddings"][0, 1:]
+        side, width = math.isqrt(len(stored)), self._weights.width
+        graph = resize_graph([1, width, *self._grid], antialias=len(self._leading) > 1)
+        (resized,) = open_session(graph).run(None, {"x": stored.T.reshape(1, width, side, side)})
+        return np.asarray(resized.reshape(width, -1).T)
+
+    def embed(self, pixels: Floats) -> Floats:
+        """The states that the first layer reads."""
+        (rows, columns), side = self._grid, self._patch
+        patches = pixels[: rows * side, : columns * side].reshape(rows, side, columns, -1)
+        patches = patches.transpose(0, 2, 1, 3).reshape(rows * columns, -1)
+        return np.vstack([self._leading, *self._project.run(None, {"x": patches})])
+
+    def finish(self, states: Floats) -> Floats:
+        """Apply the norm that follows the last layer."""
+        return layer_norm(states, self._norm, self._weights.epsilon)
+
+    def calibration_inputs(self) -> list[Floats]:
+        """Overlapping discs of every size, whose statistics are close to a photograph's."""
+        random = np.random.RandomState(0)  # its stream is frozen, unlike a Generator's
+        y, x = np.indices(self._size) / max(self._size)
+        images = []
+        for discs in (10, 60, 300):
+            image = np.full((*self._size, 3), 2, dtype=np.float32)
+            for number in range(discs):
+                distance = np.hypot(y - random.rand(), x - random.rand())
+                image[distance < 0.4 / math.sqrt(number + 1)] = random.randn() + random.randn(3) / 2
+            images.append(image + (random.randn(*image.shape) * discs / 2000).astype(np.float32))
+        return images

@@ -1,0 +1,175 @@
+"""Texts and pairs to token ids."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from afield.encoders.cache import content_key
+from afield.encoders.checkpoint import Checkpoint
+from afield.errors import AfieldError
+
+_MASK_TOKENS = ("<mask>", "[MASK]")
+_CHARACTERS_A_TOKEN = 40  # far above any real text's, so cutting characters first loses nothing
+_NO_POSITION_LIMIT = 2048
+
+
+class Tokens(NamedTuple):
+    """One input as the encoder reads it. `mask_at` is where a prompt's mask stands."""
+
+    ids: NDArray[np.int32]
+    types: NDArray[np.int32]
+    mask_at: int = 0
+
+    @property
+    def key(self) -> bytes:
+        """Equal for inputs that the encoder cannot tell apart."""
+        return content_key(self.ids.tobytes(), self.types.tobytes(), str(self.mask_at))
+
+
+class Template(NamedTuple):
+    """The fixed tokens around one or two texts: `None` marks a text's place."""
+
+    ids: list[int | None]
+    types: list[int]
+
+
+class TextReader:
+    """Cuts texts to length and sets them in the tokenizer's own frame, or in a prompt.
+
+    `max_length` counts every token of a single text, and each sentence's own tokens in a pair.
+    With `keep_ends`, a long text loses its middle rather than its end, where verdicts stand.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, *, pairs: bool, max_length: int, keep_ends: bool, prompt: bool
+    ) -> None:
+        self._tokenizer = load_tokenizer(checkpoint)
+        self._keep_ends = keep_ends
+        self._mask = mask_id(self._tokenizer) if prompt else None
+        if prompt and (self._mask is None or not pairs):
+            raise AfieldError(
+                "The pooling 'mask' needs pairs of texts and an encoder with a mask token. "
+                "Choose another --readout."
+            )
+        if self._mask is not None:
+            self._template = self._joined([*self._ids("?"), self._mask, *self._ids(",")])
+        elif pairs and checkpoint.is_decoder:
+            self._template = self._joined(self._ids("\n"))
+        else:
+            self._template = self._frame(2 if pairs else 1)
+        fixed = sum(token is not None for token in self._template.ids)
+        room = position_limit(checkpoint) - fixed
+        self._budget = min(max_length, room // 2) if pairs else min(max_length - fixed, room)
+        if self._budget < 1:
+            raise AfieldError(f"max_length must be more than {0 if pairs else fixed}.")
+
+    def __call__(self, items: Sequence[Any]) -> list[Tokens]:
+        """Tokenise texts, or pairs of texts."""
+        rows = [(item,) if isinstance(item, str) else item for item in items]
+        if self._mask is not None:  # so that the two sentences read as one
+            rows = [(first.rstrip(" ."), " " + _lower_first(second)) for first, second in rows]
+        texts = [self._shorten(text) for row in rows for text in row]
+        encoded = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
+        return [self._fill([self._cut(next(encoded).ids) for _ in row]) for row in rows]
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def _frame(self, texts: int) -> Template:
+        """Learn the tokenizer's special tokens from how it frames an example."""
+        example = self._tokenizer.encode(*["a"] * texts)
+        template, previous = Template([], []), None
+        for token, kind, text in zip(
+            example.ids, example.type_ids, example.sequence_ids, strict=True
+        ):
+            if text is None or text != previous:
+                template.ids.append(token if text is None else None)
+                template.types.append(kind)
+            previous = text
+        return template
+
+    def _joined(self, joint: list[int]) -> Template:
+        single = self._frame(1).ids
+        place = single.index(None)
+        ids = [*single[:place], None, *joint, *single[place:]]
+        return Template(ids, [0] * len(ids))
+
+    def _shorten(self, text: str) -> str:
+        limit = self._budget * _CHARACTERS_A_TOKEN
+        if len(text) > 2 * limit:
+            text = f"{text[:limit]} {text[-limit:]}"
+        return text.encode(errors="replace").decode()  # the tokenizer refuses lone surrogates
+
+    def _cut(self, ids: list[int]) -> list[int]:
+        if len(ids) <= self._budget:
+            return ids
+        end = self._budget // 2 if self._keep_ends else 0
+        return ids[: self._budget - end] + ids[len(ids) - end :]
+
+    def _fill(self, texts: list[list[int]]) -> Tokens:
+        ids: list[int] = []
+        types: list[int] = []
+        mask_at = 0
+        for token, kind in zip(*self._template, strict=True):
+            if token is not None and token == self._mask:
+                mask_at = len(ids)
+            piece = texts.pop(0) if token is None else [token]
+            ids += piece
+            types += [kind] * len(piece)
+        if not ids:  # an empty text, and a tokenizer that adds nothing
+            ids = self._ids(" ") or [0]
+            types = [0] * len(ids)
+        return Tokens(np.array(ids, np.int32), np.array(types, np.int32), mask_at)
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    """The checkpoint's tokenizer, set to leave length and padding to us."""
+    file = checkpoint.folder / "tokenizer.json"
+    tokenizer: Tokenizer
+    try:
+        if file.is_file():
+            tokenizer = Tokenizer.from_file(str(file))
+        else:
+            from transformers import AutoTokenizer
+
+            loaded: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+            tokenizer = loaded.backend_tokenizer
+    except Exception as error:  # tokenizers raises plain exceptions
+        raise AfieldError(f"The tokenizer of {checkpoint.name} does not load: {error}") from error
+    if tokenizer.get_vocab_size(with_added_tokens=False) <= len(
+        tokenizer.get_added_tokens_decoder()
+    ):
+        raise AfieldError(f"{checkpoint.name} has no tokenizer. Save one into the same folder.")
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.encode_special_tokens = True  # a "[SEP]" in a user's text is text
+    return tokenizer
+
+
+def mask_id(tokenizer: Tokenizer) -> int | None:
+    """The id of the mask token, if there is one."""
+    ids = (tokenizer.token_to_id(token) for token in _MASK_TOKENS)
+    return next((int(found) for found in ids if found is not None), None)
+
+
+def position_limit(checkpoint: Checkpoint) -> int:
+    """The longest sequence that the encoder takes."""
+    config = checkpoint.config
+    positions = config.get("max_position_embeddings") or config.get("n_positions")
+    if not positions or positions < 0:
+        return _NO_POSITION_LIMIT
+    return int(positions) - position_offset(checkpoint)
+
+
+def position_offset(checkpoint: Checkpoint) -> int:
+    """RoBERTa and its relatives number positions from after the padding id."""
+    relatives = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
+    config = checkpoint.config
+    return int(config.get("pad_token_id", 1)) + 1 if config.get("model_type") in relatives else 0
+
+
+def _lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
