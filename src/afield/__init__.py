@@ -1,1 +1,37 @@
-"""Train a classifier where you have labels; use it where you have none."""
+"""Train a text or image classifier where you have labels; use it where you have none."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from afield.errors import AfieldError
+
+if TYPE_CHECKING:
+    from afield.classifier import Classifier, load
+    from afield.data.dataset import Dataset
+    from afield.data.reading import read
+    from afield.evaluation.protocols import evaluate
+    from afield.stream import Stream
+
+__all__ = ["AfieldError", "Classifier", "Dataset", "Stream", "evaluate", "load", "read"]
+
+# Each is imported on first use, so that a program pays only for what it calls.
+_HOMES = {
+    "Classifier": "classifier",
+    "Dataset": "data.dataset",
+    "Stream": "stream",
+    "evaluate": "evaluation.protocols",
+    "load": "classifier",
+    "read": "data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'afield' has no attribute {name!r}")
+    return getattr(import_module(f"afield.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

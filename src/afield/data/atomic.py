@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write a file, or a new folder of files, whole or not at all."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from afield.errors import AfieldError
 
-_PREFIX = ".afield-partial-"
+PARTIAL_PREFIX = ".afield-partial-"
 _LOCK = ".afield-lock"
 _SECONDS_TO_TAKE_LOCK = 60
 
@@ -25,9 +25,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     that a later call can tell what a killed run left behind, and remove it.
     """
     target = Path(path).resolve()
-    for leftover in target.parent.glob(f"{_PREFIX}*"):
+    for leftover in target.parent.glob(f"{PARTIAL_PREFIX}*"):
         _remove_if_abandoned(leftover)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=target.parent))
+    folder = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=target.parent))
     try:
         with (folder / _LOCK).open("wb", buffering=0) as lock:
             with suppress(OSError):  # Some network file systems have no locks.
@@ -35,8 +35,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             lock.write(b"held")
             temporary = folder / target.name
             yield temporary
-            with temporary.open("rb+") as written:
-                os.fsync(written.fileno())
+            for file in temporary.iterdir() if temporary.is_dir() else [temporary]:
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
             temporary.replace(target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -14,8 +14,8 @@ from afield.data.images import IMAGE_SUFFIXES
 from afield.data.inputs import Kind
 from afield.data.labels import is_number, label_text
 from afield.data.options import ReadOptions
-from afield.data.table import Table, listing
-from afield.errors import AfieldError
+from afield.data.table import Table
+from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ import polars as pl
 
 from afield.data.images import IMAGE_SUFFIXES
 from afield.data.options import ReadOptions
-from afield.data.table import Table, listing
-from afield.errors import AfieldError
+from afield.data.table import Table
+from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ import polars as pl
 from afield.data.header import column_names
 from afield.data.json_tables import exact_series
 from afield.data.options import ReadOptions
-from afield.data.table import Table, listing
-from afield.errors import AfieldError
+from afield.data.table import Table
+from afield.errors import AfieldError, listing
 
 
 def object_table(source: Any, options: ReadOptions) -> Table:

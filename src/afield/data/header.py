@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from afield.data import names
 from afield.data.labels import is_number, label_key
 from afield.data.options import ReadOptions
-from afield.data.table import listing
-from afield.errors import AfieldError
+from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
 """What a model takes: texts, pairs of texts, images, or rows of features."""
 
 import os
+import zlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ KIND_NAMES: dict[Kind, str] = {
 
 @dataclass(frozen=True)
 class Inputs:
-    """Rows of one kind. `None` stands for a row that has no input."""
+    """Rows of one kind. A row that has no input is `None`, or for features all NaN."""
 
     kind: Kind
     items: NDArray[Any]
@@ -36,8 +37,23 @@ class Inputs:
     def present(self) -> NDArray[np.bool_]:
         """Which rows have an input."""
         if self.kind == "features":
-            return np.ones(len(self), dtype=bool)
+            return np.asarray(~np.isnan(self.items[:, 0]))
         return np.array([item is not None for item in self.items], dtype=bool)
+
+    def lots(self) -> NDArray[np.uint32]:
+        """A random-looking number for each row, which depends on the row's content alone."""
+        checksums = np.fromiter(map(_checksum, self.items), dtype=np.uint32, count=len(self))
+        return checksums * np.uint32(2654435761)  # similar rows have similar checksums
+
+    def sample(self, size: int, *, copies: bool = False) -> NDArray[np.intp]:
+        """At most this many of the rows that have an input: the same ones in any row order.
+
+        A repeated input counts once, unless `copies`. A sample of samples is a sample of the whole.
+        """
+        rows = np.flatnonzero(self.present)
+        lots = self.lots()[rows]
+        order = np.argsort(lots, kind="stable") if copies else np.unique(lots, return_index=True)[1]
+        return np.asarray(rows[order[:size]])
 
 
 def is_missing(value: object) -> bool:
@@ -50,12 +66,23 @@ def is_missing(value: object) -> bool:
 def as_inputs(given: Any, expected: Kind | None = None) -> Inputs:
     """Read a list, array, Series or frame as inputs, of the expected kind if there is one."""
     inputs = given if isinstance(given, Inputs) else _recognise(given, expected)
-    if expected is not None and inputs.kind != expected:
+    check_kind(inputs.kind, expected or inputs.kind)
+    return inputs
+
+
+def check_kind(kind: Kind, expected: Kind) -> None:
+    """Refuse inputs of another kind than a model's."""
+    if kind != expected:
         raise AfieldError(
-            f"This model takes {KIND_NAMES[expected]}, but it was given {KIND_NAMES[inputs.kind]}. "
+            f"This model takes {KIND_NAMES[expected]}, but it was given {KIND_NAMES[kind]}. "
             "Give it the kind of input that it was fitted on."
         )
-    return inputs
+
+
+def _checksum(item: Any) -> int:
+    if isinstance(item, np.ndarray) or hasattr(item, "getexif"):
+        item = item.tobytes()
+    return zlib.crc32(item if isinstance(item, bytes) else str(item).encode(errors="replace"))
 
 
 def _recognise(given: Any, expected: Kind | None) -> Inputs:
@@ -134,7 +161,10 @@ def _features(rows: Any) -> Inputs:
             matrix = np.asarray(rows, dtype=np.float32)
     except (ValueError, TypeError) as error:
         raise AfieldError("Precomputed features must be rows of numbers of one length.") from error
+    if not matrix.shape[1]:
+        raise AfieldError("Precomputed features must have at least one column.")
     broken = np.flatnonzero(~np.isfinite(matrix.sum(axis=1, dtype=np.float64)))
+    broken = broken[~np.isnan(matrix[broken]).all(axis=1)]  # such a row has no input
     if broken.size:
         raise AfieldError(
             f"{broken.size:,} rows of features hold NaN or infinity; the first is row {broken[0]}. "

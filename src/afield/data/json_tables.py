@@ -11,8 +11,8 @@ import polars as pl
 
 from afield.data.limits import MAX_NESTING, check_columns
 from afield.data.lines import TextFile
-from afield.data.table import Table, batched, listing
-from afield.errors import AfieldError
+from afield.data.table import Table, batched
+from afield.errors import AfieldError, listing
 
 Record = dict[str, Any]
 

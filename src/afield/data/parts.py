@@ -11,8 +11,8 @@ from afield.data.columns import find_roles
 from afield.data.labels import label_key
 from afield.data.limits import check_columns
 from afield.data.options import ReadOptions
-from afield.data.table import SAMPLE_ROWS, Table, listing
-from afield.errors import AfieldError
+from afield.data.table import SAMPLE_ROWS, Table
+from afield.errors import AfieldError, listing
 
 _SURVEY_ROWS = 4096
 _MOST_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.

@@ -10,7 +10,7 @@ from afield.data.dataset import Dataset
 from afield.data.options import Purpose, ReadOptions
 from afield.data.source import Chunk, Source, open_source
 
-__all__ = ["Chunk", "ReadOptions", "Source", "open_source", "read", "read_all"]
+__all__ = ["Chunk", "ReadOptions", "Source", "open_source", "read", "read_all", "read_with"]
 
 
 def read(
@@ -60,6 +60,11 @@ def read(
         split=split,
         purpose=purpose,
     )
+    return read_with(source, options)
+
+
+def read_with(source: Any, options: ReadOptions) -> Dataset:
+    """`read`, with its keywords in one object."""
     with open_source(source, options, hold=True) as opened:
         return read_all(opened)
 

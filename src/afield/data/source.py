@@ -23,8 +23,8 @@ from afield.data.inputs import KIND_NAMES, Kind
 from afield.data.labels import lookalikes, usual_spellings, why_not_classes
 from afield.data.options import ReadOptions
 from afield.data.parts import Part
-from afield.data.table import Table, listing
-from afield.errors import AfieldError
+from afield.data.table import Table
+from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)
 

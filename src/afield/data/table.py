@@ -36,9 +36,3 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
-
-
-def listing(names: Iterable[object], most: int = 20) -> str:
-    """Quote names for a message, shortening a long list and long names."""
-    quoted = [repr(text if len(text) <= 50 else text[:47] + "...") for text in map(str, names)]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" * (len(quoted) > most))

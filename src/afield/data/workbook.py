@@ -15,8 +15,8 @@ import polars as pl
 from afield.data.header import column_names, find_header, named_header
 from afield.data.limits import MAX_SHEET_CELLS, check_columns, check_unpacked
 from afield.data.options import ReadOptions
-from afield.data.table import SAMPLE_ROWS, Table, listing
-from afield.errors import AfieldError
+from afield.data.table import SAMPLE_ROWS, Table
+from afield.errors import AfieldError, listing
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader

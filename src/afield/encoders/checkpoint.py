@@ -54,6 +54,11 @@ class Checkpoint:
             self.config.get("model_type") in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
         )
 
+    @property
+    def fills_masks(self) -> bool:
+        """Whether it was last trained to fill in masked words."""
+        return any(name.endswith("MaskedLM") for name in self.config.get("architectures") or [])
+
     @cached_property
     def digest(self) -> str:
         """A hash of the weights and of the settings that shape the features."""

@@ -32,7 +32,7 @@ class CompiledRuntime:
     """Runs rows one at a time, so that a row's features owe nothing to its neighbours."""
 
     def __init__(self, checkpoint: Checkpoint, *, int8: bool) -> None:
-        self._checkpoint, self._int8 = checkpoint, int8
+        self._checkpoint, self.rounds = checkpoint, int8
         self._weights = Weights(checkpoint)
         self.name = f"onnx {_GRAPH_VERSION} {'int8' if int8 else 'float32'}"
         self.layers = self._weights.layers
@@ -103,7 +103,7 @@ class CompiledRuntime:
     def _compile(self, layer: int, first_only: bool) -> bytes:
         from afield.encoders.graphs import layer_graph
 
-        samples = self._calibrate(layer) if self._int8 else None
+        samples = self._calibrate(layer) if self.rounds else None
         return layer_graph(self._weights.block(layer), samples, first_only=first_only)
 
     def _calibrate(self, layer: int) -> list[Floats]:

@@ -94,23 +94,31 @@ class Encoder:
         """How many layers can be read."""
         return 1 if self.spec.kind == "features" else self.runtime.layers
 
-    def encode(self, inputs: Inputs, taps: Readout) -> Features:
-        """The features of every input."""
+    @property
+    def rounds(self) -> bool:
+        """Whether it computes in less than float32."""
+        return self.spec.kind != "features" and self.runtime.rounds
+
+    def encode(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
+        """The features of every input; no columns if none can be read."""
         if self.spec.kind == "features":
             return dict.fromkeys(taps, inputs.items)
         features: Features = {}
-        for place, reading in self.readings(inputs, taps):
+        for place, reading in self.readings(inputs, taps, quiet=quiet):
             for tap, part in reading.read(taps, np.arange(len(reading))).items():
                 if part.size:  # else no row of this reading could be read, and its width is unknown
                     if tap not in features:
                         features[tap] = np.full((len(inputs), part.shape[1]), np.nan, np.float32)
                     features[tap][place] = part
-        if not features:
-            raise AfieldError("No row has an input that can be read.")
-        return features
+        return features or dict.fromkeys(taps, np.empty((len(inputs), 0), np.float32))
 
-    def readings(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Reading]]:
-        """The inputs a few at a time, each lot ready to be read at any of these taps."""
+    def readings(
+        self, inputs: Inputs, taps: Readout, *, quiet: bool = False
+    ) -> Iterator[tuple[slice, Reading]]:
+        """The inputs a few at a time, each lot ready to be read at any of these taps.
+
+        Broken images are named in a warning, unless `quiet`.
+        """
         given = self.spec.kind == "features"
         step = _GIVEN_ROWS_AT_ONCE if given else self.runtime.rows_at_once
         problems: list[str] = []
@@ -126,7 +134,7 @@ class Encoder:
                     yield place, EncodedReading(rows, taps, self.runtime, identity)
                     problems += [row.problem for row in rows if row and row.problem]
                 bar.update(len(items))
-        if problems:
+        if problems and not quiet:
             named = "\n".join(problems[:_PROBLEMS_NAMED])
             log.warning("%d of %d images could not be read:\n%s", len(problems), len(inputs), named)
 

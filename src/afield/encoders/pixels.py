@@ -40,7 +40,8 @@ class ImageReader:
         """Decode one image to height x width x 3."""
         image = open_image(source, max(self.size))
         resized = image.resize(self.size[::-1], self._resample, reducing_gap=3)
-        return np.asarray(resized) * self._scale - self._offset
+        pixels: Floats = np.asarray(resized) * self._scale - self._offset
+        return pixels
 
 
 def image_key(source: Any) -> bytes:

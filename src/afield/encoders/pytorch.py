@@ -25,13 +25,13 @@ class TorchRuntime:
 
     def __init__(self, checkpoint: Checkpoint, device: str, *, exact: bool) -> None:
         self._device = torch.device(device)
-        self._half = self._device.type == "cuda" and not exact
+        self.rounds = self._device.type == "cuda" and not exact
         self._model = _load(checkpoint).eval().to(self._device)
         self._images = ImageReader(checkpoint) if checkpoint.takes_images else None
         self._is_timm = checkpoint.is_timm
         self._blocks = _find_blocks(self._model)
         self._batch_tokens = 2048 if self._device.type == "cpu" else 16384
-        self.name = f"torch {self._device.type} {'float16' if self._half else 'float32'}"
+        self.name = f"torch {self._device.type} {'float16' if self.rounds else 'float32'}"
         self.layers = len(self._blocks) or 1
         self.rows_at_once = self._batch_tokens // 4
 
@@ -58,8 +58,8 @@ class TorchRuntime:
 
     def _run(self, rows: list[Row], feed: dict[str, torch.Tensor], taps: Readout) -> None:
         feed = {name: tensor.to(self._device) for name, tensor in feed.items()}
-        states = self._states(feed, taps, self._half)
-        if self._half and not all(state.isfinite().all() for state in states.values()):
+        states = self._states(feed, taps, self.rounds)
+        if self.rounds and not all(state.isfinite().all() for state in states.values()):
             states = self._states(feed, taps, half=False)  # some encoders overflow float16
         for tap in taps:
             pooled = _pool(states[tap.layer].float(), tap.pooling, rows, feed.get("attention_mask"))
@@ -87,9 +87,8 @@ class TorchRuntime:
                 states[self.layers] = self._forward(feed)
         return states
 
-    def _forward(self, feed: dict[str, torch.Tensor]) -> torch.Tensor:
+    def _forward(self, feed: dict[str, torch.Tensor]) -> Any:
         """The final states. A network without a class token gets its pooled output as one."""
-        states: torch.Tensor
         if self._is_timm:
             states = self._model.forward_features(feed["pixel_values"])
             if getattr(self._model, "cls_token", None) is None:
@@ -146,7 +145,7 @@ def _pool(
     mask = torch.ones(states.shape[:2], device=states.device) if mask is None else mask
     if pooling == "mean":
         return states.masked_fill(mask[..., None] == 0, 0).sum(1) / mask.sum(1, keepdim=True)
-    places = {
+    places: dict[str, Any] = {
         "first": [0] * len(rows),
         "last": mask.sum(1).long() - 1,
         "mask": [row.mask_at for row in rows],

@@ -32,6 +32,11 @@ def joined(features: Features, readout: Readout, rows: Any = slice(None)) -> Flo
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
+def readable(features: Features) -> NDArray[np.bool_]:
+    """Which rows have features."""
+    return np.asarray(np.isfinite(next(iter(features.values()))[:, :1]).any(axis=1))
+
+
 def parse_readout(text: str, layers: int) -> Readout:
     """Read `LAYERS:POOLINGS`, such as `8:mean`, `last:first` or `6,8-10:mean+first`."""
     named, _, pooled = text.lower().replace(" ", "").partition(":")

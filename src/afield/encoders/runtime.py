@@ -49,6 +49,7 @@ class Runtime(Protocol):
     """Runs an encoder's layers."""
 
     name: str  # all that sets its numbers apart from another runtime's
+    rounds: bool  # whether it computes in less than float32
     layers: int
     rows_at_once: int
 

@@ -50,7 +50,7 @@ class TextStem:
         positions = weights["embeddings.position_embeddings.weight"]
         self._positions = positions[position_offset(checkpoint) :]
         segments = "embeddings.token_type_embeddings.weight"
-        self._segments = weights[segments] if segments in weights else None
+        self._segments = weights[segments] if segments in weights else None  # noqa: SIM401
         self._norm = weights.affine("embeddings.LayerNorm")
 
     def embed(self, tokens: Tokens) -> Floats:
@@ -108,8 +108,8 @@ class ImageStem:
     def embed(self, pixels: Floats) -> Floats:
         """The states that the first layer reads."""
         (rows, columns), side = self._grid, self._patch
-        patches = pixels[: rows * side, : columns * side].reshape(rows, side, columns, -1)
-        patches = patches.transpose(0, 2, 1, 3).reshape(rows * columns, -1)
+        grid = pixels[: rows * side, : columns * side].reshape(rows, side, columns, -1)
+        patches = grid.transpose(0, 2, 1, 3).reshape(rows * columns, -1)
         return np.vstack([self._leading, *self._project.run(None, {"x": patches})])
 
     def finish(self, states: Floats) -> Floats:

@@ -68,7 +68,7 @@ class TextReader:
 
     def __call__(self, items: Sequence[Any]) -> list[Tokens]:
         """Tokenise texts, or pairs of texts."""
-        rows = [(item,) if isinstance(item, str) else item for item in items]
+        rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
         if self._mask is not None:  # so that the two sentences read as one
             rows = [(first.rstrip(" ."), " " + _lower_first(second)) for first, second in rows]
         texts = [self._shorten(text) for row in rows for text in row]
@@ -80,7 +80,7 @@ class TextReader:
 
     def _frame(self, texts: int) -> Template:
         """Learn the tokenizer's special tokens from how it frames an example."""
-        example = self._tokenizer.encode(*["a"] * texts)
+        example = self._tokenizer.encode("a", "a" if texts == 2 else None)
         template, previous = Template([], []), None
         for token, kind, text in zip(
             example.ids, example.type_ids, example.sequence_ids, strict=True

@@ -1,0 +1,244 @@
+"""The estimator. It keeps scikit-learn's contract without importing it, to start quickly."""
+
+import copy
+import inspect
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, is_dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield import storage
+from afield.corrections.registry import balance_shares, find_correction
+from afield.data.classes import UNLABELLED, as_column, class_codes, match_classes, to_labels
+from afield.data.inputs import Inputs, as_inputs
+from afield.encoders.choice import EncoderOptions
+from afield.encoders.encoder import PRECOMPUTED
+from afield.encoders.readout import format_readout
+from afield.errors import AfieldError
+from afield.methods.method import Method
+from afield.methods.registry import METHODS, find_method
+from afield.predictor import Predictor
+from afield.stream import Stream
+
+
+class Classifier:
+    """Classifies texts, pairs of texts, images or precomputed features, on new domains too.
+
+    Args:
+        encoder: "auto", a Hugging Face id, `timm/NAME`, a local folder, or "precomputed".
+        method: "auto", "co4s", or a method object that carries its settings.
+        correction: What `adapt` does: "auto", "safe", "none", "mean", "median" or "random".
+        tune: How many of the encoder's upper layers are trained. Only 0 is supported.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        random_state: The seed.
+        readout: "auto", or layers and pooling, such as "8:mean" or "last:first".
+        max_length: The most tokens read of a text, or of each text of a pair.
+        exact: Turns off every approximation: int8, float16 and early exits.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        predictor_: The fitted model.
+
+    """
+
+    def __init__(
+        self,
+        encoder: str | os.PathLike[str] = "auto",
+        method: str | Method = "auto",
+        correction: str = "auto",
+        tune: int | str = 0,
+        device: str = "auto",
+        random_state: int | None = 0,
+        *,
+        readout: str = "auto",
+        max_length: int | None = None,
+        exact: bool = False,
+    ) -> None:
+        self.encoder = encoder
+        self.method = method
+        self.correction = correction
+        self.tune = tune
+        self.device = device
+        self.random_state = random_state
+        self.readout = readout
+        self.max_length = max_length
+        self.exact = exact
+
+    def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
+        """Train on labelled inputs. `domains` names each row's domain, and may be left out."""
+        from afield.fitting import fit_predictor
+
+        method = self.check_settings()
+        inputs = as_inputs(X, "features" if self.encoder == PRECOMPUTED else None)
+        if y is None:
+            raise AfieldError("Classifier requires y to be passed, but the target y is None.")
+        labels = as_column(y, len(inputs), "labels")
+        groups = np.zeros(len(inputs), int) if domains is None else domains
+        options = EncoderOptions(
+            os.fspath(self.encoder),
+            self.readout or "auto",
+            self.max_length and int(self.max_length),
+            bool(self.exact),
+            self.device,
+        )
+        seed = (
+            np.random.default_rng().integers(2**31)
+            if self.random_state is None
+            else self.random_state
+        )
+        predictor = fit_predictor(
+            inputs, labels, as_column(groups, len(inputs), "domains"), method, options, int(seed)
+        )
+        return self._holding(predictor)
+
+    def adapt(self, X: Any, y: Any = None, *, balance: Mapping[Any, float] | None = None) -> Self:
+        """Return a new classifier, corrected for the domain that these inputs come from.
+
+        `y` may hold a few labels, with None elsewhere. `balance` maps each class to its known
+        share. It always starts from the source model, so adapting twice does not stack.
+        """
+        predictor, inputs = self._fitted, self._inputs(X)
+        labels = (
+            None if y is None else class_codes(as_column(y, len(inputs), "labels"), self.classes_)
+        )
+        shares = None if balance is None else balance_shares(balance, self.classes_)
+        informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
+        correction = find_correction(self.correction, predictor.summary.correction, bool(informed))
+        return copy.copy(self)._holding(predictor.adapt(inputs, correction, labels, shares))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Each row's label, whatever the other rows are; None where it has no input."""
+        return to_labels(self.predict_proba(X), self.classes_)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Each row's probability of each of `classes_`; NaN where it has no input."""
+        return self._fitted.probabilities(self._inputs(X))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The accuracy of `predict`."""
+        best = self.predict_proba(X)
+        labels, _ = match_classes(as_column(y, len(best), "labels"), self.classes_)
+        return float(np.mean((best.argmax(axis=1) == labels) & np.isfinite(best[:, 0])))
+
+    def stream(self, *, half_life: float | None = None) -> Stream:
+        """Start correcting for a domain whose rows arrive over time; see `Stream`."""
+        return Stream(self._fitted, self._settings(), half_life)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a folder, whole or not at all. Only a model is ever replaced."""
+        storage.save(storage.Saved(self._fitted, self._settings()), path)
+
+    @property
+    def encoder_(self) -> str:
+        """The encoder that was chosen."""
+        return self._fitted.encoder.spec.name
+
+    @property
+    def readout_(self) -> str:
+        """The layers and pooling that were chosen."""
+        return format_readout(self._fitted.stages[-1].readout)
+
+    @property
+    def expected_score_(self) -> float | None:
+        """The mean macro-F1 on held-out source domains or rows, if the method held any out."""
+        scores = self._fitted.summary.fold_scores
+        return float(np.mean(scores)) if scores else None
+
+    @property
+    def class_shares_(self) -> dict[Any, float] | None:
+        """Each class's estimated share of the domain that `adapt` saw; None before that."""
+        if (adapted := self._fitted.adaptation) is None:
+            return None
+        return dict(zip(self.classes_.tolist(), adapted.shares, strict=True))
+
+    def check_settings(self) -> Method:
+        """Refuse a setting that cannot work, and return the method."""
+        find_correction(self.correction, "none", informed=False)
+        if self.tune != 0:
+            raise AfieldError(f"tune must be 0, not {self.tune!r}: the encoder stays frozen.")
+        for name, least in (("max_length", 1), ("random_state", 0)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+                raise AfieldError(f"{name} must be a whole number from {least}, not {value!r}.")
+        for name, value in (("readout", self.readout or "auto"), ("device", self.device)):
+            if not isinstance(value, str):
+                raise AfieldError(f"{name} must be a string, such as 'auto', not {value!r}.")
+        if not isinstance(self.encoder, str | os.PathLike):
+            raise AfieldError(f"encoder must be a name or a folder, not {self.encoder!r:.60}.")
+        return find_method(self.method)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change the constructor's arguments."""
+        if unknown := sorted(params.keys() - self.get_params()):
+            raise AfieldError(
+                f"Classifier has no parameter {unknown[0]!r}. "
+                f"It has {', '.join(self.get_params())}."
+            )
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        usual = Classifier().get_params()
+        changed = (
+            f"{k}={v!r}" for k, v in self.get_params().items() if repr(v) != repr(usual.get(k))
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="classifier",
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags(),
+            input_tags=InputTags(string=self.encoder != PRECOMPUTED),
+        )
+
+    @property
+    def _fitted(self) -> Predictor:
+        if "predictor_" not in vars(self):
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("This Classifier is not fitted yet. Call fit, or afield.load.")
+        return self.predictor_
+
+    def _holding(self, predictor: Predictor) -> Self:
+        self.predictor_: Predictor = predictor
+        self.classes_ = predictor.classes
+        vars(self).pop("n_features_in_", None)
+        if predictor.encoder.spec.kind == "features":
+            self.n_features_in_ = len(predictor.stages[-1].head.weight)
+        return self
+
+    def _inputs(self, given: Any) -> Inputs:
+        return as_inputs(given, self._fitted.encoder.spec.kind)
+
+    def _settings(self) -> dict[str, Any]:
+        """The parameters as JSON holds them. The device belongs to a machine, not to a model."""
+        settings = {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in self.get_params().items()
+        }
+        del settings["device"]
+        settings["encoder"] = os.fspath(self.encoder)
+        if not isinstance(method := self.method, str):
+            fields: dict[str, Any] = asdict(method) if is_dataclass(method) else {}
+            settings["method"] = {"name": method.name, "settings": fields}
+        return settings
+
+
+def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
+    """Open a saved model."""
+    saved = storage.load(path, device)
+    settings = dict(saved.settings)
+    if isinstance(method := settings.get("method"), dict):
+        known = METHODS.get(method["name"])
+        settings["method"] = known(**method["settings"]) if known else method["name"]
+    return Classifier(device=device).set_params(**settings)._holding(saved.predictor)

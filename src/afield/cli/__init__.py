@@ -1,0 +1,53 @@
+"""The command line. Each command parses, calls the library and prints."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from afield.cli import adapt, demo, embed, evaluate, fit, predict
+from afield.errors import AfieldError
+
+app = typer.Typer(
+    help="Train a text or image classifier where you have labels; use it where you have none.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode=None,
+)
+for command in (fit.fit, predict.predict, adapt.adapt, evaluate.evaluate, embed.embed, demo.demo):
+    app.command()(command)
+
+
+class _Notes(logging.Handler):
+    """Prints each note once, on standard error, clear of any progress bar."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        if (note := record.getMessage()) not in self._shown:
+            self._shown.add(note)
+            tqdm.write(note, file=sys.stderr)
+
+
+def main() -> None:
+    """Run a command. A user's mistake gets one message and exit status 2."""
+    log, notes = logging.getLogger("afield"), _Notes()
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="afield")
+    except AfieldError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+    except OSError as error:  # such as standard output on a full disk
+        typer.echo(f"Error: {error}", err=True)
+        os._exit(2)  # Python would try to flush it again
+    finally:
+        log.removeHandler(notes)

@@ -1,0 +1,61 @@
+"""afield evaluate."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option, echo
+
+from afield.cli import options
+from afield.data.options import ReadOptions
+
+
+@options.with_options(encoding=options.encoding_options, reading=options.reading_options)
+def evaluate(
+    data: options.Data,
+    encoding: dict[str, Any],
+    reading: ReadOptions,
+    protocol: Annotated[
+        str | None, Option(help="lodo (leave one domain out), sdg, pdg or cross.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(help="For cross, the data to test on; else one domain.")
+    ] = None,
+    sources: Annotated[
+        int | None, Option(help="How many domains to train on, for pdg and cross.")
+    ] = None,
+    method: Annotated[list[str] | None, Option(help="A method to score; may be repeated.")] = None,
+    correction: Annotated[
+        list[str] | None, Option(help="A correction to score; may be repeated.")
+    ] = None,
+    settings: options.MethodSettings = None,
+    tune: options.Tune = "0",
+    seeds: Annotated[int, Option(min=1, help="How many seeds to run.")] = 1,
+    seed: options.Seed = 0,
+    as_json: Annotated[bool, Option("--json", help="Print JSON rather than a table.")] = False,
+) -> None:
+    """Score methods on domains that they were not trained on."""
+    from afield.data.reading import read_with
+    from afield.evaluation import protocols
+    from afield.methods.registry import find_method
+
+    pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
+    methods = [find_method(name, pairs) for name in method or ["auto"]]
+    protocol = (protocol or ("cross" if target and Path(target).exists() else "lodo")).lower()
+    reading = replace(reading, purpose="fit")
+    other = (
+        read_with(target, replace(reading, split=None)) if target and protocol == "cross" else None
+    )
+    evaluation = protocols.evaluate(
+        read_with(data, reading),
+        protocol,
+        methods,
+        seeds,
+        corrections=correction or ["auto"],
+        target=target if other is None else other,
+        sources=sources,
+        random_state=seed,
+        tune=options.parse_tune(tune),
+        **encoding,
+    )
+    echo(evaluation.to_json() if as_json else str(evaluation))

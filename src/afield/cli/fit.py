@@ -1,0 +1,43 @@
+"""afield fit."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Option, echo
+
+from afield.cli import options
+from afield.cli.wording import describe_fit
+from afield.data.options import ReadOptions
+
+
+@options.with_options(encoding=options.encoding_options, reading=options.reading_options)
+def fit(
+    data: options.Data,
+    output: Annotated[str, Option("--output", "-o", help="The folder to save the model in.")],
+    encoding: dict[str, Any],
+    reading: ReadOptions,
+    method: Annotated[str, Option(help="auto or co4s.")] = "auto",
+    settings: options.MethodSettings = None,
+    correction: options.Correction = "auto",
+    tune: options.Tune = "0",
+    seed: options.Seed = 0,
+) -> None:
+    """Train a model on labelled data."""
+    from afield.classifier import Classifier
+    from afield.data.reading import read_with
+    from afield.methods.registry import find_method
+    from afield.storage import check_model_folder
+
+    pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
+    model = Classifier(
+        method=find_method(method, pairs) if pairs else method,
+        correction=correction or "auto",
+        tune=options.parse_tune(tune),
+        random_state=seed,
+        **encoding,
+    )
+    model.check_settings()
+    check_model_folder(output)
+    source = read_with(data, replace(reading, purpose="fit"))
+    model.fit(source.inputs, source.labels, source.domains).save(output)
+    echo(f"{describe_fit(model)}\nSaved to {output}.")

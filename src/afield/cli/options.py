@@ -1,0 +1,104 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from afield.data.options import ReadOptions
+from afield.errors import AfieldError
+
+Command = Callable[..., None]
+
+Data = Annotated[
+    list[str],
+    Argument(
+        help="A table, an image folder, or - for standard input. Several are several domains."
+    ),
+]
+Model = Annotated[str, Argument(help="A folder that fit or adapt wrote.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Correction = Annotated[str | None, Option(help="auto, safe, none, mean, median or random.")]
+Balance = Annotated[str | None, Option(help="The known class shares, such as a=0.9,b=0.1.")]
+MethodSettings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
+]
+Seed = Annotated[int, Option(help="The random seed.")]
+Tune = Annotated[str, Option(help="How many of the encoder's layers to train. Only 0 so far.")]
+
+
+def reading_options(
+    text: Annotated[list[str] | None, Option(help="The text column; several are joined.")] = None,
+    text_pair: Annotated[str | None, Option(help="The column of a pair's second text.")] = None,
+    image: Annotated[str | None, Option(help="The column of images or their paths.")] = None,
+    label: Annotated[str | None, Option(help="The label column.")] = None,
+    domain: Annotated[str | None, Option(help="The domain column.")] = None,
+    delimiter: Annotated[str | None, Option(help="A character, tab, or none.")] = None,
+    no_header: Annotated[bool, Option("--no-header", help="The first row is data.")] = False,
+    sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or number.")] = None,
+    split: Annotated[str | None, Option(help="The split to read, such as train.")] = None,
+) -> ReadOptions:
+    """What settles how DATA is read."""
+    return ReadOptions(**locals())
+
+
+def encoding_options(
+    encoder: Annotated[str, Option(help="A Hugging Face id, timm/NAME or a folder.")] = "auto",
+    readout: Annotated[str, Option(help="Layers and pooling, such as 8:mean.")] = "auto",
+    max_length: Annotated[int | None, Option(min=1, help="The most tokens read of a text.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Use no approximation.")] = False,
+    device: Device = "auto",
+) -> dict[str, Any]:
+    """The encoder's keywords for `Classifier`."""
+    return dict(locals())
+
+
+def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command each group's options, and pass it the group's result under that keyword."""
+    signatures = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            built = {
+                name: group(**{option: given.pop(option) for option in signatures[name]})
+                for name, group in groups.items()
+            }
+            command(**given, **built)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        every = own + [p for parameters in signatures.values() for p in parameters.values()]
+        vars(run)["__signature__"] = inspect.Signature(
+            [p.replace(kind=p.KEYWORD_ONLY) for p in every]
+        )
+        run.__annotations__ = {p.name: p.annotation for p in every}
+        return run
+
+    return decorate
+
+
+def parse_pairs(items: Iterable[str], option: str, example: str) -> dict[str, str]:
+    """Read `KEY=VALUE` items."""
+    pairs: dict[str, str] = {}
+    for item in items:
+        key, equals, value = (part.strip() for part in item.rpartition("="))
+        if not (key and equals) or key in pairs:
+            raise AfieldError(f"{option} takes each name once, as in {example}, not {item!r}.")
+        pairs[key] = value
+    return pairs
+
+
+def parse_balance(text: str | None) -> dict[str, Any] | None:
+    """Read `a=0.9,b=0.1`. A class's name may hold a comma."""
+    if text is None:
+        return None
+    items = re.split(r"(?<=[\d%])\s*[,;](?=.*=)", text)
+    return parse_pairs(items, "--balance", "a=0.9,b=0.1")
+
+
+def parse_tune(text: str) -> int | str:
+    """A number of layers, or a word."""
+    return int(text) if text.isdecimal() else text

@@ -1,0 +1,72 @@
+"""afield predict."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, echo
+
+from afield.cli import options
+from afield.cli.wording import describe_score, describe_shares
+from afield.data.options import ReadOptions
+from afield.errors import listing
+
+if TYPE_CHECKING:
+    from afield.evaluation.tally import Tally
+
+_DOMAINS_SHOWN = 20
+
+
+@options.with_options(reading=options.reading_options)
+def predict(
+    model: options.Model,
+    data: options.Data,
+    reading: ReadOptions,
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", help="The table to write, else CSV on standard output."),
+    ] = None,
+    correction: options.Correction = None,
+    balance: options.Balance = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add a column for each class.")
+    ] = False,
+    device: options.Device = "auto",
+) -> None:
+    """Correct a model for each domain in the data, and label every row."""
+    from afield.classifier import load
+    from afield.data.atomic import check_writable
+    from afield.data.reading import open_source
+    from afield.data.writing import open_output
+    from afield.deploy.prediction import adapt_to_domains, write_predictions
+
+    classifier, shares = load(model, device=device), options.parse_balance(balance)
+    classifier.set_params(correction=correction or classifier.correction).check_settings()
+    if output is not None:
+        check_writable(output, [*data, *Path(model).glob("*")])
+    with (
+        open_output(output) as writer,
+        open_source(data, replace(reading, purpose="predict")) as source,
+    ):
+        keep = classifier.class_shares_ is not None and not (correction or balance)
+        models = {} if keep else adapt_to_domains(classifier, source, shares)
+        tally = write_predictions(classifier, models, source, writer, probabilities)
+    lines = [
+        describe_shares(m.class_shares_ or {}, domain)
+        for domain, m in (models or {"": classifier}).items()
+        if m.class_shares_
+    ]
+    for line in (*lines[:_DOMAINS_SHOWN], *_score_lines(tally)):
+        echo(line, err=output is None)
+
+
+def _score_lines(tally: "Tally") -> list[str]:
+    lines = []
+    if tally.rows > tally.unknown.total():
+        lines.append(f"On {tally.rows:,} labelled rows: {describe_score(tally)}.")
+    if tally.unknown:
+        effect = "they count as errors" if lines else "there is no score"
+        lines.append(
+            f"The labels {listing(tally.unknown, 5)} are not classes of the model, so {effect}."
+        )
+    return lines

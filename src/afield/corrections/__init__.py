@@ -1,0 +1,1 @@
+"""A new domain's features to an adjusted head."""

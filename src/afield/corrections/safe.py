@@ -1,0 +1,112 @@
+"""The default correction: take off the offset, then weigh each class by its share nearby.
+
+docs/defaults.md gives the idea and the figures.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from afield.corrections.neighbours import shares_nearby
+from afield.corrections.offset import explain
+from afield.corrections.source import Corrected, Shares, SourceStatistics, Target
+from afield.data.classes import UNLABELLED
+from afield.encoders.readout import Floats
+from afield.methods.head import Head, Scores, softmax
+
+_ROWS = 384  # read in full, with no early exit
+_ROWS_OF_CLUSTERS = 4096
+_CLUSTERED = 10.0  # the separation from which a row's neighbours are mostly of its class
+_STRENGTH = 5.5
+_HALF_SEPARATION = 4.0  # the separation of the classes at which the shares get half that strength
+_HALF_ROWS = 30  # and likewise the number of rows
+_LEAST_SHARE = 0.25  # so that a rare class can still win
+_HALF_ROWS_A_CLASS = 10  # at which counting gets half the say in meeting a known balance
+_PENALTY = 1.0
+_LEAST_DOUBT = 0.04  # labels move a head by more, the less it is trusted
+_STEPS = 10
+_CLASSES_COMPARED = 1000
+
+
+def rows_wanted(source: SourceStatistics) -> int:
+    """A few rows settle the offset and the shares. Clusters take many to map, and repay it."""
+    return _ROWS_OF_CLUSTERS if _separation(source) > _CLUSTERED else _ROWS
+
+
+def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
+    """The result is again a linear head, so that a row's answer never needs the other rows."""
+    features, classes = target.features, len(head.bias)
+    explanation = explain(head, source, target)
+    strength = _STRENGTH / (1 + (_HALF_SEPARATION / _separation(source)) ** 2)
+    strength *= len(features) / (len(features) + _HALF_ROWS)
+    head = head.rescaled(1, -explanation.offset)
+    labelled = np.flatnonzero(target.labels != UNLABELLED)
+    truth = (target.labels[labelled, None] == np.arange(classes)).astype(np.float64)
+    frame = _Frame(features, source)
+
+    if len(features) > 1:
+        scores = head.scores(features)
+        probabilities = softmax(scores)
+        probabilities[labelled] = truth
+        nearby = strength * np.log(shares_nearby(frame.points, probabilities) + _LEAST_SHARE)
+        nearby -= nearby.mean(axis=1, keepdims=True)
+        head = frame.fitted(head, slice(None), softmax(scores + nearby), nearby, _PENALTY)
+    if len(labelled):
+        head = frame.fitted(
+            head, labelled, truth, 0 * truth, 1 / (explanation.doubt + _LEAST_DOUBT)
+        )
+    if target.balance is not None:
+        head = head.rescaled(1, _meet_balance(head.scores(features), target.balance))
+    return head, explanation.shares
+
+
+def _meet_balance(scores: Scores, balance: Shares) -> Scores:
+    """The bias that gives each class its known share of the predictions.
+
+    A few rows need not hold those shares, so there the balance is only a prior.
+    """
+    bias = prior = np.log(balance + 1e-30) / 2
+    for _ in range(200):
+        predicted = softmax(4 * (scores + bias)).mean(axis=0)
+        bias = bias + np.log((balance + 1e-6) / (predicted + 1e-6)) / 4
+    say = len(scores) / (len(scores) + _HALF_ROWS_A_CLASS * len(balance))
+    return np.asarray(np.where(balance > 0, say * bias + (1 - say) * prior, -1e6))
+
+
+def _separation(source: SourceStatistics) -> float:
+    """The log odds between the centres of a class and its nearest rival, on average.
+
+    The less the classes part, the more an error in their shares would cost.
+    """
+    scores = source.centres[:_CLASSES_COMPARED] @ np.linalg.pinv(source.axes)[:, :_CLASSES_COMPARED]
+    leads = np.diagonal(scores)[:, None] - scores
+    gaps = leads + leads.T
+    np.fill_diagonal(gaps, np.inf)
+    return max(float(gaps.min(axis=1).mean()), 1e-6)
+
+
+class _Frame:
+    """The target's rows, centred and scaled so that a source row has a length of about 1."""
+
+    def __init__(self, features: Floats, source: SourceStatistics) -> None:
+        self._features, self._centre = features, features.mean(axis=0)
+        self._scale = source.deviations * np.float32(features.shape[1] ** 0.5)
+        self.points = (features - self._centre) / self._scale
+
+    def fitted(self, head: Head, rows: Any, wanted: Scores, start: Scores, penalty: float) -> Head:
+        """The head, changed as little as gives these rows the wanted probabilities.
+
+        It is penalised logistic regression by repeated ridge fits (Böhning 1992).
+        """
+        scores = head.scores(self._features[rows])
+        points = np.pad(self.points[rows], ((0, 0), (0, 1)), constant_values=1)
+        wide = len(points) < points.shape[1]
+        gram = (points @ points.T if wide else points.T @ points).astype(np.float64)
+        inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)
+        change = start
+        for _ in range(_STEPS):
+            goal = (change + 2 * (wanted - softmax(scores + change))).astype(np.float32)
+            step = points.T @ (inverse @ goal) if wide else inverse @ (points.T @ goal)
+            change = points @ step
+        weight = step[:-1] / self._scale[:, None]
+        return Head.of(head.weight + weight, head.bias + step[-1] - self._centre @ weight)

@@ -1,0 +1,121 @@
+"""Labels and domains as a caller gives them, to class numbers."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.data.inputs import is_missing
+from afield.data.labels import label_key, label_text, why_not_classes
+from afield.data.limits import MAX_CLASSES
+from afield.errors import AfieldError, listing
+
+Codes = NDArray[np.intp]
+UNLABELLED = -1
+
+
+def as_column(given: Any, rows: int, what: str) -> NDArray[Any]:
+    """One value a row, each of its own type."""
+    if isinstance(given, str | bytes | dict | set) or not hasattr(given, "__len__"):
+        raise AfieldError(f"The {what} must be a list, an array or a Series: one for each input.")
+    if hasattr(given, "to_list"):  # to_numpy would turn whole numbers with a gap into floats
+        given = given.to_list()
+    column = given if isinstance(given, np.ndarray) else np.fromiter(given, dtype=object)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1 or (column.dtype == object and any(map(_is_collection, column))):
+        raise AfieldError(f"A row has several {what}. Give one for each input.")
+    if len(column) != rows:
+        raise AfieldError(f"There are {rows:,} inputs but {len(column):,} {what}.")
+    return column
+
+
+def number_values(column: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """The distinct values in order, and each row's place among them, or `UNLABELLED`."""
+    if column.dtype.kind in "biu":
+        return np.unique(column, return_inverse=True)
+    values = column.tolist()
+    distinct = [_plain(value) for value in set(values) if not _is_blank(value)]
+    distinct.sort(key=lambda value: (isinstance(value, str), value))
+    places = {value: place for place, value in enumerate(distinct)}
+    codes = np.array([places.get(value, UNLABELLED) for value in values], dtype=np.intp)
+    return value_array(distinct), codes
+
+
+def number_domains(domains: NDArray[Any]) -> tuple[list[str], Codes]:
+    """Like `number_values`, with names as text. Rows with no domain are one domain together."""
+    values, codes = number_values(domains)
+    names = [str(value) for value in values]
+    return ([*names, ""], codes % (len(names) + 1)) if UNLABELLED in codes else (names, codes)
+
+
+def rows_of_domains(domains: NDArray[Any]) -> dict[str, Codes]:
+    """The row numbers of each domain."""
+    names, codes = number_domains(domains)
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return dict(zip(names, rows, strict=False))
+
+
+def value_array(values: list[Any]) -> NDArray[Any]:
+    """Numbers of one type keep it; anything else is held as objects."""
+    numbers = len({type(value) for value in values}) == 1 and not isinstance(values[0], str)
+    return np.array(values, dtype=None if numbers else object)
+
+
+def check_classes(classes: NDArray[Any], codes: Codes) -> None:
+    """Refuse labels that no classifier can be trained on."""
+    if len(classes) < 2:
+        found = f"one class, {classes.tolist()[0]!r}" if len(classes) else "no labelled input"
+        raise AfieldError(f"The data has {found}. Give examples of at least two classes.")
+    if len(classes) > MAX_CLASSES or classes.dtype.kind == "f":
+        counts = dict(zip(map(label_text, classes), np.bincount(codes).tolist(), strict=True))
+        if problem := why_not_classes(Counter(counts)):
+            raise AfieldError(f"The label column {problem}.")
+    if np.bincount(codes).max() < 2 and len(classes) > 20:
+        raise AfieldError("Every row has a label of its own. Name the right column with --label.")
+
+
+def match_classes(column: NDArray[Any], classes: NDArray[Any]) -> tuple[Codes, list[str]]:
+    """Each label's class, matched by its text, and the labels that are no class."""
+    values, codes = number_values(column)
+    exact = {label_text(value): place for place, value in enumerate(classes)}
+    loose = {label_key(value): place for place, value in enumerate(classes)}
+    places = [exact.get(label_text(v), loose.get(label_key(v), UNLABELLED)) for v in values]
+    unknown = [label_text(v) for v, place in zip(values, places, strict=True) if place < 0]
+    return np.array([*places, UNLABELLED], dtype=np.intp)[codes], unknown
+
+
+def class_codes(column: NDArray[Any], classes: NDArray[Any]) -> Codes:
+    """Each label's class. A label that is no class is refused."""
+    codes, unknown = match_classes(column, classes)
+    if unknown:
+        raise AfieldError(
+            f"The model has no class {listing(unknown, 5)}; it has {listing(classes)}. Correct "
+            "the spelling, or fit again with the new class."
+        )
+    return codes
+
+
+def to_labels(probabilities: NDArray[np.float64], classes: NDArray[Any]) -> NDArray[Any]:
+    """Each row's likeliest class, or None where its probabilities are NaN."""
+    labels: NDArray[Any] = classes[probabilities.argmax(axis=1)]
+    if (empty := np.isnan(probabilities[:, 0])).any():
+        labels = labels.astype(object)
+        labels[empty] = None
+    return labels
+
+
+def _is_collection(value: object) -> bool:
+    return isinstance(value, list | tuple | set | dict | np.ndarray)
+
+
+def _is_blank(value: object) -> bool:
+    return is_missing(value) or (isinstance(value, str) and not value.strip())
+
+
+def _plain(value: Any) -> Any:
+    plain = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(plain, str | int | float):
+        raise AfieldError(f"Labels and domains are texts or numbers, not {value!r:.60}.")
+    return plain

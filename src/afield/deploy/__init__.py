@@ -1,0 +1,1 @@
+"""Run a model or an encoder over sources of any length."""

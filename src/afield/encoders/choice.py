@@ -1,0 +1,134 @@
+"""Which encoder suits some inputs, and where it is worth reading."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from afield.data.inputs import KIND_NAMES, Kind
+from afield.data.languages import ENGLISH
+from afield.encoders.checkpoint import find_checkpoint
+from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec
+from afield.encoders.readout import Readout, Tap, depth_of, parse_readout
+from afield.encoders.tokens import load_tokenizer, mask_id
+from afield.errors import AfieldError
+
+ENGLISH_TEXTS = "intfloat/e5-small-v2"
+ENGLISH_PAIRS = "FacebookAI/roberta-base"
+OTHER_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+OTHER_PAIRS = "FacebookAI/xlm-roberta-base"
+IMAGES = "facebook/dinov2-small"
+_MOST_DEPTHS = 12
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    """What the user settled; see `Classifier`."""
+
+    encoder: str = "auto"
+    readout: str = "auto"
+    max_length: int | None = None
+    exact: bool = False
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class ReadingStyle:
+    """How inputs are read where the user leaves it open."""
+
+    search: bool  # many depths, rather than the last layer's summary token
+    exact: bool
+    text_length: int
+    pair_length: int  # of each sentence
+    keep_ends: bool
+
+
+PUBLISHED = ReadingStyle(search=False, exact=True, text_length=128, pair_length=48, keep_ends=False)
+SEARCHED = ReadingStyle(search=True, exact=False, text_length=256, pair_length=128, keep_ends=True)
+
+
+def open_encoder(
+    kind: Kind, languages: list[str], options: EncoderOptions, style: ReadingStyle
+) -> Encoder:
+    """The encoder for these inputs, pinned to the files that it has now."""
+    name = _default_encoder(kind, languages) if options.encoder == "auto" else options.encoder
+    if (name == PRECOMPUTED) != (kind == "features"):
+        raise AfieldError(
+            f"The inputs are {KIND_NAMES[kind]}, which the encoder {name} does not take. "
+            "Leave --encoder at auto."
+        )
+    if kind == "features":
+        return Encoder(EncoderSpec(PRECOMPUTED, kind, exact=True))
+    checkpoint = find_checkpoint(name)
+    spec = EncoderSpec(
+        checkpoint.name,
+        kind,
+        checkpoint.revision,
+        checkpoint.digest,
+        exact=options.exact or style.exact,
+    )
+    if kind != "image" and not checkpoint.takes_images:
+        prompt = "mask" in options.readout.lower()
+        if options.readout == "auto" and kind == "pair" and style.search and checkpoint.fills_masks:
+            prompt = mask_id(load_tokenizer(checkpoint)) is not None
+        length = options.max_length or (style.pair_length if kind == "pair" else style.text_length)
+        spec = replace(spec, max_length=length, keep_ends=style.keep_ends, prompt=prompt)
+    return Encoder(spec, options.device)
+
+
+def readouts_of(
+    encoder: Encoder, options: EncoderOptions, style: ReadingStyle
+) -> tuple[tuple[Readout, ...], Readout]:
+    """The readouts to choose from, shallowest first, and the one that is usually best."""
+    if encoder.spec.kind == "features":
+        if options.readout != "auto":
+            raise AfieldError("Precomputed features have no layers. Leave --readout at auto.")
+        only = GIVEN
+    elif options.readout != "auto":
+        only = parse_readout(options.readout, encoder.layers)
+    elif style.search and (encoder.layers > 1 or encoder.spec.kind != "image"):
+        return _readouts_to_search(encoder)
+    else:
+        only = (Tap(encoder.layers, "last" if encoder.checkpoint.is_decoder else "first"),)
+    return (only,), only
+
+
+def _default_encoder(kind: Kind, languages: list[str]) -> str:
+    english = set(languages) <= {ENGLISH}
+    return {
+        "text": ENGLISH_TEXTS if english else OTHER_TEXTS,
+        "pair": ENGLISH_PAIRS if english else OTHER_PAIRS,
+        "image": IMAGES,
+        "features": PRECOMPUTED,
+    }[kind]
+
+
+class _Search(NamedTuple):
+    """Where a search starts, usually ends and stops, as shares of the encoder's depth."""
+
+    first: float
+    usual: float
+    last: float
+    poolings: tuple[str, ...] = ("mean",)
+    below: tuple[int, ...] = (4, 2, 0)  # a head reads the depths that are this far below its own
+
+
+def _readouts_to_search(encoder: Encoder) -> tuple[tuple[Readout, ...], Readout]:
+    if encoder.spec.kind == "image":
+        search = _Search(2 / 3, 1, 1, ("first",), below=(1, 0))
+    elif encoder.spec.prompt:
+        search = _Search(1 / 3, 2 / 3, 5 / 6, ("mask", "mean"), below=(0,))
+    elif encoder.checkpoint.fills_masks:  # its top layers serve the masked word, not the meaning
+        search = _Search(1 / 4, 2 / 3, 5 / 6)
+    else:
+        search = _Search(1 / 4, 5 / 6, 1)
+    low, usual, high = (max(1, round(share * encoder.layers)) for share in search[:3])
+    depths = range(high, low - 1, -((high - low) // _MOST_DEPTHS + 1))[::-1]
+    readouts = tuple(
+        tuple(
+            Tap(depths[place - below], pooling)
+            for below in search.below
+            if below <= place
+            for pooling in search.poolings
+        )
+        for place in range(len(depths))
+    )
+    return readouts, min(readouts, key=lambda readout: abs(depth_of(readout) - usual))

@@ -1,0 +1,1 @@
+"""Protocols that score methods on domains they have not seen."""

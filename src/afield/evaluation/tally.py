@@ -1,0 +1,54 @@
+"""Score predictions against labels that arrive in pieces."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.data.classes import UNLABELLED, match_classes, number_values
+from afield.data.labels import label_text
+from afield.methods.head import Scores
+from afield.methods.metrics import f1_of_counts
+
+
+class Tally:
+    """Counts over the rows that have an input and a label. A label that is no class is an error.
+
+    Attributes:
+        unknown: How often each such label came.
+
+    """
+
+    def __init__(self, classes: NDArray[Any]) -> None:
+        self._classes = classes
+        self._hits, self._true, self._predicted = np.zeros((3, len(classes)), dtype=np.int64)
+        self.unknown: Counter[str] = Counter()
+
+    def add(self, labels: NDArray[Any], probabilities: Scores) -> "Tally":
+        """Count some more rows."""
+        rows = (number_values(labels)[1] != UNLABELLED) & ~np.isnan(probabilities[:, 0])
+        true, _ = match_classes(labels[rows], self._classes)
+        predicted = probabilities[rows].argmax(axis=1)
+        np.add.at(self._hits, true[true == predicted], 1)
+        np.add.at(self._true, true[true != UNLABELLED], 1)
+        np.add.at(self._predicted, predicted, 1)
+        self.unknown.update(map(label_text, labels[rows][true == UNLABELLED]))
+        return self
+
+    @property
+    def rows(self) -> int:
+        """How many rows were scored."""
+        return int(self._predicted.sum())
+
+    @property
+    def accuracy(self) -> float:
+        """The share of rows that are right."""
+        return int(self._hits.sum()) / self.rows
+
+    @property
+    def macro_f1(self) -> float:
+        """The mean F1 of the labels that occur."""
+        never = (0, len(self.unknown))
+        true = np.concatenate([self._true, list(self.unknown.values())])
+        return f1_of_counts(np.pad(self._hits, never), true, np.pad(self._predicted, never))

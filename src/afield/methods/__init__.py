@@ -1,0 +1,1 @@
+"""Features, labels and domains to a head."""

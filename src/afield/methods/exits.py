@@ -1,0 +1,59 @@
+"""Early exits: shallow heads that answer for the final one where they can foresee its answer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from afield.data.classes import Codes
+from afield.methods.head import IMPOSSIBLE, Scores, Stage, lead
+from afield.methods.metrics import macro_f1
+
+LEAST_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
+_CAUTIONS = (1.8, 2.5)
+_MOST_COST = 0.002  # in macro-F1
+
+
+def choose_exits(
+    shallow: Sequence[tuple[Stage, Scores]], final: Scores, labels: Codes
+) -> list[Stage]:
+    """The boldest exits that cost next to nothing on held-out rows; perhaps none."""
+    rows = np.flatnonzero(final.min(axis=1) > IMPOSSIBLE)
+    if len(rows) < LEAST_ROWS:
+        return []
+    final, labels = final[rows], labels[rows]
+    for caution in _CAUTIONS:
+        exits, answers = [], final.argmax(axis=1)
+        for stage, own in reversed(shallow):  # so that the shallowest has the last word
+            stage, foreseen = aligned_exit(replace(stage, caution=caution), own[rows], final)
+            answers = np.where(leaves(stage, foreseen), foreseen.argmax(axis=1), answers)
+            exits.append(stage)
+        if macro_f1(labels, final.argmax(axis=1)) - macro_f1(labels, answers) <= _MOST_COST:
+            return exits[::-1]
+    return []
+
+
+def aligned_exit(stage: Stage, own: Scores, final: Scores) -> tuple[Stage, Scores]:
+    """Scale and shift a shallow stage to foresee the final scores, and set its margin.
+
+    `own` and `final` score the same rows. No label is needed, so a new domain's rows will do.
+    Returns the stage and its scores.
+    """
+    own, final = (scores - scores.mean(axis=1, keepdims=True) for scores in (own, final))
+    own_mean, final_mean = own.mean(axis=0), final.mean(axis=0)
+    own, final = own - own_mean, final - final_mean
+    scale = max(float((own * final).sum() / max((own * own).sum(), 1e-12)), 0.0)
+    # The error that matters is that of the difference between a row's two best classes.
+    best = np.argsort(scale * own + final_mean, axis=1)[:, -2:]
+    errors = np.diff(np.take_along_axis(final - scale * own, best, axis=1))
+    deviation = float(np.sqrt(np.mean(errors**2)))
+    # What is not foreseen makes the answer less sure (MacKay's approximation).
+    doubt = 1 / np.sqrt(1 + np.pi * deviation**2 / 8)
+    head = stage.head.rescaled(scale * doubt, (final_mean - scale * own_mean) * doubt)
+    aligned = replace(stage, head=head, margin=float(stage.caution * deviation * doubt))
+    return aligned, (scale * own + final_mean) * doubt
+
+
+def leaves(stage: Stage, scores: Scores) -> np.ndarray:
+    """Which rows are sure enough to leave at this stage."""
+    return np.asarray(lead(scores) > stage.margin)

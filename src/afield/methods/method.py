@@ -1,0 +1,69 @@
+"""What a method declares, is given and returns."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from afield.data.classes import Codes
+from afield.encoders.choice import PUBLISHED, ReadingStyle
+from afield.encoders.readout import Features, Readout
+from afield.methods.head import Scores, Stage
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method asks of the rest of the pipeline. The user's own settings come first."""
+
+    reading: ReadingStyle = PUBLISHED
+    correction: str = "none"  # what the correction `auto` stands for
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """The source rows, encoded. Every class and domain number from 0 up occurs."""
+
+    features: Features
+    readouts: tuple[Readout, ...]  # those to choose from, shallowest first
+    usual: Readout  # the one to take when the data cannot tell
+    labels: Codes
+    domains: Codes
+    exact: bool
+
+    @property
+    def classes(self) -> int:
+        """How many classes there are."""
+        return int(self.labels.max()) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Source rows, each scored by a head that was trained without its fold."""
+
+    scores: Scores
+    labels: Codes
+    folds: Codes
+    by_domain: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A method's result. The last stage is the model; any before it are early exits."""
+
+    stages: tuple[Stage, ...]
+    validation: Validation | None = None
+    shrinkage: float | None = None
+
+
+@runtime_checkable
+class Method(Protocol):
+    """A frozen dataclass whose fields are its settings."""
+
+    @property
+    def name(self) -> str:
+        """What tables and saved models call it."""
+
+    @property
+    def needs(self) -> Needs:
+        """What it asks for."""
+
+    def train(self, data: TrainingData, seed: int) -> Trained:
+        """Fit a head."""

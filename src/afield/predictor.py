@@ -1,0 +1,149 @@
+"""A fitted model: adapt and predict, on light imports alone."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.corrections.registry import CORRECTIONS
+from afield.corrections.source import SourceStatistics, Target
+from afield.data.classes import UNLABELLED, Codes
+from afield.data.inputs import Inputs
+from afield.data.languages import languages_of
+from afield.encoders.encoder import Encoder
+from afield.encoders.readout import Features, Readout, joined, readable
+from afield.errors import AfieldError
+from afield.methods.exits import LEAST_ROWS, aligned_exit, leaves
+from afield.methods.head import Head, Scores, Stage, softmax
+
+log = logging.getLogger(__name__)
+
+
+class NoInputError(AfieldError):
+    """Every row of a domain is empty or broken."""
+
+
+@dataclass(frozen=True)
+class FitSummary:
+    """What a model was fitted on, and how it scored on source rows that were held out."""
+
+    method: str
+    correction: str  # what `auto` stands for with this method
+    seed: int
+    rows: int
+    domains: list[str]
+    languages: list[str]
+    shrinkage: float | None
+    fold_scores: list[float]
+    held_out_domains: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """The stages that serve one new domain, and its estimated class shares."""
+
+    correction: str
+    rows: int
+    shares: list[float]
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The source model, and perhaps its adaptation to one domain."""
+
+    encoder: Encoder
+    classes: NDArray[Any]
+    stages: tuple[Stage, ...]
+    source: SourceStatistics
+    summary: FitSummary
+    adaptation: Adaptation | None = None
+
+    def probabilities(self, inputs: Inputs) -> Scores:
+        """Each row's class probabilities; NaN where it has no input."""
+        self._check_width(inputs)
+        stages = (self.adaptation or self).stages
+        probabilities = np.full((len(inputs), len(self.classes)), np.nan)
+        for place, reading in self.encoder.readings(inputs, _taps(stages)):
+            waiting = np.arange(len(reading))
+            for stage in stages:
+                features = joined(reading.read(stage.readout, waiting), stage.readout)
+                if not features.size:
+                    break
+                scores = stage.head.scores(features)
+                done = leaves(stage, scores) | (stage is stages[-1])
+                probabilities[place][waiting[done]] = softmax(scores[done])
+                waiting = waiting[~done]
+        return probabilities
+
+    def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
+        """The bounded sample of a domain's rows that a correction looks at."""
+        chosen = CORRECTIONS[correction]
+        return inputs.sample(chosen.rows_wanted(self.source), copies=chosen.copies)
+
+    def adapt(
+        self,
+        inputs: Inputs,
+        correction: str,
+        labels: Codes | None = None,
+        balance: NDArray[np.float64] | None = None,
+    ) -> "Predictor":
+        """Correct the source model on a sample of a domain's rows, and all its labelled ones."""
+        labels = np.full(len(inputs), UNLABELLED) if labels is None else labels
+        rows = self.rows_to_read(inputs, correction)
+        rows = np.concatenate([rows, np.setdiff1d(np.flatnonzero(labels != UNLABELLED), rows)])
+        features = self.features(inputs[rows], _taps(self.stages), quiet=True)
+        whole = readable(features)
+        if not whole.any():
+            raise NoInputError("There is no row with an input to adapt to.")
+        self._check_languages(inputs)
+        features = {tap: matrix[whole] for tap, matrix in features.items()}
+        final = self.stages[-1]
+        target = Target(
+            joined(features, final.readout), labels[rows][whole], balance, self.summary.seed
+        )
+        head, shares = CORRECTIONS[correction].correct(final.head, self.source, target)
+        stages = self.stages if head is final.head else self._follow(head, features)
+        adaptation = Adaptation(correction, int(whole.sum()), shares.tolist(), stages)
+        return replace(self, adaptation=adaptation)
+
+    def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
+        """Encode inputs as the source was encoded."""
+        self._check_width(inputs)
+        return self.encoder.encode(inputs, taps, quiet=quiet)
+
+    def _follow(self, head: Head, features: Features) -> tuple[Stage, ...]:
+        """The corrected head, behind exits that are aligned with it on the new domain."""
+        *exits, final = self.stages
+        scores = head.scores(joined(features, final.readout))
+        if len(scores) < LEAST_ROWS:
+            exits = []
+        aligned = (
+            aligned_exit(stage, stage.head.scores(joined(features, stage.readout)), scores)[0]
+            for stage in exits
+        )
+        return (*aligned, replace(final, head=head))
+
+    def _check_width(self, inputs: Inputs) -> None:
+        width = len(self.stages[-1].head.weight)
+        if inputs.kind == "features" and len(inputs) and inputs.items.shape[1] != width:
+            raise AfieldError(
+                f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
+                "features as input. Compute them as the training features were computed."
+            )
+
+    def _check_languages(self, inputs: Inputs) -> None:
+        known = self.summary.languages
+        if known and (new := [code for code in languages_of(inputs) if code not in known]):
+            log.warning(
+                "These texts are in another language (%s) than the model was fitted on (%s), so "
+                "its predictions may be poor. Fit with labelled texts in that language as well.",
+                ", ".join(new),
+                ", ".join(known),
+            )
+
+
+def _taps(stages: tuple[Stage, ...]) -> Readout:
+    return tuple(sorted({tap for stage in stages for tap in stage.readout}))

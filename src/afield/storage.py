@@ -1,0 +1,184 @@
+"""The saved-model format: a folder with model.json and weights.safetensors."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from afield.corrections.source import SourceStatistics
+from afield.data.atomic import PARTIAL_PREFIX, replacing
+from afield.data.classes import value_array
+from afield.encoders.encoder import Encoder, EncoderSpec
+from afield.encoders.readout import Tap
+from afield.errors import AfieldError
+from afield.methods.head import Head, Stage
+from afield.predictor import Adaptation, FitSummary, Predictor
+
+FORMAT = 1
+_DESCRIPTION = "model.json"
+_WEIGHTS = "weights.safetensors"
+_PENDING = ".afield-pending-"  # followed by the checksum of the weights that it holds
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A model, the settings that it was fitted with, and the state of its stream, if any."""
+
+    predictor: Predictor
+    settings: Mapping[str, Any]
+    stream: Arrays = field(default_factory=dict)
+
+
+def check_model_folder(path: str | os.PathLike[str]) -> None:
+    """Refuse a place that cannot be written, or that holds anything but a model."""
+    folder = Path(path).expanduser()
+    try:
+        if folder.exists() and not (folder.is_dir() and (_is_empty(folder) or _is_model(folder))):
+            raise AfieldError(f"{path} exists and is not a model. Give another name with -o.")
+        nearest = next(place for place in (folder, *folder.resolve().parents) if place.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise AfieldError(
+            f"{path} cannot be written ({error.strerror}). Give another place with -o."
+        ) from None
+
+
+def save(saved: Saved, path: str | os.PathLike[str]) -> None:
+    """Write a model whole, or leave what was there."""
+    check_model_folder(path)
+    description, arrays = _take_apart(saved)
+    weights = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
+    checksum = hashlib.sha256(weights).hexdigest()
+    text = json.dumps({**description, "weights_sha256": checksum}, indent=2).encode()
+    folder = Path(path).expanduser()
+    try:
+        if folder.exists():
+            _replace_model(folder, text, weights, checksum)
+        else:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder) as new:
+                new.mkdir()
+                (new / _WEIGHTS).write_bytes(weights)
+                (new / _DESCRIPTION).write_bytes(text)
+    except OSError as error:
+        raise AfieldError(
+            f"{path} was not written ({error}); an earlier model there is untouched. Check the "
+            "free space, or give another place with -o."
+        ) from error
+
+
+def load(path: str | os.PathLike[str], device: str) -> Saved:
+    """Read a model. Nothing in it is ever run."""
+    folder = Path(path).expanduser()
+    if not any((folder / name).exists() for name in (_DESCRIPTION, _WEIGHTS)):
+        raise AfieldError(f"There is no model at {path}. Give the folder that fit wrote.")
+    try:
+        description = json.loads((folder / _DESCRIPTION).read_bytes())
+        if description["format_version"] > FORMAT:
+            raise AfieldError(
+                f"{path} has format {description['format_version']}, from a newer afield; this "
+                f"one reads up to {FORMAT}. Upgrade afield."
+            )
+        checksum = description["weights_sha256"]
+        pending = folder / f"{_PENDING}{bytes.fromhex(checksum).hex()}"
+        weights = (pending if pending.exists() else folder / _WEIGHTS).read_bytes()
+        if hashlib.sha256(weights).hexdigest() != checksum:
+            raise ValueError(f"{_WEIGHTS} does not match its checksum")
+        return _put_together(description, safetensors.numpy.load(weights), device)
+    except AfieldError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise AfieldError(
+            f"The model {path} is damaged or incomplete ({cause}). Restore it, or fit it again."
+        ) from error
+
+
+def _is_empty(folder: Path) -> bool:
+    return all(item.name.startswith((_PENDING, PARTIAL_PREFIX)) for item in folder.iterdir())
+
+
+def _is_model(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return {"format_version", "weights_sha256"} <= set(
+            json.loads((folder / _DESCRIPTION).read_bytes())
+        )
+    return False
+
+
+def _replace_model(folder: Path, description: bytes, weights: bytes, checksum: str) -> None:
+    """Two files cannot be swapped at once, so the new weights wait where `load` can find them.
+
+    Replacing the description is the one step that changes which model the folder holds.
+    """
+    pending = folder / f"{_PENDING}{checksum}"
+    with replacing(folder / _DESCRIPTION) as new_description:
+        new_description.write_bytes(description)
+        with replacing(pending) as new_weights:
+            new_weights.write_bytes(weights)
+    pending.replace(folder / _WEIGHTS)
+    for leftover in folder.glob(f"{_PENDING}*"):
+        leftover.unlink()
+
+
+def _take_apart(saved: Saved) -> tuple[dict[str, Any], Arrays]:
+    model = saved.predictor
+    arrays = {f"source.{f.name}": getattr(model.source, f.name) for f in fields(model.source)}
+    arrays |= {f"stream.{name}": array for name, array in saved.stream.items()}
+
+    def stored(stages: tuple[Stage, ...], prefix: str) -> list[dict[str, Any]]:
+        for number, stage in enumerate(stages):
+            arrays[f"{prefix}.{number}.weight"] = stage.head.weight
+            arrays[f"{prefix}.{number}.bias"] = stage.head.bias
+        return [{"readout": s.readout, "margin": s.margin, "caution": s.caution} for s in stages]
+
+    adapted = model.adaptation
+    return {
+        "format_version": FORMAT,
+        "classes": model.classes.tolist(),
+        "settings": dict(saved.settings),
+        "encoder": asdict(model.encoder.spec),
+        "fit": asdict(model.summary),
+        "stages": stored(model.stages, "stages"),
+        "adaptation": adapted and vars(adapted) | {"stages": stored(adapted.stages, "adapted")},
+    }, arrays
+
+
+def _put_together(description: dict[str, Any], arrays: Arrays, device: str) -> Saved:
+    def under(prefix: str) -> Arrays:
+        return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+
+    def restored(entries: list[dict[str, Any]], prefix: str) -> tuple[Stage, ...]:
+        stages = tuple(
+            Stage(
+                tuple(Tap(*tap) for tap in entry["readout"]),
+                Head(**under(f"{prefix}.{number}.")),
+                float(entry["margin"]),
+                float(entry["caution"]),
+            )
+            for number, entry in enumerate(entries)
+        )
+        if {len(stage.head.bias) for stage in stages} != {len(description["classes"])}:
+            raise ValueError("its classes do not match its weights")
+        return stages
+
+    adapted = description["adaptation"]
+    predictor = Predictor(
+        Encoder(EncoderSpec(**description["encoder"]), device),
+        value_array(description["classes"]),
+        restored(description["stages"], "stages"),
+        SourceStatistics(**under("source.")),
+        FitSummary(**description["fit"]),
+        adapted and Adaptation(**adapted | {"stages": restored(adapted["stages"], "adapted")}),
+    )
+    return Saved(predictor, dict(description["settings"]), under("stream."))
