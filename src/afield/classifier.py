@@ -238,7 +238,8 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     """Open a saved model."""
     saved = storage.load(path, device)
     settings = dict(saved.settings)
-    if isinstance(method := settings.get("method"), dict):
-        known = METHODS.get(method["name"])
-        settings["method"] = known(**method["settings"]) if known else method["name"]
-    return Classifier(device=device).set_params(**settings)._holding(saved.predictor)
+    with storage.checking(path):
+        if isinstance(method := settings["method"], dict):
+            known = METHODS.get(method["name"])
+            settings["method"] = known(**method["settings"]) if known else method["name"]
+        return Classifier(device=device, **settings)._holding(saved.predictor)

@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -82,7 +82,7 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
     folder = Path(path).expanduser()
     if not any((folder / name).exists() for name in (_DESCRIPTION, _WEIGHTS)):
         raise AfieldError(f"There is no model at {path}. Give the folder that fit wrote.")
-    try:
+    with checking(path):
         description = json.loads((folder / _DESCRIPTION).read_bytes())
         if description["format_version"] > FORMAT:
             raise AfieldError(
@@ -95,6 +95,13 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
         if hashlib.sha256(weights).hexdigest() != checksum:
             raise ValueError(f"{_WEIGHTS} does not match its checksum")
         return _put_together(description, safetensors.numpy.load(weights), device)
+
+
+@contextmanager
+def checking(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Report what goes wrong in reading a model as damage to it."""
+    try:
+        yield
     except AfieldError:
         raise
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:

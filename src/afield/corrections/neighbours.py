@@ -13,7 +13,7 @@ _ROWS_AT_ONCE = 512
 
 
 def shares_nearby(points: Floats, probabilities: Scores) -> Scores:
-    """Spread the probabilities over the graph of nearest rows, and average each row's neighbours."""
+    """Spread the probabilities over the graph of nearest rows, then average around each row."""
     nearest = _nearest(points)
     links = nearest.shape[1] + np.bincount(nearest.ravel(), minlength=len(points))
 

@@ -16,7 +16,7 @@ from afield.methods.head import Head, Scores, softmax
 
 _ROWS = 384  # read in full, with no early exit
 _ROWS_OF_CLUSTERS = 4096
-_CLUSTERED = 10.0  # the separation from which a row's neighbours are mostly of its class
+_CLUSTERED = 8.0  # the separation from which a row's neighbours are mostly of its class
 _STRENGTH = 5.5
 _HALF_SEPARATION = 4.0  # the separation of the classes at which the shares get half that strength
 _HALF_ROWS = 30  # and likewise the number of rows

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from afield.data.classes import Codes
 from afield.data.inputs import Inputs
 from afield.encoders.readout import Floats
-from afield.methods.discriminant import class_sums, row_blocks
+from afield.methods.discriminant import class_sums, row_blocks, steadied
 from afield.methods.head import IMPOSSIBLE, Head, Scores
 from afield.methods.method import Trained
 
@@ -89,7 +89,7 @@ def describe_source(
     return SourceStatistics(
         class_means=means.astype(np.float32),
         class_sizes=sizes,
-        deviations=np.sqrt(variance + 1e-6 * variance.mean() + 1e-30).astype(np.float32),
+        deviations=np.sqrt(steadied(variance, freedom + 1)).astype(np.float32),
         axes=axes,
         centres=centres,
         median=np.median(features[drawn], axis=0),
@@ -99,7 +99,7 @@ def describe_source(
 
 
 def _within(rows: np.ndarray, labels: Codes, domains: Codes) -> tuple[Scores, int]:
-    """What is left of the rows without their class's and domain's means, and its degrees of freedom."""
+    """The rows less their class and domain means, and the degrees of freedom that remain."""
     freedom = len(rows) + 1
     tiny_domains = 4 * len(np.unique(domains)) > len(rows)
     for grouping in (labels, 0 * domains if tiny_domains else domains):

@@ -27,6 +27,13 @@ def class_sums(features: np.ndarray, labels: Codes, classes: int) -> np.ndarray:
     return np.asarray(members @ features)
 
 
+def steadied(variances: np.ndarray, rows: int) -> np.ndarray:
+    """Pull variances from few rows toward their median: one may be near 0 by chance."""
+    trust = rows / (rows + 10)
+    typical = np.median(variances[variances > 0]) if (variances > 0).any() else 1.0
+    return np.asarray(np.where(variances > 0, variances, typical) ** trust * typical ** (1 - trust))
+
+
 class Moments:
     """Each fold's class sums and scatter, so that any fold is left out without another pass."""
 
@@ -58,10 +65,11 @@ class Moments:
         mass, seen = counts * self._weights, counts > 0
         scatter = self._all_scatter - (0 if without is None else self._scatter[without])
         variance = np.diagonal(scatter) / mass.sum() - (mass @ means / mass.sum()) ** 2
-        noise = np.maximum(variance, 1e-4 * np.diagonal(self._all_scatter) / len(mass)) + 1e-30
+        noise = np.maximum(variance, 1e-4 * np.diagonal(self._all_scatter) / len(mass))
         between = (means * np.sqrt(mass)[:, None]).astype(np.float32)
         scatter -= between.T @ between
         scatter /= mass.sum()
+        noise = np.maximum(steadied(noise, int(counts.sum())), np.diagonal(scatter) / 4)
         centre = means[seen].mean(axis=0)
         offsets = np.where(seen[:, None], means - centre, 0)
         heads = []

@@ -1,0 +1,191 @@
+"""The command line, as a user runs it."""
+
+import io
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from samples import World, reviews
+
+import afield
+
+NEW = reviews(90, seed=1)
+
+
+@pytest.fixture
+def model(text_model, tmp_path):
+    text_model.save(tmp_path / "model")
+    NEW.write_csv(tmp_path / "new.csv")
+    return "model"
+
+
+def table_of(result):
+    return pl.read_csv(io.StringIO(result.out), infer_schema=False)
+
+
+def test_fit_then_predict_on_unlabelled_rows(run, tiny):
+    reviews().write_csv("train.csv")
+    NEW.select(id=pl.lit("007"), Text="text", prediction=pl.lit("NA")).write_csv("new.csv")
+    said = run("fit", "train.csv", "-o", "runs/model", "--encoder", tiny("bert")).out
+    assert "180 rows: 2 classes, 3 domains" in said
+    assert "Expect a macro-F1" in said
+    result = run("predict", "runs/model", "new.csv", "--probabilities")
+    table = table_of(result)
+    ours = ["afield_prediction", "confidence", "probability_bad", "probability_good"]
+    assert table.columns == ["id", "Text", "prediction", *ours]
+    assert table.row(0)[:3] == ("007", NEW["text"][0], "NA")
+    assert (table["afield_prediction"] == NEW["label"]).mean() > 0.85
+    assert "Estimated class shares" in result.err
+
+
+def test_predict_is_adapt_then_predict_for_each_domain(run, tmp_path):
+    world = World()
+    fitted = afield.Classifier().fit(*world.sources())
+    fitted.save("model")
+    features = np.vstack([world.draw(4000, offset=world.far(side))[0] for side in (1, -1)])
+    domains, order = np.repeat(["x", "y"], 4000), world.random.permutation(8000)
+    pl.DataFrame({"features": features[order], "domain": domains[order]}).write_parquet(
+        "new.parquet"
+    )
+    run("predict", "model", "new.parquet", "-o", "out.parquet")
+    wanted = [fitted.adapt(part).predict_proba(part).max(axis=1) for part in np.split(features, 2)]
+    found = pl.read_parquet("out.parquet")["confidence"]
+    np.testing.assert_allclose(found, np.concatenate(wanted)[order], atol=1e-5)
+
+
+def test_labels_are_scored_but_never_learnt_from(run, model):
+    NEW.with_columns(pl.col("label").reverse()).write_csv("wrong.csv")
+    right, wrong = run("predict", model, "new.csv"), run("predict", model, "wrong.csv")
+    assert table_of(right).drop("label").equals(table_of(wrong).drop("label"))
+    accuracy = (table_of(right)["prediction"] == NEW["label"]).mean()
+    assert f"accuracy {accuracy:.1%}" in right.err
+    assert f"accuracy {1 - accuracy:.1%}" in wrong.err
+
+
+def test_a_row_with_no_input_keeps_its_place(run, model, tmp_path):
+    (tmp_path / "gaps.csv").write_text(
+        "id,text,domain\n1,great fine,a\n2,,a\n3,awful dull,\n4,,b\n"
+    )
+    result = run("predict", model, "gaps.csv")
+    assert table_of(result)["prediction"].to_list() == ["good", None, "bad", None]
+    assert "2 of 4 rows have no input" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "separator", "above"),
+    [
+        ("a.csv", "utf-16", "\t", ""),
+        ("a.csv", "utf-8-sig", ";", "Survey of March\r\n\r\n"),
+        ("a.txt", "cp1252", ";", ""),
+    ],
+)
+def test_a_spreadsheets_file_gives_the_same_model(
+    name, encoding, separator, above, run, tiny, tmp_path
+):
+    table = reviews(60).with_columns(pl.col("text") + " café")
+    table.write_csv("clean.csv")
+    text = table.rename(str.upper).write_csv(separator=separator, line_terminator="\r\n")
+    (tmp_path / name).write_bytes((above + text + "\r\n").encode(encoding))
+    outputs = []
+    for file in ("clean.csv", name):
+        run("fit", file, "-o", "model", "--encoder", tiny("bert"))
+        outputs.append(table_of(run("predict", "model", file)).rows())
+    assert outputs[0] == outputs[1]
+
+
+def test_an_adapted_model_is_left_as_it_is(run, model):
+    NEW.drop("domain").write_csv("one.csv")
+    run("adapt", model, "one.csv", "-o", "local", "--balance", "Good=100%")
+    assert set(table_of(run("predict", "local", "new.csv"))["prediction"]) == {"good"}
+    assert (
+        len(set(table_of(run("predict", "local", "new.csv", "--correction", "none"))["prediction"]))
+        == 2
+    )
+
+
+def test_adapt_reads_labels_only_when_asked(run, model):
+    NEW.select("text", label=pl.lit("good")).write_csv("one.csv")
+    run("adapt", model, "one.csv", "-o", "blind")
+    run("adapt", model, "one.csv", "-o", "told", "--use-labels")
+    blind, told = (afield.load(name).predict_proba(NEW["text"])[:, 1] for name in ("blind", "told"))
+    assert told.mean() > blind.mean() + 0.02
+
+
+def test_image_folders_with_a_broken_file(run, tiny, photos):
+    (photos / "day" / "red" / "cut.JPG").write_bytes(b"\xff\xd8\xff")
+    (photos / "day" / ".DS_Store").write_bytes(b"x")
+    assert "cut.JPG" in run("fit", photos, "-o", "model", "--encoder", tiny("vit")).err
+    result = run("predict", "model", photos / "day" / "red")
+    assert table_of(result).columns == ["path", "prediction", "confidence"]
+    assert table_of(result)["prediction"].to_list() == [*["red"] * 6, None]
+    assert "cut.JPG" in result.err
+
+
+@pytest.mark.parametrize("output", ["features.parquet", "features.csv", "features.jsonl"])
+def test_the_output_of_embed_is_data(output, run, tiny, photos):
+    (photos / "day" / "red" / "broken.png").write_bytes(b"")
+    run("embed", photos, "-o", output, "--encoder", tiny("vit"))
+    assert "36 rows: 2 classes, 3 domains" in run("fit", output, "-o", "model").out
+    assert "accuracy 100.0%" in run("predict", "model", output).err
+
+
+def test_evaluate_prints_json_and_encodes_nothing_the_second_time(run, tiny, encoded):
+    reviews(240, seed=8).write_csv("data.csv")
+    command = ["evaluate", "data.csv", "--encoder", tiny("bert"), "--seeds", 2]
+    command += [
+        "--method",
+        "auto",
+        "--method",
+        "co4s",
+        "--correction",
+        "none",
+        "--correction",
+        "auto",
+    ]
+    results = json.loads(run(*command, "--json").out)["results"]
+    assert len(results) == 2 * 2 * 2 * 3
+    assert {(r["method"], r["applied"]) for r in results if r["correction"] == "auto"} == {
+        ("auto", "safe"),
+        ("co4s", "mean"),
+    }
+    assert all(sorted([*r["sources"], r["target"]]) == ["books", "films", "tools"] for r in results)
+    assert min(r["macro_f1"] for r in results if r["method"] == "auto") > 0.6
+    encoded.clear()
+    assert "safe*" in run(*command).out
+    assert not encoded
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit new.csv -o m --text body", "'text', 'label', 'domain'"),
+        ("fit new.csv -o new.csv", "is not a model"),
+        ("fit new.csv -o .", "is not a model"),
+        ("fit new.csv -o new.csv/m", "cannot be written"),
+        ("fit new.csv -o m --method co4s --set epoch=3", "no setting 'epoch'"),
+        ("fit new.csv -o m --method co4s --set epochs=many", "whole number"),
+        ("fit missing.csv -o m", "no file"),
+        ("predict model new.csv -o new.csv", "also an input"),
+        ("predict model new.csv -o model/model.json", "also an input"),
+        ("predict model new.csv -o nowhere/out.csv", "does not exist"),
+        ("predict model new.csv -o out.doc", "format"),
+        ("predict model new.csv --balance fair=0.5", "no class 'fair'"),
+        ("predict model new.csv --balance good=0.5 --correction mean", "cannot use"),
+        ("predict model photos", "given images"),
+        ("predict photos new.csv", "no model"),
+        ("adapt model new.csv -o model", "also an input"),
+        ("adapt model new.csv -o m", "serves one domain"),
+        ("embed new.csv -o new.csv", "also an input"),
+        ("evaluate new.csv --target toys", "no domain 'toys'"),
+        ("evaluate photos/day", "at least two"),
+        ("evaluate new.csv --protocol cross", "--target"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_any_encoding(
+    command, message, run, model, photos, encoded
+):
+    result = run(*command.split(), status=2)
+    assert message in result.err
+    assert not result.out
+    assert not encoded
