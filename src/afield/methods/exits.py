@@ -10,8 +10,8 @@ from afield.methods.head import IMPOSSIBLE, Scores, Stage, lead
 from afield.methods.metrics import macro_f1
 
 LEAST_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
-_CAUTIONS = (1.8, 2.5)
-_MOST_COST = 0.002  # in macro-F1
+_CAUTIONS = (1.7, 2.0, 2.5)
+_MOST_COST = 0.0025  # in macro-F1
 
 
 def choose_exits(

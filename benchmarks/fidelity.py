@@ -1,0 +1,33 @@
+"""What the fast path costs: `python benchmarks/fidelity.py amazon/500 pheme`."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from sets import print_row, score, splits
+
+import afield
+from afield.encoders.encoder import Encoder
+
+
+def main() -> None:
+    """Score the default, `exact`, and the default's heads on float32 features, as on a GPU."""
+    print_row(["Task", "Exact", "Fast", "Fitted fast, run in float32"])
+    for task in sys.argv[1:]:
+        rows = []
+        for source, target in splits(task):
+            exact, fast, moved = (afield.Classifier(exact=flag) for flag in (True, False, False))
+            for model in (exact, fast):
+                model.fit(source.inputs, source.labels, source.domains)
+            float32 = Encoder(replace(fast.predictor_.encoder.spec, exact=True))
+            moved.predictor_, moved.classes_ = (
+                replace(fast.predictor_, encoder=float32),
+                fast.classes_,
+            )
+            found = (m.adapt(target.inputs).predict(target.inputs) for m in (exact, fast, moved))
+            rows.append([score(target.labels, labels) for labels in found])
+        print_row([task, *(f"{mean:.2f}" for mean in np.mean(rows, axis=0))])
+
+
+if __name__ == "__main__":
+    main()
