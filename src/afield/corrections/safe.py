@@ -19,10 +19,9 @@ _ROWS_OF_CLUSTERS = 4096
 _CLUSTERED = 8.0  # the separation from which a row's neighbours are mostly of its class
 _STRENGTH = 5.5
 _HALF_SEPARATION = 4.0  # the separation of the classes at which the shares get half that strength
-_HALF_ROWS = 30  # and likewise the number of rows
+_HALF_ROWS = 15  # and likewise the number of rows a class
 _LEAST_SHARE = 0.25  # so that a rare class can still win
-_HALF_ROWS_A_CLASS = 10  # at which counting gets half the say in meeting a known balance
-_PENALTY = 1.0
+_PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _LEAST_DOUBT = 0.04  # labels move a head by more, the less it is trusted
 _STEPS = 10
 _CLASSES_COMPARED = 1000
@@ -38,7 +37,7 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
     features, classes = target.features, len(head.bias)
     explanation = explain(head, source, target)
     strength = _STRENGTH / (1 + (_HALF_SEPARATION / _separation(source)) ** 2)
-    strength *= len(features) / (len(features) + _HALF_ROWS)
+    strength *= len(features) / (len(features) + _HALF_ROWS * classes)
     head = head.rescaled(1, -explanation.offset)
     labelled = np.flatnonzero(target.labels != UNLABELLED)
     truth = (target.labels[labelled, None] == np.arange(classes)).astype(np.float64)
@@ -50,7 +49,8 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
         probabilities[labelled] = truth
         nearby = strength * np.log(shares_nearby(frame.points, probabilities) + _LEAST_SHARE)
         nearby -= nearby.mean(axis=1, keepdims=True)
-        head = frame.fitted(head, slice(None), softmax(scores + nearby), nearby, _PENALTY)
+        penalty = _PENALTY * min(1, _ROWS / len(features))
+        head = frame.fitted(head, slice(None), softmax(scores + nearby), nearby, penalty)
     if len(labelled):
         head = frame.fitted(
             head, labelled, truth, 0 * truth, 1 / (explanation.doubt + _LEAST_DOUBT)
@@ -69,7 +69,7 @@ def _meet_balance(scores: Scores, balance: Shares) -> Scores:
     for _ in range(200):
         predicted = softmax(4 * (scores + bias)).mean(axis=0)
         bias = bias + np.log((balance + 1e-6) / (predicted + 1e-6)) / 4
-    say = len(scores) / (len(scores) + _HALF_ROWS_A_CLASS * len(balance))
+    say = len(scores) / (len(scores) + _HALF_ROWS * len(balance))
     return np.asarray(np.where(balance > 0, say * bias + (1 - say) * prior, -1e6))
 
 

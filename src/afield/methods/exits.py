@@ -47,11 +47,8 @@ def aligned_exit(stage: Stage, own: Scores, final: Scores) -> tuple[Stage, Score
     best = np.argsort(scale * own + final_mean, axis=1)[:, -2:]
     errors = np.diff(np.take_along_axis(final - scale * own, best, axis=1))
     deviation = float(np.sqrt(np.mean(errors**2)))
-    # What is not foreseen makes the answer less sure (MacKay's approximation).
-    doubt = 1 / np.sqrt(1 + np.pi * deviation**2 / 8)
-    head = stage.head.rescaled(scale * doubt, (final_mean - scale * own_mean) * doubt)
-    aligned = replace(stage, head=head, margin=float(stage.caution * deviation * doubt))
-    return aligned, (scale * own + final_mean) * doubt
+    head = stage.head.rescaled(scale, final_mean - scale * own_mean)
+    return replace(stage, head=head, margin=stage.caution * deviation), scale * own + final_mean
 
 
 def leaves(stage: Stage, scores: Scores) -> np.ndarray:
