@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -189,3 +191,52 @@ def test_a_mistake_gets_one_message_before_any_encoding(
     assert message in result.err
     assert not result.out
     assert not encoded
+
+
+def test_loose_images_are_one_domain(run, tiny, photos):
+    run("fit", photos, "-o", "model", "--encoder", tiny("vit"), "--method", "co4s")
+    files = sorted((photos / "day").rglob("*.png"))
+    assert run("predict", "model", *files).out == run("predict", "model", photos / "day").out
+
+
+def test_columns_of_several_files_join(run, model):
+    cells = [[1], "a", {"b": 2}, b"\xff"]
+    for number, cell in enumerate(cells):
+        text = "Text" if number else "text"
+        pl.DataFrame({text: ["great"], "x": [cell], "^a$": "b"}).write_parquet(f"{number}.parquet")
+    table = table_of(run("predict", model, *(f"{n}.parquet" for n in range(len(cells)))))
+    assert table.columns == ["text", "x", "^a$", "prediction", "confidence"]
+    assert table["x"].to_list() == ["[1]", "a", '{"b": 2}', "/w=="]
+
+
+def test_embed_keeps_the_labels_and_domains_that_it_read(run, tiny):
+    NEW.write_csv("a.csv")
+    NEW.select(Text="text", sentiment="label").write_csv("b.csv")
+    run("embed", "a.csv", "b.csv", "-o", "both.parquet", "--encoder", tiny("bert"))
+    before, after = afield.read(["a.csv", "b.csv"]), afield.read("both.parquet")
+    assert list(after.labels) == list(before.labels)
+    assert list(after.domains) == list(before.domains)
+
+
+def test_output_never_replaces_standard_input(model, tmp_path):
+    command = [sys.executable, "-m", "afield", "predict", model, "-", "-o", "new.csv"]
+    with (tmp_path / "new.csv").open() as file:
+        done = subprocess.run(command, stdin=file, cwd=tmp_path, capture_output=True, check=False)
+    assert b"also an input" in done.stderr
+
+
+def test_output_may_lie_in_the_models_folder(run, model):
+    for _ in range(2):
+        run("predict", model, "new.csv", "-o", "model/out.csv")
+    run("predict", model, "new.csv", "-o", "model/model.json", status=2)
+
+
+def test_balance_in_several_options(run, model):
+    said = run("predict", model, "new.csv", "--balance", "good=9.,", "--balance", "bad=1").err
+    assert "good 90%, bad 10%" in said
+
+
+def test_a_target_domain_may_share_its_name_with_a_folder(run, model, tiny, tmp_path):
+    (tmp_path / "tools").mkdir()
+    said = run("evaluate", "new.csv", "--target", "tools", "--encoder", tiny("bert"), "--json").out
+    assert [result["target"] for result in json.loads(said)["results"]] == ["tools"]

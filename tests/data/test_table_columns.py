@@ -114,7 +114,7 @@ def test_each_file_is_a_domain(table):
     )
     assert read(paths[:1]).domains is None
     with open_source(paths) as source:
-        assert pl.concat(chunk.table for chunk in source.chunks()).shape == (2, 4)
+        assert pl.concat(chunk.table for chunk in source.chunks()).shape == (2, 3)
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])

@@ -29,11 +29,10 @@ class _Notes(logging.Handler):
         self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         if (note := record.getMessage()) not in self._shown:
             self._shown.add(note)
-            tqdm.write(note, file=sys.stderr)
+            # Not tqdm.write, which leaves behind a bar that had not been shown yet.
+            typer.echo("\r\033[K" * sys.stderr.isatty() + note, err=True)
 
 
 def main() -> None:
@@ -41,6 +40,7 @@ def main() -> None:
     log, notes = logging.getLogger("afield"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)
+    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # It remarks on every empty column.
     try:
         app(prog_name="afield")
     except AfieldError as error:

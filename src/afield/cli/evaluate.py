@@ -35,19 +35,24 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print JSON rather than a table.")] = False,
 ) -> None:
     """Score methods on domains that they were not trained on."""
+    from afield.data.labels import label_key
     from afield.data.reading import read_with
     from afield.evaluation import protocols
     from afield.methods.registry import find_method
 
     pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
     methods = [find_method(name, pairs) for name in method or ["auto"]]
-    protocol = (protocol or ("cross" if target and Path(target).exists() else "lodo")).lower()
     reading = replace(reading, purpose="fit")
+    source = read_with(data, reading)
+    # A domain may share its name with a folder.
+    domains = set() if source.domains is None else set(map(label_key, set(source.domains)))
+    is_data = target and label_key(target) not in domains and Path(target).exists()
+    protocol = (protocol or ("cross" if is_data else "lodo")).lower()
     other = (
         read_with(target, replace(reading, split=None)) if target and protocol == "cross" else None
     )
     evaluation = protocols.evaluate(
-        read_with(data, reading),
+        source,
         protocol,
         methods,
         seeds,

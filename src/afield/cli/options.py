@@ -22,7 +22,7 @@ Data = Annotated[
 Model = Annotated[str, Argument(help="A folder that fit or adapt wrote.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Correction = Annotated[str | None, Option(help="auto, safe, none, mean, median or random.")]
-Balance = Annotated[str | None, Option(help="The known class shares, such as a=0.9,b=0.1.")]
+Balance = Annotated[list[str] | None, Option(help="The known class shares, such as a=0.9,b=0.1.")]
 MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
 ]
@@ -91,11 +91,12 @@ def parse_pairs(items: Iterable[str], option: str, example: str) -> dict[str, st
     return pairs
 
 
-def parse_balance(text: str | None) -> dict[str, Any] | None:
-    """Read `a=0.9,b=0.1`. A class's name may hold a comma."""
-    if text is None:
+def parse_balance(texts: list[str] | None) -> dict[str, Any] | None:
+    """Read `a=0.9,b=0.1`, in one option or several. A class's name may hold a comma."""
+    if not texts:
         return None
-    items = re.split(r"(?<=[\d%])\s*[,;](?=.*=)", text)
+    between = re.compile(r"(?:(?<=[\d%])|(?<=\d\.))\s*[,;](?=.*=)")
+    items = [item for text in texts for item in between.split(text.rstrip(",; "))]
     return parse_pairs(items, "--balance", "a=0.9,b=0.1")
 
 

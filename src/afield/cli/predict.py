@@ -43,7 +43,7 @@ def predict(
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     classifier.set_params(correction=correction or classifier.correction).check_settings()
     if output is not None:
-        check_writable(output, [*data, *Path(model).glob("*")])
+        check_writable(output, [*data, Path(model, "model.json")])
     with (
         open_output(output) as writer,
         open_source(data, replace(reading, purpose="predict")) as source,

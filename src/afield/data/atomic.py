@@ -50,7 +50,7 @@ def check_writable(
     target = Path(path)
     try:
         if target.exists():
-            if any(Path(other).exists() and target.samefile(other) for other in inputs):
+            if any(_is_same(target, other) for other in inputs):
                 raise AfieldError(f"{path} is also an input. Give another name with -o.")
             if not target.is_file():
                 raise AfieldError(f"{path} is a folder or a device. Give a file name with -o.")
@@ -65,6 +65,14 @@ def check_writable(
         raise AfieldError(
             f"{path} cannot be written ({error.strerror}). Give another place with -o."
         ) from None
+
+
+def _is_same(target: Path, source: str | os.PathLike[str]) -> bool:
+    """Whether reading `source` reads `target`, as standard input does after `< target`."""
+    with suppress(OSError, RuntimeError):  # no such file or user
+        found = os.fstat(0) if source == "-" else Path(source).expanduser().stat()
+        return os.path.samestat(target.stat(), found)
+    return False
 
 
 def _take(lock: BinaryIO) -> None:

@@ -21,7 +21,11 @@ def as_column(given: Any, rows: int, what: str) -> NDArray[Any]:
         raise AfieldError(f"The {what} must be a list, an array or a Series: one for each input.")
     if hasattr(given, "to_list"):  # to_numpy would turn whole numbers with a gap into floats
         given = given.to_list()
+    elif hasattr(given, "columns"):  # a frame, which would yield its columns
+        given = given.to_numpy()
     column = given if isinstance(given, np.ndarray) else np.fromiter(given, dtype=object)
+    if column.dtype.kind == "M":  # in nanoseconds, dates would turn into numbers
+        column = column.astype("datetime64[us]").astype(object)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if column.ndim != 1 or (column.dtype == object and any(map(_is_collection, column))):
@@ -36,7 +40,7 @@ def number_values(column: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     if column.dtype.kind in "biu":
         return np.unique(column, return_inverse=True)
     values = column.tolist()
-    distinct = [_plain(value) for value in set(values) if not _is_blank(value)]
+    distinct = [_plain(value) for value in set(values) if not is_missing(value)]
     distinct.sort(key=lambda value: (isinstance(value, str), value))
     places = {value: place for place, value in enumerate(distinct)}
     codes = np.array([places.get(value, UNLABELLED) for value in values], dtype=np.intp)
@@ -45,6 +49,9 @@ def number_values(column: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
 
 def number_domains(domains: NDArray[Any]) -> tuple[list[str], Codes]:
     """Like `number_values`, with names as text. Rows with no domain are one domain together."""
+    if domains.dtype.kind not in "biufU" and set(map(type, domains)) not in ({str}, {int}):
+        # Dates are domains too, and 1 is "1".
+        domains = np.array([None if is_missing(d) else str(d) for d in domains], dtype=object)
     values, codes = number_values(domains)
     names = [str(value) for value in values]
     return ([*names, ""], codes % (len(names) + 1)) if UNLABELLED in codes else (names, codes)
@@ -65,9 +72,19 @@ def value_array(values: list[Any]) -> NDArray[Any]:
 
 def check_classes(classes: NDArray[Any], codes: Codes) -> None:
     """Refuse labels that no classifier can be trained on."""
+    if not len(classes):
+        raise AfieldError(
+            "The data has no labelled input: every row lacks a readable input or a label. Check "
+            "the columns, and the paths of any images."
+        )
     if len(classes) < 2:
-        found = f"one class, {classes.tolist()[0]!r}" if len(classes) else "no labelled input"
-        raise AfieldError(f"The data has {found}. Give examples of at least two classes.")
+        raise AfieldError(
+            f"The data has one class, {classes.tolist()[0]!r}. Give examples of at least two "
+            "classes."
+        )
+    if twice := [text for text, count in Counter(map(label_text, classes)).items() if count > 1]:
+        alike = " and ".join(repr(c) for c in classes.tolist() if label_text(c) == twice[0])
+        raise AfieldError(f"The labels {alike} read the same. Spell each class one way.")
     if len(classes) > MAX_CLASSES or classes.dtype.kind == "f":
         counts = dict(zip(map(label_text, classes), np.bincount(codes).tolist(), strict=True))
         if problem := why_not_classes(Counter(counts)):
@@ -110,12 +127,10 @@ def _is_collection(value: object) -> bool:
     return isinstance(value, list | tuple | set | dict | np.ndarray)
 
 
-def _is_blank(value: object) -> bool:
-    return is_missing(value) or (isinstance(value, str) and not value.strip())
-
-
 def _plain(value: Any) -> Any:
     plain = value.item() if isinstance(value, np.generic) else value
     if not isinstance(plain, str | int | float):
-        raise AfieldError(f"Labels and domains are texts or numbers, not {value!r:.60}.")
+        raise AfieldError(
+            f"Labels are texts or numbers, not {value!r:.60}. Turn them into strings."
+        )
     return plain

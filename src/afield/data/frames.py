@@ -10,6 +10,7 @@ import polars as pl
 
 from afield.data.header import column_names
 from afield.data.json_tables import exact_series
+from afield.data.names import STANDARD
 from afield.data.options import ReadOptions
 from afield.data.table import Table
 from afield.errors import AfieldError, listing
@@ -21,6 +22,9 @@ def object_table(source: Any, options: ReadOptions) -> Table:
     if "datasets" in libraries:
         return _dataset_table(source, "the dataset", options)
     if "pandas" in libraries and hasattr(source, "columns"):
+        wanted = STANDARD.union(options.named_columns).difference(source.columns)
+        if levels := [name for name in source.index.names if name in wanted]:
+            source = source.reset_index(levels)
         columns = column_names([str(c) for c in source.columns], source.shape[1], "the frame")
         source = pl.DataFrame({c: _from_pandas(source.iloc[:, i]) for i, c in enumerate(columns)})
     if isinstance(source, pl.LazyFrame):

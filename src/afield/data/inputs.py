@@ -57,10 +57,12 @@ class Inputs:
 
 
 def is_missing(value: object) -> bool:
-    """Whether this is how Python, NumPy or pandas spell an empty cell."""
+    """Whether this is how Python, NumPy or pandas spell an empty cell, or blank text."""
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
-    return value is None or type(value).__name__ == "NAType"
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def as_inputs(given: Any, expected: Kind | None = None) -> Inputs:
@@ -73,9 +75,14 @@ def as_inputs(given: Any, expected: Kind | None = None) -> Inputs:
 def check_kind(kind: Kind, expected: Kind) -> None:
     """Refuse inputs of another kind than a model's."""
     if kind != expected:
+        hints = {
+            "features": "Compute them with afield embed, as for fit.",
+            "pair": "In a table, name the second text with --text-pair.",
+        }
+        hint = "In a table, name it with --text or --image." if kind == "features" else ""
         raise AfieldError(
             f"This model takes {KIND_NAMES[expected]}, but it was given {KIND_NAMES[kind]}. "
-            "Give it the kind of input that it was fitted on."
+            f"Give it the kind of input that it was fitted on. {hints.get(expected, hint)}".strip()
         )
 
 

@@ -1,6 +1,6 @@
 """What the user settles about a source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,10 +22,19 @@ class ReadOptions:
     split: str | None = None
     purpose: Purpose = "any"
 
+    def __post_init__(self) -> None:
+        """A column may be given as a number, which is matched as text."""
+        if self.text is not None:
+            texts = self.text if isinstance(self.text, Iterable) else str(self.text)
+            vars(self)["text"] = [texts] if isinstance(texts, str) else list(map(str, texts))
+        for option in ("text_pair", "image", "label", "domain", "split"):
+            if (value := getattr(self, option)) is not None:
+                vars(self)[option] = str(value)
+
     @property
     def text_columns(self) -> list[str]:
         """The text columns that the user named."""
-        return [self.text] if isinstance(self.text, str) else list(self.text or ())
+        return list(self.text or ())
 
     @property
     def named_columns(self) -> list[str]:

@@ -21,6 +21,7 @@ from afield.data.frames import hub_table, is_saved_dataset, object_table
 from afield.data.images import IMAGE_SUFFIXES
 from afield.data.inputs import KIND_NAMES, Kind
 from afield.data.labels import lookalikes, usual_spellings, why_not_classes
+from afield.data.names import name_key
 from afield.data.options import ReadOptions
 from afield.data.parts import Part
 from afield.data.table import Table
@@ -47,6 +48,7 @@ class Source:
         kind: "text", "pair", "image" or "features".
         rows: How many rows there are.
         input_columns: The columns of a chunk's table that hold the inputs.
+        standard_columns: Which of "label" and "domain" every row has from the column so called.
 
     """
 
@@ -56,8 +58,18 @@ class Source:
         self._parts, self._names = parts, names
         self.kind: Kind = parts[0].roles.kind
         self.rows = sum(part.rows for part in parts)
-        self.input_columns = list(dict.fromkeys(c for part in parts for c in part.roles.inputs))
-        self._schema = _common_schema(parts)
+        self._columns = _common_names(parts)
+        self.input_columns = list(
+            dict.fromkeys(
+                self._columns[part].get(c, c) for part in parts for c in part.roles.inputs
+            )
+        )
+        self._schema = _common_schema(self._columns)
+        found = {
+            "label": {name_key(part.roles.label or "label") for part in parts},
+            "domain": {name_key(part.roles.domain or "") for part in parts},
+        }
+        self.standard_columns = {role for role, keys in found.items() if keys == {role}}
         self._width = max((width for part in parts for width in part.widths), default=1)
         self._has_domains = len(parts) > 1 or parts[0].roles.domain is not None
         labelled = [part for part in parts if part.roles.label and _has_classes(part, options)]
@@ -76,7 +88,8 @@ class Source:
                     domains = _spelt(frame, part.roles.domain, self._domains, part)
                 elif self._has_domains:
                     domains = cells.label_array([name] * frame.height)
-                yield Chunk(Dataset(self._inputs(frame, part), labels, domains), self._shown(frame))
+                rows = Dataset(self._inputs(frame, part), labels, domains)
+                yield Chunk(rows, self._shown(frame, part))
 
     def _inputs(self, frame: pl.DataFrame, part: Part) -> Any:
         if self.kind != "features":
@@ -84,12 +97,13 @@ class Source:
         vectors = cells.vectors_of(frame[part.roles.inputs[0]], part.table.name)
         return cells.features_of(vectors, self._width)
 
-    def _shown(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _shown(self, frame: pl.DataFrame, part: Part) -> pl.DataFrame:
         empty = pl.repeat(None, frame.height, eager=True)
+        own = {name: frame.get_column(column) for column, name in self._columns[part].items()}
         columns = {}
         for name, dtype in self._schema.items():
-            column = frame.get_column(name, default=empty)
-            columns[name] = column if column.dtype == dtype else column.cast(dtype)
+            column = own.get(name, empty)
+            columns[name] = column if column.dtype == dtype else cells.flat(column).cast(dtype)
         return pl.DataFrame(columns)
 
 
@@ -105,6 +119,8 @@ def open_source(
     items = list(source) if isinstance(source, list | tuple) else [source]
     if not items:
         raise AfieldError("There is nothing to read. Give at least one file or folder.")
+    if all(map(_is_image_file, items)):  # such as *.jpg, which is one domain
+        items = [Table.of(str(items[0]), pl.DataFrame({"path": [str(_path(i)) for i in items]}))]
     with ExitStack() as cleanup:
         try:
             parts = [
@@ -119,12 +135,23 @@ def open_source(
         yield Source(parts, _domain_names(items), options)
 
 
+def _path(item: Any) -> Path:
+    return Path(os.path.expanduser(item))  # noqa: PTH111 (leaves an unknown ~name alone)
+
+
+def _is_image_file(item: object) -> bool:
+    named = isinstance(item, str | os.PathLike) and _path(item).suffix.lower() in IMAGE_SUFFIXES
+    return named and os.path.isfile(_path(item))  # noqa: PTH113 (never raises)
+
+
 def _open_table(item: Any, options: ReadOptions, cleanup: ExitStack) -> Table:
+    if isinstance(item, Table):
+        return item
     if not isinstance(item, str | os.PathLike):
         return object_table(item, options)
     if str(item) == "-":
         return file_table(None, options, cleanup)
-    path = Path(os.path.expanduser(item))  # noqa: PTH111 (leaves an unknown ~name alone)
+    path = _path(item)
     if not path.exists():
         if _could_be_hub_id(item):
             return hub_table(str(item), options)
@@ -174,13 +201,26 @@ def _check_alike(parts: Sequence[Part]) -> None:
             )
 
 
-def _common_schema(parts: Sequence[Part]) -> dict[str, pl.DataType]:
+def _common_names(parts: Sequence[Part]) -> dict[Part, dict[str, str]]:
+    """Give each part's columns their first spelling: `Text` in one file is `text` in another."""
+    first: dict[str, str] = {}
+    names = {}
+    for part in parts:
+        keys = Counter(map(name_key, part.schema))
+        names[part] = {
+            c: first.setdefault(name_key(c), c) if keys[name_key(c)] == 1 else c
+            for c in part.schema
+        }
+    return names
+
+
+def _common_schema(names: dict[Part, dict[str, str]]) -> dict[str, pl.DataType]:
     """Join the columns of all parts; one whose type differs between them becomes text."""
     schema: dict[str, pl.DataType] = {}
-    for part in parts:
+    for part, common in names.items():
         for column, dtype in part.schema.items():
-            if schema.setdefault(column, dtype) != dtype and not dtype.is_nested():
-                schema[column] = pl.String()
+            if schema.setdefault(common[column], dtype) != dtype:
+                schema[common[column]] = pl.String()
     return schema
 
 

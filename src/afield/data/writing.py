@@ -1,8 +1,6 @@
 """Write a table chunk by chunk, whole or not at all."""
 
-import base64
 import gzip
-import json
 import logging
 import os
 import sys
@@ -16,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from afield.data.atomic import check_writable, replacing
+from afield.data.cells import flat
 from afield.data.names import name_key
 from afield.errors import AfieldError
 
@@ -129,8 +128,9 @@ def _delimited(emit: Emit, separator: str) -> Iterator[Write]:
             header = defused(pl.Series(frame.columns)).to_frame().transpose()
             emit(header.write_csv(separator=separator, include_header=False))
             started = True
-        flat = pl.DataFrame([defused(_flat(column)) for column in frame])
-        emit(flat.write_csv(separator=separator, include_header=False))
+        # Numbered, because Polars takes a name such as ^a$ for a pattern.
+        cells = pl.DataFrame([defused(flat(c.alias(str(i)))) for i, c in enumerate(frame)])
+        emit(cells.write_csv(separator=separator, include_header=False))
 
     yield write
     if formulas:
@@ -183,28 +183,9 @@ def _workbook(path: Path) -> Iterator[Write]:
     from afield.data.sheet_writer import SheetWriter
 
     with SheetWriter(path) as sheet:
-        yield lambda frame: sheet.write(pl.DataFrame([_flat(column) for column in frame]))
+        yield lambda frame: sheet.write(pl.DataFrame([flat(column) for column in frame]))
 
 
 def _records(frame: pl.DataFrame) -> str:
-    plain = [_flat(column) if "Binary" in str(column.dtype) else column for column in frame]
+    plain = [flat(column) if "Binary" in str(column.dtype) else column for column in frame]
     return pl.DataFrame(plain).write_ndjson()
-
-
-def _flat(column: pl.Series) -> pl.Series:
-    """Spell what a cell cannot hold as text: lists and objects in JSON, bytes in Base64."""
-    if column.dtype == pl.Binary:
-        return column.bin.encode("base64")
-    if column.dtype == pl.Duration:
-        return column.dt.to_string("iso")
-    if not column.dtype.is_nested():
-        return column
-    cells = [
-        None if cell is None else json.dumps(cell, ensure_ascii=False, default=_json_text)
-        for cell in column.to_list()
-    ]
-    return pl.Series(column.name, cells, dtype=pl.String)
-
-
-def _json_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

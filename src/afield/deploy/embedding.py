@@ -38,16 +38,15 @@ def write_features(source: Source, options: EncoderOptions, writer: Writer) -> t
                 found = pl.Series(joined(features, readout)).arr.to_list()
                 vectors = found.zip_with(pl.Series(whole), vectors)
             # A folder's or an odd column's labels get the names that are found unasked.
-            taken = set(map(name_key, table.columns))
+            kept = source.standard_columns & set(map(name_key, table.columns))
             added = {
                 name: pl.Series(np.asarray(values).tolist(), dtype=pl.String, strict=False)
                 for name, values in (("label", rows.labels), ("domain", rows.domains))
-                if values is not None and name not in taken
-            }
-            table = table.rename(
-                {c: f"input_{c}" for c in table.columns if name_key(c) == "features"}
-            )
-            writer.write(with_columns(table, added | {"features": vectors}))
+                if values is not None and name not in kept
+            } | {"features": vectors}
+            table = table.drop(clashing := [c for c in table.columns if name_key(c) in added])
+            moved = {f"input_{column}": chunk.table[column] for column in clashing}
+            writer.write(with_columns(table, moved | added))
     if empty:
         log.warning("%d of %d rows have no input, and so no features.", empty, source.rows)
     return encoder.spec.name, format_readout(readout)
