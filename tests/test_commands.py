@@ -240,3 +240,11 @@ def test_a_target_domain_may_share_its_name_with_a_folder(run, model, tiny, tmp_
     (tmp_path / "tools").mkdir()
     said = run("evaluate", "new.csv", "--target", "tools", "--encoder", tiny("bert"), "--json").out
     assert [result["target"] for result in json.loads(said)["results"]] == ["tools"]
+
+
+def test_ctrl_c_while_a_library_loads(run, model, monkeypatch):
+    def interrupted(*_, **__):
+        raise ImportError("initialization failed") from KeyboardInterrupt()
+
+    monkeypatch.setattr("afield.classifier.load", interrupted)
+    assert not run("predict", model, "new.csv", status=130).err

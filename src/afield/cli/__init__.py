@@ -49,5 +49,9 @@ def main() -> None:
     except OSError as error:  # such as standard output on a full disk
         typer.echo(f"Error: {error}", err=True)
         os._exit(2)  # Python would try to flush it again
+    except ImportError as error:  # which is how Ctrl-C looks while a compiled library loads
+        if not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
+        sys.exit(130)
     finally:
         log.removeHandler(notes)
