@@ -132,6 +132,26 @@ def test_the_output_of_embed_is_data(output, run, tiny, photos):
     assert "accuracy 100.0%" in run("predict", "model", output).err
 
 
+def test_features_that_were_made_in_another_way_are_refused(run, tiny, model):
+    for name, readout in (("one.parquet", "1:mean"), ("other.parquet", "4:first")):
+        run("embed", "new.csv", "-o", name, "--encoder", tiny("bert"), "--readout", readout)
+    run("fit", "one.parquet", "-o", "m")
+    for command in (
+        "predict m other.parquet",
+        "adapt m other.parquet -o n",
+        "fit one.parquet other.parquet -o n",
+        "evaluate one.parquet --target other.parquet",
+    ):
+        assert "Run embed" in run(*command.split(), status=2).err
+
+
+def test_every_copy_of_a_broken_image_is_named(run, tiny, photos):
+    for name in ("x.jpg", "y.jpg"):
+        (photos / "day" / "red" / name).write_bytes(b"no")
+    said = run("fit", photos, "-o", "model", "--encoder", tiny("vit")).err
+    assert said.count("x.jpg") == said.count("y.jpg") == 1
+
+
 def test_evaluate_prints_json_and_encodes_nothing_the_second_time(run, tiny, encoded):
     reviews(240, seed=8).write_csv("data.csv")
     command = ["evaluate", "data.csv", "--encoder", tiny("bert"), "--seeds", 2]

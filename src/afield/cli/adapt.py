@@ -28,6 +28,7 @@ def adapt(
     """Save a copy of a model that is corrected for one new domain."""
     from afield.classifier import load
     from afield.data.reading import read_with
+    from afield.deploy.origin import check_origin
     from afield.storage import check_model_folder
 
     classifier = load(model, device=device)
@@ -36,6 +37,7 @@ def adapt(
     check_model_folder(output)
     classifier.set_params(correction=correction or classifier.correction).check_settings()
     target = read_with(data, replace(reading, purpose="fit" if use_labels else "predict"))
+    check_origin(classifier, target.features_by)
     domains = set() if target.domains is None else set(target.domains) - {None}
     if len(domains) > 1:
         raise AfieldError(

@@ -28,5 +28,5 @@ def embed(
         open_output(output) as writer,
         open_source(data, replace(reading, purpose="predict")) as source,
     ):
-        encoder, readout = write_features(source, EncoderOptions(**encoding), writer)
-    echo(f"Wrote {source.rows:,} rows to {output}, with --encoder {encoder} --readout {readout}")
+        made_by = write_features(source, EncoderOptions(**encoding), writer)
+    echo(f"Wrote {source.rows:,} rows to {output}, with {made_by}")

@@ -25,6 +25,7 @@ def fit(
     """Train a model on labelled data."""
     from afield.classifier import Classifier
     from afield.data.reading import read_with
+    from afield.deploy.origin import remember_origin
     from afield.methods.registry import find_method
     from afield.storage import check_model_folder
 
@@ -39,5 +40,7 @@ def fit(
     model.check_settings()
     check_model_folder(output)
     source = read_with(data, replace(reading, purpose="fit"))
-    model.fit(source.inputs, source.labels, source.domains).save(output)
+    model.fit(source.inputs, source.labels, source.domains)
+    remember_origin(model, source.features_by)
+    model.save(output)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

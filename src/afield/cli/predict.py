@@ -38,6 +38,7 @@ def predict(
     from afield.data.atomic import check_writable
     from afield.data.reading import open_source
     from afield.data.writing import open_output
+    from afield.deploy.origin import check_origin
     from afield.deploy.prediction import adapt_to_domains, write_predictions
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
@@ -48,6 +49,7 @@ def predict(
         open_output(output) as writer,
         open_source(data, replace(reading, purpose="predict")) as source,
     ):
+        check_origin(classifier, source.features_by)
         keep = classifier.class_shares_ is not None and not (correction or balance)
         models = {} if keep else adapt_to_domains(classifier, source, shares)
         tally = write_predictions(classifier, models, source, writer, probabilities)

@@ -16,12 +16,14 @@ class Dataset:
             row has no input; or precomputed features, where such a row is all NaN.
         labels: None if the source has none. An empty cell is None, in an object array.
         domains: Likewise.
+        features_by: For features that `afield embed` wrote, the options that it used.
 
     """
 
     inputs: list[Any] | NDArray[np.float32]
     labels: NDArray[Any] | None = None
     domains: NDArray[Any] | None = None
+    features_by: str | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)

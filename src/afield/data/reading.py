@@ -82,7 +82,7 @@ def read_all(source: Source) -> Dataset:
         start += len(rows)
         labels.append(rows.labels)
         domains.append(rows.domains)
-    return Dataset(inputs, _joined(labels), _joined(domains))
+    return Dataset(inputs, _joined(labels), _joined(domains), source.features_by)
 
 
 def _joined(pieces: list[NDArray[Any] | None]) -> NDArray[Any] | None:

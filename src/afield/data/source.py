@@ -29,6 +29,7 @@ from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)
 
+FEATURES_BY = "features_by"
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _FILE_NAME = re.compile(r".*\.[A-Za-z]{2,7}")
 
@@ -47,6 +48,7 @@ class Source:
     Attributes:
         kind: "text", "pair", "image" or "features".
         rows: How many rows there are.
+        features_by: As in `Dataset`.
         input_columns: The columns of a chunk's table that hold the inputs.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
@@ -57,6 +59,7 @@ class Source:
         _check_alike(parts)
         self._parts, self._names = parts, names
         self.kind: Kind = parts[0].roles.kind
+        self.features_by = _features_by(parts) if self.kind == "features" else None
         self.rows = sum(part.rows for part in parts)
         self._columns = _common_names(parts)
         self.input_columns = list(
@@ -184,6 +187,17 @@ def _domain_names(items: Sequence[Any]) -> list[str]:
         if len(set(names)) == len(names):
             return names
     return [str(item) for item in items]
+
+
+def _features_by(parts: Sequence[Part]) -> str | None:
+    firsts = (next(part.frames(1)) for part in parts if part.rows and FEATURES_BY in part.schema)
+    ways = {str(first[FEATURES_BY][0]) for first in firsts}
+    if len(ways) > 1:
+        raise AfieldError(
+            f"The files' features were made in different ways: {'; '.join(sorted(ways))}. "
+            "Run embed with the same options on each."
+        )
+    return ways.pop() if ways else None
 
 
 def _check_alike(parts: Sequence[Part]) -> None:

@@ -7,7 +7,7 @@ import polars as pl
 
 from afield.data.languages import TEXTS_READ, languages_of
 from afield.data.names import name_key
-from afield.data.source import Source
+from afield.data.source import FEATURES_BY, Source
 from afield.data.writing import Writer, with_columns
 from afield.deploy.sampling import inputs_of, sample_domains
 from afield.encoders.choice import SEARCHED, EncoderOptions, open_encoder, readouts_of
@@ -18,14 +18,15 @@ from afield.progress import one_bar
 log = logging.getLogger(__name__)
 
 
-def write_features(source: Source, options: EncoderOptions, writer: Writer) -> tuple[str, str]:
-    """Returns the encoder and the readout that were used."""
+def write_features(source: Source, options: EncoderOptions, writer: Writer) -> str:
+    """Returns the options that give the same features again."""
     if source.kind == "features":
         raise AfieldError("The data has features already. Name the input with --text or --image.")
     samples = sample_domains(source, lambda inputs: inputs.sample(TEXTS_READ), pooled=True)
     languages = [code for sample in samples.values() for code in languages_of(sample)]
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
     _, readout = readouts_of(encoder, options, SEARCHED)
+    made_by = f"--encoder {encoder.spec.name} --readout {format_readout(readout)}"
     empty = 0
     with one_bar("Encoding", source.rows):
         for chunk in source.chunks():
@@ -43,10 +44,10 @@ def write_features(source: Source, options: EncoderOptions, writer: Writer) -> t
                 name: pl.Series(np.asarray(values).tolist(), dtype=pl.String, strict=False)
                 for name, values in (("label", rows.labels), ("domain", rows.domains))
                 if values is not None and name not in kept
-            } | {"features": vectors}
+            } | {"features": vectors, FEATURES_BY: pl.repeat(made_by, len(rows), eager=True)}
             table = table.drop(clashing := [c for c in table.columns if name_key(c) in added])
             moved = {f"input_{column}": chunk.table[column] for column in clashing}
             writer.write(with_columns(table, moved | added))
     if empty:
         log.warning("%d of %d rows have no input, and so no features.", empty, source.rows)
-    return encoder.spec.name, format_readout(readout)
+    return made_by

@@ -1,6 +1,7 @@
 """An encoder: inputs in, features out, depth by depth and through the cache."""
 
 import logging
+import os
 import platform
 import shutil
 from collections.abc import Iterator
@@ -132,7 +133,11 @@ class Encoder:
                     rows = self._rows(items)
                     identity = f"{self.checkpoint.digest} {self.runtime.name}"
                     yield place, EncodedReading(rows, taps, self.runtime, identity)
-                    problems += [row.problem for row in rows if row and row.problem]
+                    problems += [
+                        _problem(row, item)
+                        for row, item in zip(rows, items, strict=True)
+                        if row and row.problem
+                    ]
                 bar.update(len(items))
         if problems and not quiet:
             named = "\n".join(problems[:_PROBLEMS_NAMED])
@@ -148,6 +153,12 @@ class Encoder:
         distinct: dict[bytes, Row] = {}
         shared = iter([row if row.problem else distinct.setdefault(row.key, row) for row in rows])
         return [None if item is None else next(shared) for item in items]
+
+
+def _problem(row: Row, item: Any) -> str:
+    """Copies of a file share a row, but each is named."""
+    named = isinstance(item, str | os.PathLike)
+    return str(row.problem).replace(str(row.content), str(item)) if named else str(row.problem)
 
 
 def _image_row(source: Any) -> Row:

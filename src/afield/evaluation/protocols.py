@@ -67,6 +67,8 @@ def evaluate(
     for method, correction in product(methods, corrections):
         Classifier(method=method, correction=correction).set_params(**settings).check_settings()
     training = _by_domain(source, "source")
+    if isinstance(target, Dataset) and len({source.features_by, target.features_by} - {None}) > 1:
+        raise AfieldError("The target's features differ in kind. Run embed with the same options.")
     groups = source_sets(protocol, training.scorable(), sources)
     testing, names = _targets(protocol, training, target)
     plan = [

@@ -44,7 +44,12 @@ class Evaluation:
                 chosen = [result for result in results if target in (result.target, None)]
                 scores = [_over_seeds(chosen, score) for score in ("macro_f1", "accuracy")]
                 lines.append(
-                    [method, correction + mark, "mean" if target is None else target, *scores]
+                    [
+                        method,
+                        correction + mark,
+                        "(mean)" if target is None else target or "(none)",
+                        *scores,
+                    ]
                 )
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
