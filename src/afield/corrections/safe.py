@@ -24,6 +24,7 @@ _LEAST_SHARE = 0.25  # so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _LEAST_DOUBT = 0.04  # labels move a head by more, the less it is trusted
 _STEPS = 10
+_SURENESS = (0.45, 0.85)  # over the source's: from no trust in counting to full trust
 _CLASSES_COMPARED = 1000
 
 
@@ -38,7 +39,9 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
     explanation = explain(head, source, target)
     strength = _STRENGTH / (1 + (_HALF_SEPARATION / _separation(source)) ** 2)
     strength *= len(features) / (len(features) + _HALF_ROWS * classes)
-    head = head.rescaled(1, -explanation.offset)
+    trust = _trust(head, source, features)
+    told = target.balance is not None or (target.labels != UNLABELLED).any()
+    head = head.rescaled(1, -explanation.offset * (1 if told else trust))
     labelled = np.flatnonzero(target.labels != UNLABELLED)
     truth = (target.labels[labelled, None] == np.arange(classes)).astype(np.float64)
     frame = _Frame(features, source)
@@ -47,7 +50,9 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
         scores = head.scores(features)
         probabilities = softmax(scores)
         probabilities[labelled] = truth
-        nearby = strength * np.log(shares_nearby(frame.points, probabilities) + _LEAST_SHARE)
+        nearby = (
+            trust * strength * np.log(shares_nearby(frame.points, probabilities) + _LEAST_SHARE)
+        )
         nearby -= nearby.mean(axis=1, keepdims=True)
         penalty = _PENALTY * min(1, _ROWS / len(features))
         head = frame.fitted(head, slice(None), softmax(scores + nearby), nearby, penalty)
@@ -58,6 +63,15 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
     if target.balance is not None:
         head = head.rescaled(1, _meet_balance(head.scores(features), target.balance))
     return head, explanation.shares
+
+
+def _trust(head: Head, source: SourceStatistics, features: Floats) -> float:
+    """Where the head is far less sure than on the source, errors would pass for a new balance."""
+    new, known = (
+        softmax(head.scores(rows)).max(axis=1).mean() - 1 / len(head.bias)
+        for rows in (features, source.sample)
+    )
+    return float(np.interp(new / max(known, 1e-9), _SURENESS, (0, 1)))
 
 
 def _meet_balance(scores: Scores, balance: Shares) -> Scores:
