@@ -12,7 +12,7 @@ from afield.methods.head import Head, Scores, softmax
 _REACH = 0.6  # the usual offset of a far domain, in deviations of a class
 _FAR = 0.6  # the mean squared shift of the features, in their deviations, from which it is far
 _MISFIT = 0.005  # a variance that no number of rows removes
-_SHAPE_ROWS = 25  # real classes are not Gaussian, so their shape never counts for more rows
+_SHAPE_ROWS = 15  # real classes are not Gaussian, so their shape never counts for more rows
 _SAME_BALANCE = 0.4  # the prior chance that the balance is the source's
 _ONE_CLASS = 0.15  # and that there is a single class
 _DRAWS = 256

@@ -11,6 +11,7 @@ from afield.methods.metrics import macro_f1
 
 LEAST_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
 _CAUTIONS = (1.7, 2.0, 2.5)
+_UNSEEN = 1.5  # margins are this much wider until `adapt` has aligned them on the new domain
 _MOST_COST = 0.0025  # in macro-F1
 
 
@@ -29,7 +30,7 @@ def choose_exits(
             answers = np.where(leaves(stage, foreseen), foreseen.argmax(axis=1), answers)
             exits.append(stage)
         if macro_f1(labels, final.argmax(axis=1)) - macro_f1(labels, answers) <= _MOST_COST:
-            return exits[::-1]
+            return [replace(stage, margin=stage.margin * _UNSEEN) for stage in reversed(exits)]
     return []
 
 
