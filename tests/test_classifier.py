@@ -18,6 +18,7 @@ from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 
 import afield
 from afield import AfieldError, Classifier
+from afield.encoders import choice
 from afield.methods.co4s import CO4S
 
 NEW = reviews(200, seed=1)
@@ -219,6 +220,7 @@ def test_prediction_imports_no_heavy_library(text_model, tmp_path):
         ({}, "a text", ["x"], "not one str"),
         ({}, ["a", ("b", "c")], [0, 1], "mix"),
         ({}, np.array([[1, np.nan], [1, 2]]), [0, 1], "NaN"),
+        ({}, np.eye(2, 10_001), [0, 1], "limit is 10,000"),
         ({}, np.eye(30), np.arange(30) / 7, "scores"),
         ({"encoder": "precomputed"}, ["a", "b"], [0, 1], "precomputed features"),
         ({"encoder": "./nowhere"}, ["a", "b"], [0, 1], "does not exist"),
@@ -253,3 +255,17 @@ def test_a_target_in_another_language_is_called_out(text_model, caplog):
     assert not caplog.text
     text_model.adapt(["Le gouvernement a présenté mardi son nouveau projet de loi."])
     assert "another language (fr)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("texts", "multilingual"),
+    [
+        (["superb value, recommend", "samsung galaxy s21 ultra 5g 128gb"], False),
+        (["the parcel came late and was damp", "das Paket kam spät und war feucht"], True),
+        (["这个产品非常好用", "质量太差了不推荐"], True),
+    ],
+)
+def test_the_default_encoder_suits_the_language(texts, multilingual, tiny, monkeypatch):
+    monkeypatch.setattr(choice, "ENGLISH_TEXTS", tiny("bert"))
+    monkeypatch.setattr(choice, "OTHER_TEXTS", tiny("roberta"))
+    assert Classifier().fit(texts, [0, 1]).encoder_ == tiny("roberta" if multilingual else "bert")

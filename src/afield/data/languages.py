@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 from typing import Any
 
 from afield.data.inputs import Inputs
@@ -10,7 +11,8 @@ ENGLISH = "en"
 TEXTS_READ = 200
 _CHARACTERS_READ = 400
 _SHORTEST_BYTES = 20  # anything shorter could be in any language
-_LEAST_SHARE = 0.15  # a rarer language is more likely the identifier's error
+_LEAST_SHARE = 0.15  # of texts that are not English; fewer are strays or the identifier's errors
+_LEAST_CHANCE = 0.3
 _WORD = re.compile(r"\w+")
 _ENGLISH_WORDS = frozenset(
     "the and you that this with for have has are not it is my of to from but what how can your "  # noqa: SIM905
@@ -29,10 +31,18 @@ def languages_of(inputs: Inputs) -> list[str]:
     unsure = [text for text in texts if not _plainly_english(text)]
     counts = Counter({ENGLISH: len(texts) - len(unsure)})
     if len(unsure) > least:  # else the identifier, which is slow to load, could change nothing
-        from py3langid import classify
+        guesses = map(_identifier().classify, unsure)
+        counts.update(language for language, chance in guesses if chance > _LEAST_CHANCE)
+    if counts.total() - counts[ENGLISH] <= least:
+        return [ENGLISH] if counts[ENGLISH] else []
+    return [language for language, count in counts.most_common() if count > least / 3]
 
-        counts.update(classify(text)[0] for text in unsure)
-    return [language for language, count in counts.most_common() if count > least]
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 def _prose(item: Any) -> str:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from afield.data.limits import MAX_FEATURES
 from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
 from afield.errors import AfieldError
@@ -88,7 +89,11 @@ class Auto:
     def _try(
         self, data: TrainingData, folds: Folds, readout: Readout, factors: tuple[float, ...]
     ) -> list[_Trial]:
-        width = _width(data, readout)
+        if (width := _width(data, readout)) > MAX_FEATURES:
+            raise AfieldError(
+                f"A row has {width:,} features, and the limit is {MAX_FEATURES:,}. Read fewer "
+                "layers with --readout, or reduce precomputed features."
+            )
         usual = self.shrinkage or 0.2 + 3 * width / (len(data.labels) * data.classes)
         shrinkages = tuple(usual * factor for factor in factors)
         moments = Moments(data.features, readout, data.labels, folds.of_row)
