@@ -221,6 +221,7 @@ def test_prediction_imports_no_heavy_library(text_model, tmp_path):
         ({}, ["a", ("b", "c")], [0, 1], "mix"),
         ({}, np.array([[1, np.nan], [1, 2]]), [0, 1], "NaN"),
         ({}, np.eye(2, 10_001), [0, 1], "limit is 10,000"),
+        ({"method": CO4S(learning_rate=1e30)}, np.eye(2), [0, 1], "diverged"),
         ({}, np.eye(30), np.arange(30) / 7, "scores"),
         ({"encoder": "precomputed"}, ["a", "b"], [0, 1], "precomputed features"),
         ({"encoder": "./nowhere"}, ["a", "b"], [0, 1], "does not exist"),

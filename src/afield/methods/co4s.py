@@ -56,6 +56,7 @@ class CO4S:
                     weight.grad, bias.grad = torch.autograd.grad(loss, [weight, bias])
                     optimiser.step()
                 bar.update()
-        return Trained(
-            (Stage(data.usual, Head.of(weight.numpy(force=True), bias.numpy(force=True))),)
-        )
+        head = Head.of(weight.numpy(force=True), bias.numpy(force=True))
+        if not np.isfinite(head.weight).all():
+            raise AfieldError("Training diverged. Lower the rate with --set learning_rate=...")
+        return Trained((Stage(data.usual, head),))
