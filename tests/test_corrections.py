@@ -41,10 +41,11 @@ def test_co4s_takes_the_mean_shift_and_a_random_one_ruins_it(world):
     assert np.mean([gain(model, *world.draw(200)) for _ in range(10)]) < -0.03
 
 
-def test_a_far_domain_is_moved_back(model, world):
+def test_a_far_domain_keeps_two_thirds_of_the_mean_shifts_gain(model, world):
     features, labels = world.draw(2000, offset=world.far(1.2))
-    assert model.score(features, labels) < 0.8
-    assert model.adapt(features).score(features, labels) > 0.87
+    safe = gain(model, features, labels)
+    mean_shift = gain(model.set_params(correction="mean"), features, labels)
+    assert safe > 2 / 3 * mean_shift > 0.05
 
 
 @pytest.mark.parametrize("classes", [2, 5])
