@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.corrections.source import describe_source
-from afield.data.classes import UNLABELLED, check_classes, number_domains, number_values
+from afield.data.classes import check_classes, has_label, number_domains, number_values
 from afield.data.inputs import Inputs
 from afield.data.languages import languages_of
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
-from afield.encoders.readout import joined, readable
+from afield.encoders.readout import joined, readable, taps_of
 from afield.methods.method import Method, Trained, TrainingData
 from afield.methods.metrics import fold_scores
 from afield.methods.precision import cost_of_error
@@ -34,11 +34,11 @@ def fit_predictor(
     seed: int,
 ) -> Predictor:
     """Fit on the rows that have an input and a label. Mistakes are refused before encoding."""
-    has_label, has_input = number_values(labels)[1] != UNLABELLED, inputs.present
-    for lacking, what in ((~has_input, "input"), (has_input & ~has_label, "label")):
+    labelled, has_input = has_label(labels), inputs.present
+    for lacking, what in ((~has_input, "input"), (has_input & ~labelled, "label")):
         if lacking.any():
             log.warning("Left out %d of %d rows that have no %s.", lacking.sum(), len(inputs), what)
-    rows = np.flatnonzero(has_label & has_input)
+    rows = np.flatnonzero(labelled & has_input)
     check_classes(*number_values(labels[rows]))
 
     kept = inputs if len(rows) == len(inputs) else inputs[rows]
@@ -46,8 +46,7 @@ def fit_predictor(
     needs = method.needs
     encoder = open_encoder(inputs.kind, languages, options, needs.reading)
     readouts, usual = readouts_of(encoder, options, needs.reading)
-    taps = tuple(sorted({tap for readout in readouts for tap in readout}))
-    features = encoder.encode(kept, taps)
+    features = encoder.encode(kept, taps_of(readouts))
     if not (whole := readable(features)).all():
         features = {tap: matrix[whole] for tap, matrix in features.items()}
         rows, kept = rows[whole], kept[whole]

@@ -13,7 +13,7 @@ from afield.data.classes import UNLABELLED, Codes
 from afield.data.inputs import Inputs
 from afield.data.languages import languages_of
 from afield.encoders.encoder import Encoder
-from afield.encoders.readout import Features, Readout, joined, readable
+from afield.encoders.readout import Features, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
 from afield.methods.exits import LEAST_ROWS, aligned_exit, leaves
 from afield.methods.head import Head, Scores, Stage, softmax
@@ -66,7 +66,8 @@ class Predictor:
         self._check_width(inputs)
         stages = (self.adaptation or self).stages
         probabilities = np.full((len(inputs), len(self.classes)), np.nan)
-        for place, reading in self.encoder.readings(inputs, _taps(stages)):
+        taps = taps_of(stage.readout for stage in stages)
+        for place, reading in self.encoder.readings(inputs, taps):
             waiting = np.arange(len(reading))
             for stage in stages:
                 features = joined(reading.read(stage.readout, waiting), stage.readout)
@@ -94,11 +95,12 @@ class Predictor:
         labels = np.full(len(inputs), UNLABELLED) if labels is None else labels
         rows = self.rows_to_read(inputs, correction)
         rows = np.concatenate([rows, np.setdiff1d(np.flatnonzero(labels != UNLABELLED), rows)])
-        features = self.features(inputs[rows], _taps(self.stages), quiet=True)
+        sample, taps = inputs[rows], taps_of(stage.readout for stage in self.stages)
+        features = self.features(sample, taps, quiet=True)
         whole = readable(features)
         if not whole.any():
             raise NoInputError("There is no row with an input to adapt to.")
-        self._check_languages(inputs)
+        self._check_languages(sample)
         features = {tap: matrix[whole] for tap, matrix in features.items()}
         final = self.stages[-1]
         target = Target(
@@ -143,7 +145,3 @@ class Predictor:
                 ", ".join(new),
                 ", ".join(known),
             )
-
-
-def _taps(stages: tuple[Stage, ...]) -> Readout:
-    return tuple(sorted({tap for stage in stages for tap in stage.readout}))

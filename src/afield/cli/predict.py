@@ -36,6 +36,7 @@ def predict(
     """Correct a model for each domain in the data, and label every row."""
     from afield.classifier import load
     from afield.data.atomic import check_writable
+    from afield.data.inputs import check_kind
     from afield.data.reading import open_source
     from afield.data.writing import open_output
     from afield.deploy.origin import check_origin
@@ -49,6 +50,7 @@ def predict(
         open_output(output) as writer,
         open_source(data, replace(reading, purpose="predict")) as source,
     ):
+        check_kind(source.kind, classifier.predictor_.encoder.spec.kind)
         check_origin(classifier, source.features_by)
         keep = classifier.class_shares_ is not None and not (correction or balance)
         models = {} if keep else adapt_to_domains(classifier, source, shares)

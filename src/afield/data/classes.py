@@ -47,6 +47,11 @@ def number_values(column: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     return value_array(distinct), codes
 
 
+def has_label(column: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which rows have a label."""
+    return np.asarray(number_values(column)[1] != UNLABELLED)
+
+
 def number_domains(domains: NDArray[Any]) -> tuple[list[str], Codes]:
     """Like `number_values`, with names as text. Rows with no domain are one domain together."""
     if domains.dtype.kind not in "biufU" and set(map(type, domains)) not in ({str}, {int}):

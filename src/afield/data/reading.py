@@ -10,7 +10,7 @@ from afield.data.dataset import Dataset
 from afield.data.options import Purpose, ReadOptions
 from afield.data.source import Chunk, Source, open_source
 
-__all__ = ["Chunk", "ReadOptions", "Source", "open_source", "read", "read_all", "read_with"]
+__all__ = ["Chunk", "ReadOptions", "Source", "open_source", "read", "read_with"]
 
 
 def read(
@@ -66,10 +66,10 @@ def read(
 def read_with(source: Any, options: ReadOptions) -> Dataset:
     """`read`, with its keywords in one object."""
     with open_source(source, options, hold=True) as opened:
-        return read_all(opened)
+        return _gather(opened)
 
 
-def read_all(source: Source) -> Dataset:
+def _gather(source: Source) -> Dataset:
     """Gather the chunks of an opened source."""
     inputs: Any = []
     labels, domains, start = [], [], 0

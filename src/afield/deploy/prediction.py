@@ -11,7 +11,6 @@ import polars as pl
 
 from afield.classifier import Classifier
 from afield.corrections.registry import balance_shares, find_correction
-from afield.data.inputs import check_kind
 from afield.data.labels import label_text
 from afield.data.source import Source
 from afield.data.writing import Writer, with_columns
@@ -29,7 +28,6 @@ def adapt_to_domains(
 ) -> dict[str, Classifier]:
     """For each domain, the model that `adapt` would give on all of its rows."""
     predictor = model.predictor_
-    check_kind(source.kind, predictor.encoder.spec.kind)
     if balance is not None:
         balance_shares(balance, model.classes_)
     correction = find_correction(
@@ -52,7 +50,6 @@ def write_predictions(
     all_probabilities: bool,
 ) -> Tally:
     """Write every row with its prediction, by `model` where its domain has no adapted one."""
-    check_kind(source.kind, model.predictor_.encoder.spec.kind)
     tally, empty = Tally(model.classes_), 0
     with one_bar("Predicting", source.rows):
         for chunk in source.chunks():

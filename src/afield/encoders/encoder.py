@@ -93,7 +93,7 @@ class Encoder:
     @property
     def layers(self) -> int:
         """How many layers can be read."""
-        return 1 if self.spec.kind == "features" else self.runtime.layers
+        return self.runtime.layers
 
     @property
     def rounds(self) -> bool:

@@ -1,6 +1,7 @@
 """Where an encoder is read: which layers, and how their tokens are pooled."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +64,11 @@ def format_readout(readout: Readout) -> str:
     """The text that `parse_readout` reads back."""
     layers = ",".join(str(layer) for layer in sorted({tap.layer for tap in readout}))
     return f"{layers}:{'+'.join(sorted({tap.pooling for tap in readout}))}"
+
+
+def taps_of(readouts: Iterable[Readout]) -> Readout:
+    """Every tap that any of these readouts reads."""
+    return tuple(sorted({tap for readout in readouts for tap in readout}))
 
 
 def depth_of(readout: Readout) -> int:

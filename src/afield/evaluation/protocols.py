@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.classifier import Classifier
-from afield.data.classes import UNLABELLED, as_column, class_codes, number_values, rows_of_domains
+from afield.data.classes import as_column, class_codes, has_label, number_values, rows_of_domains
 from afield.data.dataset import Dataset
 from afield.data.inputs import Inputs, Kind, as_inputs
 from afield.data.labels import label_key
@@ -27,7 +27,7 @@ class _Domains:
     rows: dict[str, NDArray[np.intp]]
 
     def scorable(self) -> list[str]:
-        usable = (number_values(self.labels)[1] != UNLABELLED) & self.inputs.present
+        usable = has_label(self.labels) & self.inputs.present
         return [name for name, rows in self.rows.items() if usable[rows].any()]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.classes import UNLABELLED, match_classes, number_values
+from afield.data.classes import UNLABELLED, has_label, match_classes
 from afield.data.labels import label_text
 from afield.methods.head import Scores
 from afield.methods.metrics import f1_of_counts
@@ -27,7 +27,7 @@ class Tally:
 
     def add(self, labels: NDArray[Any], probabilities: Scores) -> "Tally":
         """Count some more rows."""
-        rows = (number_values(labels)[1] != UNLABELLED) & ~np.isnan(probabilities[:, 0])
+        rows = has_label(labels) & ~np.isnan(probabilities[:, 0])
         true, _ = match_classes(labels[rows], self._classes)
         predicted = probabilities[rows].argmax(axis=1)
         np.add.at(self._hits, true[true == predicted], 1)
