@@ -69,7 +69,7 @@ def edit(folder, **changes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda folder: edit(folder, format_version=2), "newer afield"),
+        (lambda folder: edit(folder, format_version=99), "newer afield"),
         (lambda folder: edit(folder, classes=[0]), "damaged"),
         (lambda folder: edit(folder, stages=None), "damaged"),
         (lambda folder: edit(folder, settings={"method": {}}), "damaged"),

@@ -30,14 +30,15 @@ class Classifier:
 
     Args:
         encoder: "auto", a Hugging Face id, `timm/NAME`, a local folder, or "precomputed".
-        method: "auto", "co4s", or a method object that carries its settings.
+        method: A name such as "auto", "co4s" or "ddn", or a method object with its settings.
         correction: What `adapt` does: "auto", "safe", "none", "mean", "median" or "random".
-        tune: How many of the encoder's upper layers are trained. Only 0 is supported.
+        tune: How many of the encoder's upper layers are trained: a number, or "all".
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         random_state: The seed.
         readout: "auto", or layers and pooling, such as "8:mean" or "last:first".
         max_length: The most tokens read of a text, or of each text of a pair.
         exact: Turns off every approximation: int8, float16 and early exits.
+        image_size: The side, in pixels, that images are resized to, if not the encoder's own.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
@@ -57,6 +58,7 @@ class Classifier:
         readout: str = "auto",
         max_length: int | None = None,
         exact: bool = False,
+        image_size: int | None = None,
     ) -> None:
         self.encoder = encoder
         self.method = method
@@ -67,6 +69,7 @@ class Classifier:
         self.readout = readout
         self.max_length = max_length
         self.exact = exact
+        self.image_size = image_size
 
     def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
         """Train on labelled inputs. `domains` names each row's domain, and may be left out."""
@@ -84,6 +87,7 @@ class Classifier:
             self.max_length and int(self.max_length),
             bool(self.exact),
             self.device,
+            self.image_size and int(self.image_size),
         )
         seed = (
             np.random.default_rng().integers(2**31)
@@ -128,9 +132,23 @@ class Classifier:
         """Start correcting for a domain whose rows arrive over time; see `Stream`."""
         return Stream(self._fitted, self._settings(), half_life)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a folder, whole or not at all. Only a model is ever replaced."""
-        storage.save(storage.Saved(self._fitted, self._settings()), path)
+    def expert_weights(self, X: Any) -> NDArray[np.float64]:
+        """DDN's weight on each source's expert, for each row, in the order of `domains_`."""
+        if (experts := self._fitted.final.head.experts) is None:
+            raise AfieldError("This model has no experts. Fit one with the method ddn.")
+        return experts.shares(self._fitted.head_inputs(self._inputs(X)))
+
+    def save(self, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
+        """Write the model to a folder, whole or not at all. Only a model is ever replaced.
+
+        `with_encoder` puts a copy of the encoder inside, for a machine with no network.
+        """
+        storage.save(storage.Saved(self._fitted, self._settings()), path, with_encoder=with_encoder)
+
+    @property
+    def domains_(self) -> list[str]:
+        """The names of the source domains."""
+        return list(self._fitted.summary.domains)
 
     @property
     def encoder_(self) -> str:
@@ -160,7 +178,7 @@ class Classifier:
         find_correction(self.correction, "none", informed=False)
         if self.tune != 0:
             raise AfieldError(f"tune must be 0, not {self.tune!r}: the encoder stays frozen.")
-        for name, least in (("max_length", 1), ("random_state", 0)):
+        for name, least in (("max_length", 1), ("image_size", 16), ("random_state", 0)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Integral) and int(value) >= least):
                 raise AfieldError(f"{name} must be a whole number from {least}, not {value!r}.")
@@ -215,7 +233,7 @@ class Classifier:
         self.classes_ = predictor.classes
         vars(self).pop("n_features_in_", None)
         if predictor.encoder.spec.kind == "features":
-            self.n_features_in_ = len(predictor.stages[-1].head.weight)
+            self.n_features_in_ = predictor.stages[-1].width
         return self
 
     def _inputs(self, given: Any) -> Inputs:

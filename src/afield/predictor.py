@@ -13,12 +13,13 @@ from afield.data.classes import UNLABELLED, Codes
 from afield.data.inputs import Inputs
 from afield.data.languages import languages_of
 from afield.encoders.encoder import Encoder
-from afield.encoders.readout import Features, Readout, joined, readable, taps_of
+from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
 from afield.methods.exits import LEAST_ROWS, aligned_exit, leaves
-from afield.methods.head import Head, Scores, Stage, softmax
+from afield.methods.head import Scores, Stage, softmax
 
 log = logging.getLogger(__name__)
+_NAN = np.float32(np.nan)
 
 
 class NoInputError(AfieldError):
@@ -38,6 +39,7 @@ class FitSummary:
     shrinkage: float | None
     fold_scores: list[float]
     held_out_domains: bool
+    selection_score: float | None = None  # what the selection rule saw of it, on source rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ class Predictor:
                 features = joined(reading.read(stage.readout, waiting), stage.readout)
                 if not features.size:
                     break
-                scores = stage.head.scores(features)
+                scores = stage.scores(features)
                 done = leaves(stage, scores) | (stage is stages[-1])
                 probabilities[place][waiting[done]] = softmax(scores[done])
                 waiting = waiting[~done]
@@ -102,12 +104,15 @@ class Predictor:
             raise NoInputError("There is no row with an input to adapt to.")
         self._check_languages(sample)
         features = {tap: matrix[whole] for tap, matrix in features.items()}
-        final = self.stages[-1]
-        target = Target(
-            joined(features, final.readout), labels[rows][whole], balance, self.summary.seed
-        )
+        *exits, final = self.stages
+        matrix = joined(features, final.readout)
+        final = final.settled(matrix)
+        target = Target(final.embed(matrix), labels[rows][whole], balance, self.summary.seed)
         head, shares = CORRECTIONS[correction].correct(final.head, self.source, target)
-        stages = self.stages if head is final.head else self._follow(head, features)
+        if head is not final.head:
+            final = replace(final, head=head)
+            exits = _following(exits, final, features)
+        stages = (*exits, final)
         adaptation = Adaptation(correction, int(whole.sum()), shares.tolist(), stages)
         return replace(self, adaptation=adaptation)
 
@@ -116,20 +121,19 @@ class Predictor:
         self._check_width(inputs)
         return self.encoder.encode(inputs, taps, quiet=quiet)
 
-    def _follow(self, head: Head, features: Features) -> tuple[Stage, ...]:
-        """The corrected head, behind exits that are aligned with it on the new domain."""
-        *exits, final = self.stages
-        scores = head.scores(joined(features, final.readout))
-        if len(scores) < LEAST_ROWS:
-            exits = []
-        aligned = (
-            aligned_exit(stage, stage.head.scores(joined(features, stage.readout)), scores)[0]
-            for stage in exits
-        )
-        return (*aligned, replace(final, head=head))
+    @property
+    def final(self) -> Stage:
+        """The deepest stage of those that predict."""
+        return (self.adaptation or self).stages[-1]
+
+    def head_inputs(self, inputs: Inputs) -> Floats:
+        """What the final head reads of each row, as `source` describes it; NaN for no input."""
+        final = self.final
+        matrix = joined(self.features(inputs, final.readout), final.readout)
+        return final.embed(matrix if matrix.size else np.full((len(inputs), final.width), _NAN))
 
     def _check_width(self, inputs: Inputs) -> None:
-        width = len(self.stages[-1].head.weight)
+        width = self.stages[-1].width
         if inputs.kind == "features" and len(inputs) and inputs.items.shape[1] != width:
             raise AfieldError(
                 f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
@@ -145,3 +149,12 @@ class Predictor:
                 ", ".join(new),
                 ", ".join(known),
             )
+
+
+def _following(exits: list[Stage], final: Stage, features: Features) -> list[Stage]:
+    """Exits that are aligned with a corrected final stage on the new domain."""
+    scores = final.scores(joined(features, final.readout))
+    return [
+        aligned_exit(stage, stage.scores(joined(features, stage.readout)), scores)[0]
+        for stage in (exits if len(scores) >= LEAST_ROWS else [])
+    ]

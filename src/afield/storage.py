@@ -1,12 +1,14 @@
-"""The saved-model format: a folder with model.json and weights.safetensors."""
+"""The saved-model format: a folder with model.json, weights.safetensors, perhaps the encoder."""
 
 import hashlib
 import json
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +18,19 @@ import safetensors.numpy
 from afield.corrections.source import SourceStatistics
 from afield.data.atomic import PARTIAL_PREFIX, replacing
 from afield.data.classes import value_array
+from afield.encoders.checkpoint import Tuned
 from afield.encoders.encoder import Encoder, EncoderSpec
-from afield.encoders.readout import Tap
 from afield.errors import AfieldError
-from afield.methods.head import Head, Stage
+from afield.methods.head import Stage
+from afield.methods.stored import Arrays, restored_stage, stored_stage, under
 from afield.predictor import Adaptation, FitSummary, Predictor
 
-FORMAT = 1
+FORMAT = 2
 _DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
 _PENDING = ".afield-pending-"  # followed by the checksum of the weights that it holds
-
-Arrays = dict[str, np.ndarray]
+_ENCODER = "encoder-"  # followed by its digest
+_COPY = re.compile(f"{_ENCODER}[0-9a-f]{{40}}")
 
 
 @dataclass(frozen=True)
@@ -53,21 +56,31 @@ def check_model_folder(path: str | os.PathLike[str]) -> None:
         ) from None
 
 
-def save(saved: Saved, path: str | os.PathLike[str]) -> None:
-    """Write a model whole, or leave what was there."""
+def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
+    """Write a model whole, or leave what was there. One that came with its encoder keeps it."""
     check_model_folder(path)
+    encoder = saved.predictor.encoder
+    inside = bool(encoder.folder) or (with_encoder and encoder.spec.kind != "features")
     description, arrays = _take_apart(saved)
+    description["encoder_inside"] = inside
     weights = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
     checksum = hashlib.sha256(weights).hexdigest()
     text = json.dumps({**description, "weights_sha256": checksum}, indent=2).encode()
     folder = Path(path).expanduser()
     try:
         if folder.exists():
+            if inside:
+                _copy_encoder(encoder, folder)
             _replace_model(folder, text, weights, checksum)
+            for copy in (item for item in folder.resolve().iterdir() if _COPY.fullmatch(item.name)):
+                if not inside or copy != _encoder_folder(folder, encoder.spec):
+                    shutil.rmtree(copy)
         else:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with replacing(folder) as new:
                 new.mkdir()
+                if inside:
+                    _copy_encoder(encoder, new)
                 (new / _WEIGHTS).write_bytes(weights)
                 (new / _DESCRIPTION).write_bytes(text)
     except OSError as error:
@@ -94,7 +107,7 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
         weights = (pending if pending.exists() else folder / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != checksum:
             raise ValueError(f"{_WEIGHTS} does not match its checksum")
-        return _put_together(description, safetensors.numpy.load(weights), device)
+        return _put_together(description, safetensors.numpy.load(weights), folder, device)
 
 
 @contextmanager
@@ -112,7 +125,8 @@ def checking(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _is_empty(folder: Path) -> bool:
-    return all(item.name.startswith((_PENDING, PARTIAL_PREFIX)) for item in folder.iterdir())
+    ours = (_PENDING, PARTIAL_PREFIX)
+    return all(i.name.startswith(ours) or _COPY.fullmatch(i.name) for i in folder.iterdir())
 
 
 def _is_model(folder: Path) -> bool:
@@ -121,6 +135,20 @@ def _is_model(folder: Path) -> bool:
             json.loads((folder / _DESCRIPTION).read_bytes())
         )
     return False
+
+
+def _encoder_folder(folder: Path, spec: EncoderSpec) -> Path:
+    return folder.resolve() / f"{_ENCODER}{bytes.fromhex(spec.digest or '').hex()}"
+
+
+def _copy_encoder(encoder: Encoder, folder: Path) -> None:
+    """The copy is named by its content, so an earlier model keeps its own until it is replaced."""
+    copy = _encoder_folder(folder, encoder.spec)
+    if not copy.exists():
+        with replacing(copy) as new:
+            new.mkdir()
+            for file in encoder.checkpoint.files:
+                shutil.copyfile(file, new / file.name)
 
 
 def _replace_model(folder: Path, description: bytes, weights: bytes, checksum: str) -> None:
@@ -140,14 +168,17 @@ def _replace_model(folder: Path, description: bytes, weights: bytes, checksum: s
 
 def _take_apart(saved: Saved) -> tuple[dict[str, Any], Arrays]:
     model = saved.predictor
-    arrays = {f"source.{f.name}": getattr(model.source, f.name) for f in fields(model.source)}
-    arrays |= {f"stream.{name}": array for name, array in saved.stream.items()}
+    tuned = model.encoder.tuned.weights if model.encoder.tuned else {}
+    groups = {"source": vars(model.source), "stream": saved.stream, "tuned": tuned}
+    arrays = {
+        f"{prefix}.{name}": array
+        for prefix, group in groups.items()
+        for name, array in group.items()
+        if array is not None
+    }
 
     def stored(stages: tuple[Stage, ...], prefix: str) -> list[dict[str, Any]]:
-        for number, stage in enumerate(stages):
-            arrays[f"{prefix}.{number}.weight"] = stage.head.weight
-            arrays[f"{prefix}.{number}.bias"] = stage.head.bias
-        return [{"readout": s.readout, "margin": s.margin, "caution": s.caution} for s in stages]
+        return [stored_stage(stage, f"{prefix}.{n}.", arrays) for n, stage in enumerate(stages)]
 
     adapted = model.adaptation
     return {
@@ -161,31 +192,27 @@ def _take_apart(saved: Saved) -> tuple[dict[str, Any], Arrays]:
     }, arrays
 
 
-def _put_together(description: dict[str, Any], arrays: Arrays, device: str) -> Saved:
-    def under(prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
-
+def _put_together(description: dict[str, Any], arrays: Arrays, folder: Path, device: str) -> Saved:
     def restored(entries: list[dict[str, Any]], prefix: str) -> tuple[Stage, ...]:
         stages = tuple(
-            Stage(
-                tuple(Tap(*tap) for tap in entry["readout"]),
-                Head(**under(f"{prefix}.{number}.")),
-                float(entry["margin"]),
-                float(entry["caution"]),
-            )
+            restored_stage(entry, under(f"{prefix}.{number}.", arrays))
             for number, entry in enumerate(entries)
         )
         if {len(stage.head.bias) for stage in stages} != {len(description["classes"])}:
             raise ValueError("its classes do not match its weights")
         return stages
 
+    spec, tuned = EncoderSpec(**description["encoder"]), under("tuned.", arrays)
+    copy = _encoder_folder(folder, spec) if description.get("encoder_inside") else None
+    if copy and not copy.is_dir():
+        raise KeyError(copy.name)
     adapted = description["adaptation"]
     predictor = Predictor(
-        Encoder(EncoderSpec(**description["encoder"]), device),
+        Encoder(spec, device, Tuned(tuned) if tuned else None, copy),
         value_array(description["classes"]),
         restored(description["stages"], "stages"),
-        SourceStatistics(**under("source.")),
+        SourceStatistics(**under("source.", arrays)),
         FitSummary(**description["fit"]),
         adapted and Adaptation(**adapted | {"stages": restored(adapted["stages"], "adapted")}),
     )
-    return Saved(predictor, dict(description["settings"]), under("stream."))
+    return Saved(predictor, dict(description["settings"]), under("stream.", arrays))

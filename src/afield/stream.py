@@ -48,10 +48,11 @@ class Stream:
         probabilities = np.full((len(inputs), len(self.classes_)), np.nan)
         for start in range(0, len(inputs), _ROWS_AT_ONCE):
             features = model.features(inputs[start : start + _ROWS_AT_ONCE], final.readout)
-            matrix = joined(features, final.readout)
-            for row in np.flatnonzero(readable(features)):
-                probabilities[start + row] = softmax(self._reservoir.head.scores(matrix[row]))
-                self._reservoir.add(matrix[row], final.head, model.source, model.summary.seed)
+            rows = np.flatnonzero(readable(features))
+            matrix = final.embed(joined(features, final.readout, rows)) if len(rows) else ()
+            for row, vector in zip(start + rows, matrix, strict=True):
+                probabilities[row] = softmax(self._reservoir.corrected(final.head).scores(vector))
+                self._reservoir.add(vector, final.head, model.source, model.summary.seed)
         return probabilities
 
     @property

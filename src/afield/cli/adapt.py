@@ -24,6 +24,7 @@ def adapt(
     correction: options.Correction = None,
     balance: options.Balance = None,
     device: options.Device = "auto",
+    with_encoder: options.WithEncoder = False,
 ) -> None:
     """Save a copy of a model that is corrected for one new domain."""
     from afield.classifier import load
@@ -35,7 +36,7 @@ def adapt(
     if Path(output).expanduser().resolve() == Path(model).expanduser().resolve():
         raise AfieldError(f"{output} is also an input. Give another name with -o.")
     check_model_folder(output)
-    classifier.set_params(correction=correction or classifier.correction).check_settings()
+    options.choose_correction(classifier, correction)
     target = read_with(data, replace(reading, purpose="fit" if use_labels else "predict"))
     check_origin(classifier, target.features_by)
     domains = set() if target.domains is None else set(target.domains) - {None}
@@ -46,5 +47,5 @@ def adapt(
         )
     labels = target.labels if use_labels else None
     local = classifier.adapt(target.inputs, labels, balance=options.parse_balance(balance))
-    local.save(output)
+    local.save(output, with_encoder=with_encoder)
     echo(f"{describe_shares(local.class_shares_ or {})}\nSaved to {output}.")

@@ -16,11 +16,12 @@ def fit(
     output: Annotated[str, Option("--output", "-o", help="The folder to save the model in.")],
     encoding: dict[str, Any],
     reading: ReadOptions,
-    method: Annotated[str, Option(help="auto or co4s.")] = "auto",
+    method: Annotated[str, Option(help="auto, co4s, ddn, erm, or a baseline.")] = "auto",
     settings: options.MethodSettings = None,
     correction: options.Correction = "auto",
     tune: options.Tune = "0",
     seed: options.Seed = 0,
+    with_encoder: options.WithEncoder = False,
 ) -> None:
     """Train a model on labelled data."""
     from afield.classifier import Classifier
@@ -42,5 +43,5 @@ def fit(
     source = read_with(data, replace(reading, purpose="fit"))
     model.fit(source.inputs, source.labels, source.domains)
     remember_origin(model, source.features_by)
-    model.save(output)
+    model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

@@ -4,12 +4,15 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from afield.data.options import ReadOptions
 from afield.errors import AfieldError
+
+if TYPE_CHECKING:
+    from afield.classifier import Classifier
 
 Command = Callable[..., None]
 
@@ -27,7 +30,10 @@ MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
 ]
 Seed = Annotated[int, Option(help="The random seed.")]
-Tune = Annotated[str, Option(help="How many of the encoder's layers to train. Only 0 so far.")]
+Tune = Annotated[str, Option(help="How many of the encoder's upper layers to train, or all.")]
+WithEncoder = Annotated[
+    bool, Option("--with-encoder", help="Save the encoder too, for a machine with no network.")
+]
 
 
 def reading_options(
@@ -51,6 +57,7 @@ def encoding_options(
     max_length: Annotated[int | None, Option(min=1, help="The most tokens read of a text.")] = None,
     exact: Annotated[bool, Option("--exact", help="Use no approximation.")] = False,
     device: Device = "auto",
+    image_size: Annotated[int | None, Option(min=16, help="The side of images, in pixels.")] = None,
 ) -> dict[str, Any]:
     """The encoder's keywords for `Classifier`."""
     return dict(locals())
@@ -103,3 +110,11 @@ def parse_balance(texts: list[str] | None) -> dict[str, Any] | None:
 def parse_tune(text: str) -> int | str:
     """A number of layers, or a word."""
     return int(text) if text.isdecimal() else text
+
+
+def choose_correction(model: "Classifier", correction: str | None) -> None:
+    """Give a loaded model the correction that was asked for, refusing an unknown one at once."""
+    from afield.corrections.registry import find_correction
+
+    model.set_params(correction=correction or model.correction)
+    find_correction(model.correction, "none", informed=False)

@@ -43,7 +43,7 @@ def predict(
     from afield.deploy.prediction import adapt_to_domains, write_predictions
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
-    classifier.set_params(correction=correction or classifier.correction).check_settings()
+    options.choose_correction(classifier, correction)
     if output is not None:
         check_writable(output, [*data, Path(model, "model.json")])
     with (

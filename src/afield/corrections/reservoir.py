@@ -42,10 +42,9 @@ class Reservoir:
             rows, head.weight, head.bias, even, even.copy(), 0 * even, np.array([half_life], float)
         )
 
-    @property
-    def head(self) -> Head:
-        """The head as corrected so far."""
-        return Head(self.weight, self.bias)
+    def corrected(self, head: Head) -> Head:
+        """The source model's head, as corrected so far."""
+        return Head(self.weight, self.bias, head.experts)
 
     def add(self, row: Floats, head: Head, source: SourceStatistics, seed: int) -> None:
         """Take in one row. `head` is the source model's."""

@@ -34,7 +34,7 @@ def rows_wanted(source: SourceStatistics) -> int:
 
 
 def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
-    """The result is again a linear head, so that a row's answer never needs the other rows."""
+    """The head changes by a linear map, so that a row's answer never needs the other rows."""
     features, classes = target.features, len(head.bias)
     explanation = explain(head, source, target)
     strength = _STRENGTH / (1 + (_HALF_SEPARATION / _separation(source)) ** 2)
@@ -123,4 +123,5 @@ class _Frame:
             step = points.T @ (inverse @ goal) if wide else inverse @ (points.T @ goal)
             change = points @ step
         weight = step[:-1] / self._scale[:, None]
-        return Head.of(head.weight + weight, head.bias + step[-1] - self._centre @ weight)
+        bias = head.bias + step[-1] - self._centre @ weight
+        return Head.of(head.weight + weight, bias, head.experts)

@@ -1,4 +1,4 @@
-"""The CO4S paper's corrections: one vector added to every row, which only changes the bias."""
+"""The CO4S paper's corrections: one vector added to every row."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def random_shift(head: Head, source: SourceStatistics, target: Target) -> Correc
 
 
 def _shifted(head: Head, shift: Any, target: Target) -> Corrected:
-    return _counted(head.rescaled(1, shift @ head.weight), target)
+    return _counted(head.shifted(shift), target)
 
 
 def _counted(head: Head, target: Target) -> Corrected:

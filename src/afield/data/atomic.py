@@ -35,7 +35,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             lock.write(b"held")
             temporary = folder / target.name
             yield temporary
-            for file in temporary.iterdir() if temporary.is_dir() else [temporary]:
+            for file in filter(Path.is_file, [temporary, *temporary.glob("**/*")]):
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
             temporary.replace(target)

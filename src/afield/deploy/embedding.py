@@ -27,6 +27,7 @@ def write_features(source: Source, options: EncoderOptions, writer: Writer) -> s
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
     _, readout = readouts_of(encoder, options, SEARCHED)
     made_by = f"--encoder {encoder.spec.name} --readout {format_readout(readout)}"
+    made_by += f" --image-size {options.image_size}" if options.image_size else ""
     empty = 0
     with one_bar("Encoding", source.rows):
         for chunk in source.chunks():

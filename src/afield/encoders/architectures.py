@@ -80,7 +80,8 @@ class Weights:
     def __init__(self, checkpoint: Checkpoint) -> None:
         config, file = checkpoint.config, checkpoint.folder / "model.safetensors"
         plain = all(config.get(name, value) == value for name, value in _PLAIN_SETTINGS.items())
-        if config.get("model_type") not in _LAYER_NAMES or not plain or not file.is_file():
+        known = config.get("model_type") in _LAYER_NAMES
+        if not (known and plain and file.is_file()) or checkpoint.tuned:
             raise NotCompilableError
         self._names = _LAYER_NAMES[config["model_type"]].split()
         self._norm_first = checkpoint.takes_images

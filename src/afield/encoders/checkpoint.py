@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from afield.encoders import cache
+from afield.encoders.readout import Floats
 from afield.errors import AfieldError
 
 _SETTINGS = ("config.json", "preprocessor_config.json", "tokenizer.json", "vocab.*", "merges.txt")
@@ -15,13 +17,42 @@ _SMALL_FILES = ("*_config.json", "*.index.json", "special_tokens_map.json", "*.m
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """The weights that training changed, by their names in the PyTorch model."""
+
+    weights: Mapping[str, Floats]
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of them."""
+        return cache.content_key(
+            *(
+                part
+                for name, array in sorted(self.weights.items())
+                for part in (name, hashlib.sha256(array.tobytes()).digest())
+            )
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tuned) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
-    """A pretrained encoder's folder. `revision` is the hub's commit, or None for a local one."""
+    """A pretrained encoder's folder, and what a model changes of it.
+
+    `revision` is the hub's commit, or None for a local folder.
+    """
 
     name: str
     revision: str | None
     folder: Path
+    image_size: int | None = None
+    tuned: Tuned | None = None
 
     def read_json(self, file: str) -> dict[str, Any]:
         """One of its settings files; empty if there is none."""
@@ -65,7 +96,15 @@ class Checkpoint:
         settings = [path for pattern in _SETTINGS for path in sorted(self.folder.glob(pattern))]
         if (self.folder / "tokenizer.json").is_file():  # it makes the others redundant
             settings = [path for path in settings if path.stem not in ("vocab", "merges")]
-        return cache.content_key(*map(_file_digest, settings + _weights_in(self.folder))).hex()
+        parts: list[bytes | str] = [*map(_file_digest, settings + _weights_in(self.folder))]
+        parts += [f"size {self.image_size}"] if self.image_size else []
+        return cache.content_key(*parts, *([self.tuned.digest] if self.tuned else [])).hex()
+
+    @property
+    def files(self) -> list[Path]:
+        """All that it takes to run the encoder."""
+        small = {path for pattern in _SMALL_FILES for path in self.folder.glob(pattern)}
+        return sorted(small) + _weights_in(self.folder)
 
 
 def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:

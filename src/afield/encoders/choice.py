@@ -28,6 +28,7 @@ class EncoderOptions:
     max_length: int | None = None
     exact: bool = False
     device: str = "auto"
+    image_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class ReadingStyle:
     text_length: int
     pair_length: int  # of each sentence
     keep_ends: bool
+    prompt: bool = False  # read at a prompt's mask
 
 
 PUBLISHED = ReadingStyle(search=False, exact=True, text_length=128, pair_length=48, keep_ends=False)
@@ -49,7 +51,11 @@ def open_encoder(
     kind: Kind, languages: list[str], options: EncoderOptions, style: ReadingStyle
 ) -> Encoder:
     """The encoder for these inputs, pinned to the files that it has now."""
-    name = _default_encoder(kind, languages) if options.encoder == "auto" else options.encoder
+    name = options.encoder
+    if name == "auto":  # the encoders for pairs are those that fill in masks
+        name = _default_encoder("pair" if style.prompt and kind == "text" else kind, languages)
+    if options.image_size and kind != "image":
+        raise AfieldError(f"The inputs are {KIND_NAMES[kind]}. Leave --image-size out.")
     if (name == PRECOMPUTED) != (kind == "features"):
         raise AfieldError(
             f"The inputs are {KIND_NAMES[kind]}, which the encoder {name} does not take. "
@@ -64,9 +70,10 @@ def open_encoder(
         checkpoint.revision,
         checkpoint.digest,
         exact=options.exact or style.exact,
+        image_size=options.image_size,
     )
     if kind != "image" and not checkpoint.takes_images:
-        prompt = "mask" in options.readout.lower()
+        prompt = style.prompt or "mask" in options.readout.lower()
         if options.readout == "auto" and kind == "pair" and style.search and checkpoint.fills_masks:
             prompt = mask_id(load_tokenizer(checkpoint)) is not None
         length = options.max_length or (style.pair_length if kind == "pair" else style.text_length)
@@ -87,7 +94,8 @@ def readouts_of(
     elif style.search and (encoder.layers > 1 or encoder.spec.kind != "image"):
         return _readouts_to_search(encoder)
     else:
-        only = (Tap(encoder.layers, "last" if encoder.checkpoint.is_decoder else "first"),)
+        pooling = "last" if encoder.checkpoint.is_decoder else "first"
+        only = (Tap(encoder.layers, "mask" if style.prompt else pooling),)
     return (only,), only
 
 

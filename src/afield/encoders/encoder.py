@@ -5,8 +5,9 @@ import os
 import platform
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from afield.data.images import BrokenImage
 from afield.data.inputs import KIND_NAMES, Inputs, Kind
 from afield.encoders.architectures import NotCompilableError
-from afield.encoders.checkpoint import Checkpoint, find_checkpoint
+from afield.encoders.checkpoint import Checkpoint, Tuned, find_checkpoint
 from afield.encoders.pixels import image_key
 from afield.encoders.reading import EncodedReading, GivenReading, Reading
 from afield.encoders.readout import Features, Readout, Tap
@@ -44,21 +45,35 @@ class EncoderSpec:
     keep_ends: bool = False
     prompt: bool = False
     exact: bool = False
+    image_size: int | None = None
 
 
 class Encoder:
-    """Encodes one kind of input. A row that has none, or a broken image, comes out as NaN."""
+    """Encodes one kind of input. A row that has none, or a broken image, comes out as NaN.
 
-    def __init__(self, spec: EncoderSpec, device: str = "auto") -> None:
-        self.spec, self.device = spec, device
+    `folder` holds a model's own copy of the files that the spec names.
+    """
+
+    def __init__(
+        self,
+        spec: EncoderSpec,
+        device: str = "auto",
+        tuned: Tuned | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        self.spec, self.device, self.tuned, self.folder = spec, device, tuned, folder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.spec, self.device)
+        return Encoder, (self.spec, self.device, self.tuned, self.folder)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """The files, which must still be those that the spec describes."""
-        checkpoint = find_checkpoint(self.spec.name, self.spec.revision)
+        checkpoint = (
+            Checkpoint(self.spec.name, self.spec.revision, self.folder)
+            if self.folder
+            else find_checkpoint(self.spec.name, self.spec.revision)
+        )
         if self.spec.digest not in (None, checkpoint.digest):
             raise AfieldError(
                 f"The encoder {self.spec.name} has changed since this model was fitted, so its "
@@ -70,13 +85,13 @@ class Encoder:
                 f"The encoder {self.spec.name} reads {takes}, but the inputs are "
                 f"{KIND_NAMES[self.spec.kind]}. Choose another --encoder, or leave it at auto."
             )
-        return checkpoint
+        return replace(checkpoint, image_size=self.spec.image_size, tuned=self.tuned)
 
     @cached_property
     def runtime(self) -> Runtime:
         """The fastest code that runs it on the device."""
         checkpoint, spec = self.checkpoint, self.spec
-        device = _choose_device(self.device)
+        device = choose_device(self.device)
         return _open_runtime(checkpoint, checkpoint.digest, device, spec.exact)
 
     @cached_property
@@ -168,7 +183,7 @@ def _image_row(source: Any) -> Row:
         return Row(b"", source, problem=str(error))
 
 
-def _choose_device(device: str) -> str:
+def choose_device(device: str) -> str:
     """Importing PyTorch takes seconds, so it is asked only where an accelerator may be."""
     apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     if device == "cpu" or (device == "auto" and not apple and not shutil.which("nvidia-smi")):

@@ -32,14 +32,17 @@ class ImageReader:
             mean = settings.get("image_mean", 0.5) if normalised else 0
             deviation = settings.get("image_std", 0.5) if normalised else 1
             self._resample = settings.get("resample", _BILINEAR)
-        self.size = (int(height), int(width))
+        self.size = (checkpoint.image_size or int(height), checkpoint.image_size or int(width))
         self._scale = np.asarray(1 / (255 * np.asarray(deviation)), dtype=np.float32)
         self._offset = np.asarray(np.divide(mean, deviation), dtype=np.float32)
 
     def __call__(self, source: Any) -> Floats:
         """Decode one image to height x width x 3."""
         image = open_image(source, max(self.size))
-        resized = image.resize(self.size[::-1], self._resample, reducing_gap=3)
+        return self.normalised(image.resize(self.size[::-1], self._resample, reducing_gap=3))
+
+    def normalised(self, resized: Any) -> Floats:
+        """The pixels of an RGB image that has the right size."""
         pixels: Floats = np.asarray(resized) * self._scale - self._offset
         return pixels
 

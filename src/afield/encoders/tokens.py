@@ -49,12 +49,13 @@ class TextReader:
         self._tokenizer = load_tokenizer(checkpoint)
         self._keep_ends = keep_ends
         self._mask = mask_id(self._tokenizer) if prompt else None
-        if prompt and (self._mask is None or not pairs):
+        if prompt and self._mask is None:
             raise AfieldError(
-                "The pooling 'mask' needs pairs of texts and an encoder with a mask token. "
-                "Choose another --readout."
+                "The pooling 'mask' needs an encoder with a mask token. Choose another --readout."
             )
-        if self._mask is not None:
+        if self._mask is not None and not pairs:
+            self._template = self._opened([*self._ids("It was"), self._mask, *self._ids(".")])
+        elif self._mask is not None:
             self._template = self._joined([*self._ids("?"), self._mask, *self._ids(",")])
         elif pairs and checkpoint.is_decoder:
             self._template = self._joined(self._ids("\n"))
@@ -69,8 +70,8 @@ class TextReader:
     def __call__(self, items: Sequence[Any]) -> list[Tokens]:
         """Tokenise texts, or pairs of texts."""
         rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
-        if self._mask is not None:  # so that the two sentences read as one
-            rows = [(first.rstrip(" ."), " " + _lower_first(second)) for first, second in rows]
+        if self._mask is not None:
+            rows = [_prompted(*row) for row in rows]
         texts = [self._shorten(text) for row in rows for text in row]
         encoded = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
         return [self._fill([self._cut(next(encoded).ids) for _ in row]) for row in rows]
@@ -95,6 +96,11 @@ class TextReader:
         single = self._frame(1).ids
         place = single.index(None)
         ids = [*single[:place], None, *joint, *single[place:]]
+        return Template(ids, [0] * len(ids))
+
+    def _opened(self, opening: list[int]) -> Template:
+        ids = self._joined(opening).ids
+        ids.remove(None)
         return Template(ids, [0] * len(ids))
 
     def _shorten(self, text: str) -> str:
@@ -171,5 +177,8 @@ def position_offset(checkpoint: Checkpoint) -> int:
     return int(config.get("pad_token_id", 1)) + 1 if config.get("model_type") in relatives else 0
 
 
-def _lower_first(text: str) -> str:
-    return text[:1].lower() + text[1:]
+def _prompted(first: str, second: str | None = None) -> tuple[str, ...]:
+    """Texts as they stand in a prompt, where a pair must read as one sentence."""
+    if second is None:
+        return (f" {first}",)
+    return first.rstrip(" ."), f" {second[:1].lower()}{second[1:]}"

@@ -1,39 +1,75 @@
-"""Linear heads, and the depths at which they answer."""
+"""Heads, and the depths at which they answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from afield.encoders.readout import Floats, Readout
+from afield.methods.network import Context, Layer, run_layers, unit
 
 Scores = NDArray[np.float64]
 """A row for each input and a column for each class: log-probabilities, up to a constant."""
 
 IMPOSSIBLE = -1e12
 """A class that a head never saw scores below this."""
+LEAST_PROBABILITY = 1e-30
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    """DDN's linear classifier for each source, mixed by a row's likeness to their prototypes."""
+
+    weights: Floats  # sources x features x classes
+    biases: Floats
+    prototypes: Floats  # each of length 1 / temperature
+    shift: Floats  # added to every row
+
+    def shares(self, features: NDArray[Any]) -> Scores:
+        """Each row's weight on each expert."""
+        return softmax(unit(features.astype(np.float64) + self.shift) @ self.prototypes.T)
+
+    def scores(self, features: NDArray[Any]) -> Scores:
+        """The log of the mixed probabilities."""
+        rows, shares = features.astype(np.float64) + self.shift, self.shares(features)
+        mixed = sum(
+            shares[..., source, None] * softmax(rows @ weight + self.biases[source])
+            for source, weight in enumerate(self.weights)
+        )
+        return np.asarray(np.log(mixed + LEAST_PROBABILITY))
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """Features in, scores out. `weight` is features x classes."""
+    """Features in, scores out: a linear map, features x classes, plus any experts' scores."""
 
     weight: Floats
     bias: Floats
+    experts: Experts | None = None
 
     @classmethod
-    def of(cls, weight: Any, bias: Any) -> "Head":
+    def of(cls, weight: Any, bias: Any, experts: Experts | None = None) -> "Head":
         """A head in float32, as it is saved, so that saving changes no answer."""
-        return cls(np.ascontiguousarray(weight, np.float32), np.ascontiguousarray(bias, np.float32))
+        weight, bias = (np.ascontiguousarray(part, np.float32) for part in (weight, bias))
+        return cls(weight, bias, experts)
 
     def scores(self, features: NDArray[Any]) -> Scores:
         """In float64, where the order of summing, which varies with the batch, leaves no trace."""
-        return np.asarray(features.astype(np.float64) @ self.weight + self.bias)
+        linear = features.astype(np.float64) @ self.weight + self.bias
+        return np.asarray(linear + self.experts.scores(features) if self.experts else linear)
 
     def rescaled(self, scale: float, offset: Any = 0.0) -> "Head":
-        """The head whose scores are `scale` times these, plus `offset`."""
-        return Head.of(self.weight * scale, self.bias * scale + offset)
+        """The head whose linear scores are `scale` times these, plus `offset`."""
+        return Head.of(self.weight * scale, self.bias * scale + offset, self.experts)
+
+    def shifted(self, shift: Any) -> "Head":
+        """The head that adds this vector to every row first."""
+        experts = self.experts and replace(
+            self.experts, shift=(self.experts.shift + shift).astype(np.float32)
+        )
+        return Head.of(self.weight, self.bias + shift @ self.weight, experts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +80,34 @@ class Stage:
     head: Head
     margin: float = 0.0
     caution: float = 0.0  # the margin, in errors of foreseeing the final head's lead
+    adapter: tuple[Layer, ...] = ()
+    context: Context | None = None
+
+    @property
+    def width(self) -> int:
+        """How many features it reads."""
+        return len((self.adapter[0] if self.adapter else self.head).weight)
+
+    def embed(self, features: Floats) -> Floats:
+        """The head's input, which is what a correction works on."""
+        if not self.adapter:
+            return features
+        blocks = np.array_split(features, len(features) // _ROWS_AT_ONCE + 1)
+        return np.vstack([run_layers(self.adapter, rows).astype(np.float32) for rows in blocks])
+
+    def scores(self, features: Floats) -> Scores:
+        """From the encoder's features."""
+        return self.head.scores(run_layers(self.adapter, features) if self.adapter else features)
+
+    def settled(self, features: Floats) -> "Stage":
+        """The stage for the domain of these rows. Only one with a context differs."""
+        if self.context is None:
+            return self
+        parts: list[Any] = [*self.adapter, self.head]
+        part = parts[self.context.into]
+        bias = (part.bias + self.context.change(features)).astype(np.float32)
+        parts[self.context.into] = replace(part, bias=bias)
+        return replace(self, adapter=tuple(parts[:-1]), head=parts[-1], context=None)
 
 
 def softmax(scores: NDArray[Any]) -> Scores:
