@@ -1,0 +1,1 @@
+"""Whether a model can be trusted on a new domain: diagnostics, plots and the HTML page."""
