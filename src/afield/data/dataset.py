@@ -17,6 +17,7 @@ class Dataset:
         labels: None if the source has none. An empty cell is None, in an object array.
         domains: Likewise.
         features_by: For features that `afield embed` wrote, the options that it used.
+        note: For a named benchmark, how these rows differ from the published set.
 
     """
 
@@ -24,6 +25,7 @@ class Dataset:
     labels: NDArray[Any] | None = None
     domains: NDArray[Any] | None = None
     features_by: str | None = None
+    note: str | None = None
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -42,7 +42,7 @@ def file_table(path: Path | None, options: ReadOptions, cleanup: ExitStack) -> T
 def _open_format(path: Path, name: str, suffix: str, options: ReadOptions) -> Table:
     start = _first_bytes(path)
     if start.startswith(b"PAR1\x15") or suffix == ".parquet":
-        return _parquet_table(path, name)
+        return parquet_table(path, name)
     if start.startswith(b"PK\x03\x04"):
         return workbook_table(path, name, options)
     if start.startswith(_OTHER_FORMATS):
@@ -58,7 +58,9 @@ def _open_format(path: Path, name: str, suffix: str, options: ReadOptions) -> Ta
     return delimited_table(file, options, prose=suffix not in {".csv", ".tsv"})
 
 
-def _parquet_table(path: Path, name: str) -> Table:
+def parquet_table(path: Path, name: str) -> Table:
+    """Open a Parquet file, which is read a window at a time."""
+
     def frames(size: int) -> Iterator[pl.DataFrame]:
         try:
             scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)

@@ -35,6 +35,8 @@ class Part:
         self.labels: Counter[str] = Counter()
         self.domains: Counter[str] = Counter()
         self._split = None if table.is_split else options.split
+        if self._split is None:
+            self._split = table.default_split
         if self._split is not None and self.roles.split is None:
             raise AfieldError(
                 f"{table.name} has no column 'split'; its columns are {listing(sample.columns)}. "

@@ -27,11 +27,11 @@ def read(
     split: str | None = None,
     purpose: Purpose = "any",
 ) -> Dataset:
-    """Read a table or an image folder, keeping every row in its place.
+    """Read a table, an image folder or a named benchmark, keeping every row in its place.
 
     Args:
-        source: A path, "-" for standard input, a list of paths (each a domain), a pandas or
-            Polars frame, or a Hugging Face dataset or its id.
+        source: A path, "-" for standard input, a list of paths (each a domain), a benchmark's
+            name, a pandas or Polars frame, or a Hugging Face dataset or its id.
         text: The text column, or several to join. A column goes by its name or its number from 1.
         text_pair: The column with the second text of a pair.
         image: The column of images or their paths, which are relative to the table's folder.
@@ -82,7 +82,7 @@ def _gather(source: Source) -> Dataset:
         start += len(rows)
         labels.append(rows.labels)
         domains.append(rows.domains)
-    return Dataset(inputs, _joined(labels), _joined(domains), source.features_by)
+    return Dataset(inputs, _joined(labels), _joined(domains), source.features_by, source.note)
 
 
 def _joined(pieces: list[NDArray[Any] | None]) -> NDArray[Any] | None:

@@ -49,6 +49,7 @@ class Source:
         kind: "text", "pair", "image" or "features".
         rows: How many rows there are.
         features_by: As in `Dataset`.
+        note: Likewise.
         input_columns: The columns of a chunk's table that hold the inputs.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
@@ -60,6 +61,7 @@ class Source:
         self._parts, self._names = parts, names
         self.kind: Kind = parts[0].roles.kind
         self.features_by = _features_by(parts) if self.kind == "features" else None
+        self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
         self.rows = sum(part.rows for part in parts)
         self._columns = _common_names(parts)
         self.input_columns = list(
@@ -156,9 +158,7 @@ def _open_table(item: Any, options: ReadOptions, cleanup: ExitStack) -> Table:
         return file_table(None, options, cleanup)
     path = _path(item)
     if not path.exists():
-        if _could_be_hub_id(item):
-            return hub_table(str(item), options)
-        raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. Check the path.")
+        return _named_table(item, options)
     if is_saved_dataset(path):
         return hub_table(str(path), options)
     if path.is_dir():
@@ -166,6 +166,21 @@ def _open_table(item: Any, options: ReadOptions, cleanup: ExitStack) -> Table:
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return Table.of(str(path), pl.DataFrame({"path": [str(path)]}))
     return file_table(path, options, cleanup)
+
+
+def _named_table(item: str | os.PathLike[str], options: ReadOptions) -> Table:
+    """Open what is no file: a hub id or a benchmark's name."""
+    from afield.data import benchmarks  # Ordinary files do not wait for this.
+
+    if _could_be_hub_id(item):
+        return hub_table(str(item), options)
+    remedy = "Check the path."
+    if isinstance(item, str):  # A `Path` is always a path.
+        if table := benchmarks.benchmark_table(item, options):
+            return table
+        if close := benchmarks.close_name(item):
+            remedy = f"Check the path, or did you mean the benchmark {close!r}?"
+    raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. {remedy}")
 
 
 def _could_be_hub_id(item: object) -> bool:

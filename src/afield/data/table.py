@@ -24,6 +24,8 @@ class Table:
     keeps_values: bool = False  # labels are Python values, and not text
     is_split: bool = False  # the wanted split has been chosen already
     hidden: tuple[str, ...] = ()  # columns that we derived, left out of the output
+    default_split: str | None = None  # the split to read when the user names none
+    note: str | None = None  # as in `Dataset`
 
     @classmethod
     def of(cls, name: str, frame: pl.DataFrame) -> "Table":
