@@ -63,3 +63,6 @@ def _tar_members(archive: Path, folder: Path) -> Iterator[_Member]:
         for member in opened:
             extract = partial(opened.extract, member, folder, filter="data")
             yield member.name, member.size, extract if member.isfile() else None
+        # tarfile stops short of the compressor's checksum, the only one that covers the contents.
+        while opened.fileobj is not None and (rest := opened.fileobj.read(2**20)):
+            yield "", len(rest), None

@@ -11,14 +11,20 @@ from afield.data.benchmarks.archives import ARCHIVE_SUFFIXES, unpack
 from afield.data.benchmarks.facts import Benchmark, HubCopy, Official
 from afield.data.benchmarks.stored import outline, stored_table
 from afield.data.benchmarks.transfer import fetch, hub_files
-from afield.data.cache_folder import cache_folder
 from afield.data.options import ReadOptions
 from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
 
 # What reading a file raises when it is not laid out as expected.
-_OTHER_LAYOUT = (FileNotFoundError, LookupError, TypeError, ValueError, pl.exceptions.PolarsError)
+_OTHER_LAYOUT = (
+    AttributeError,
+    FileNotFoundError,
+    LookupError,
+    TypeError,
+    ValueError,
+    pl.exceptions.PolarsError,
+)
 _LAYOUTS = {
     "text": "with the columns text, label and domain (and text_pair, for pairs)",
     "images": "as domain/class/file",
@@ -34,8 +40,8 @@ def download(benchmark: Benchmark) -> None:
         if route is None:
             continue
         try:
-            cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            target.parent.mkdir(parents=True, exist_ok=True)
+            places.make_in_cache(target.parent)
+            places.make_in_cache(places.archive_folder())  # so that the advice can be followed
             with replacing(target) as temporary:
                 _make(benchmark, route, temporary)
         except AfieldError as error:

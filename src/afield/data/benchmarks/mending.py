@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from afield.data.atomic import replacing
-from afield.data.cache_folder import cache_folder
+from afield.data.benchmarks.places import make_in_cache, mended_folder
 from afield.data.images import BrokenImage, open_image
 
 logger = logging.getLogger(__name__)
@@ -23,9 +23,9 @@ def whole_jpeg(path: Path) -> Path:
     with suppress(OSError):  # The file is then reported like any other unreadable image.
         if _lacks_end(path) and not _decodes(path) and _decodes(ended := path.read_bytes() + _END):
             digest = hashlib.sha256(ended).hexdigest()[:16]
-            copy = cache_folder() / "benchmarks" / "mended" / digest / path.name
+            copy = mended_folder() / digest / path.name
             if not copy.exists():
-                copy.parent.mkdir(parents=True, exist_ok=True)
+                make_in_cache(copy.parent)
                 with replacing(copy) as temporary:
                     temporary.write_bytes(ended)
             logger.info("%s is cut off; the part that is there is used.", path)

@@ -69,6 +69,17 @@ def archive_folder() -> Path:
     return cache_folder() / "benchmarks" / "archives"
 
 
+def mended_folder() -> Path:
+    """Return where the readable copies of cut-off images lie."""
+    return cache_folder() / "benchmarks" / "mended"
+
+
+def make_in_cache(folder: Path) -> None:
+    """Create a folder of the cache, which as a whole is private to the user."""
+    cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+
+
 def _key(name: str) -> str:
     return re.sub("[-_]", "", name.casefold())
 
