@@ -10,17 +10,34 @@ if TYPE_CHECKING:
     from afield.data.dataset import Dataset
     from afield.data.reading import read
     from afield.evaluation.protocols import evaluate
+    from afield.methods.method import Needs
+    from afield.methods.registry import make_method
+    from afield.methods.training.objective import Objective
     from afield.stream import Stream
 
-__all__ = ["AfieldError", "Classifier", "Dataset", "Stream", "evaluate", "load", "read"]
+__all__ = [
+    "AfieldError",
+    "Classifier",
+    "Dataset",
+    "Needs",
+    "Objective",
+    "Stream",
+    "evaluate",
+    "load",
+    "make_method",
+    "read",
+]
 
 # Each is imported on first use, so that a program pays only for what it calls.
 _HOMES = {
     "Classifier": "classifier",
     "Dataset": "data.dataset",
+    "Needs": "methods.method",
+    "Objective": "methods.training.objective",
     "Stream": "stream",
     "evaluate": "evaluation.protocols",
     "load": "classifier",
+    "make_method": "methods.registry",
     "read": "data.reading",
 }
 

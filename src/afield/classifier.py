@@ -4,7 +4,6 @@ import copy
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, is_dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -19,10 +18,14 @@ from afield.encoders.choice import EncoderOptions
 from afield.encoders.encoder import PRECOMPUTED
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
+from afield.methods.auto import Auto
 from afield.methods.method import Method
-from afield.methods.registry import METHODS, find_method
+from afield.methods.registry import METHODS, find_method, is_registered, method_class
+from afield.methods.training.objective import Objective
 from afield.predictor import Predictor
 from afield.stream import Stream
+
+_OWN_METHOD = "your own"
 
 
 class Classifier:
@@ -88,6 +91,7 @@ class Classifier:
             bool(self.exact),
             self.device,
             self.image_size and int(self.image_size),
+            "all" if self.tune == "all" else int(self.tune),
         )
         seed = (
             np.random.default_rng().integers(2**31)
@@ -176,8 +180,8 @@ class Classifier:
     def check_settings(self) -> Method:
         """Refuse a setting that cannot work, and return the method."""
         find_correction(self.correction, "none", informed=False)
-        if self.tune != 0:
-            raise AfieldError(f"tune must be 0, not {self.tune!r}: the encoder stays frozen.")
+        if self.tune != "all" and not (isinstance(self.tune, Integral) and int(self.tune) >= 0):
+            raise AfieldError(f"tune must be a number of layers, or 'all', not {self.tune!r}.")
         for name, least in (("max_length", 1), ("image_size", 16), ("random_state", 0)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Integral) and int(value) >= least):
@@ -187,7 +191,12 @@ class Classifier:
                 raise AfieldError(f"{name} must be a string, such as 'auto', not {value!r}.")
         if not isinstance(self.encoder, str | os.PathLike):
             raise AfieldError(f"encoder must be a name or a folder, not {self.encoder!r:.60}.")
-        return find_method(self.method)
+        method = find_method(self.method)
+        if self.tune and not isinstance(method, Auto | Objective):
+            raise AfieldError(
+                f"{method.name} cannot tune an encoder, as it is no afield.Objective."
+            )
+        return method
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -241,15 +250,19 @@ class Classifier:
 
     def _settings(self) -> dict[str, Any]:
         """The parameters as JSON holds them. The device belongs to a machine, not to a model."""
-        settings = {
-            k: v.item() if isinstance(v, np.generic) else v for k, v in self.get_params().items()
-        }
+        settings = {name: _plain(value) for name, value in self.get_params().items()}
         del settings["device"]
         settings["encoder"] = os.fspath(self.encoder)
         if not isinstance(method := self.method, str):
-            fields: dict[str, Any] = asdict(method) if is_dataclass(method) else {}
+            # A user's own class may share a name with ours, and its settings may be anything.
+            ours = is_registered(method)
+            fields = {k: _plain(v) for k, v in vars(method).items()} if ours else None
             settings["method"] = {"name": method.name, "settings": fields}
         return settings
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
@@ -257,7 +270,15 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     saved = storage.load(path, device)
     settings = dict(saved.settings)
     with storage.checking(path):
-        if isinstance(method := settings["method"], dict):
-            known = METHODS.get(method["name"])
-            settings["method"] = known(**method["settings"]) if known else method["name"]
+        settings["method"] = _saved_method(settings["method"])
         return Classifier(device=device, **settings)._holding(saved.predictor)
+
+
+def _saved_method(saved: Any) -> str | Method:
+    """A model predicts without its method, and never says what to import to fit it again."""
+    if not isinstance(saved, dict):
+        return _OWN_METHOD if ":" in saved else str(saved)
+    if saved["name"] not in METHODS or saved["settings"] is None:
+        return _OWN_METHOD
+    method: Method = method_class(saved["name"])(**saved["settings"])
+    return method

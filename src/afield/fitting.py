@@ -9,14 +9,20 @@ from numpy.typing import NDArray
 
 from afield.corrections.source import describe_source
 from afield.data.classes import check_classes, has_label, number_domains, number_values
+from afield.data.images import BrokenImage, open_image, warn_of_broken_images
 from afield.data.inputs import Inputs
+from afield.data.labels import label_text
 from afield.data.languages import languages_of
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import joined, readable, taps_of
+from afield.encoders.runtime import in_parallel
+from afield.encoders.views import encode_views
+from afield.errors import AfieldError
 from afield.methods.method import Method, Trained, TrainingData
 from afield.methods.metrics import fold_scores
 from afield.methods.precision import cost_of_error
+from afield.methods.training.objective import Objective
 from afield.predictor import FitSummary, Predictor
 
 log = logging.getLogger(__name__)
@@ -39,22 +45,34 @@ def fit_predictor(
         if lacking.any():
             log.warning("Left out %d of %d rows that have no %s.", lacking.sum(), len(inputs), what)
     rows = np.flatnonzero(labelled & has_input)
-    check_classes(*number_values(labels[rows]))
-
     kept = inputs if len(rows) == len(inputs) else inputs[rows]
+    _check_needs(method, labels[rows], domains[rows], options)
     languages = languages_of(kept)
     needs = method.needs
     encoder = open_encoder(inputs.kind, languages, options, needs.reading)
+    words = _masked_words(encoder) if needs.reading.prompt else None
     readouts, usual = readouts_of(encoder, options, needs.reading)
-    features = encoder.encode(kept, taps_of(readouts))
-    if not (whole := readable(features)).all():
+    features = {} if options.tune else encoder.encode(kept, taps_of(readouts))
+    whole = readable(features) if features else _decodable(kept)
+    if not whole.all():
         features = {tap: matrix[whole] for tap, matrix in features.items()}
         rows, kept = rows[whole], kept[whole]
+        _check_needs(method, labels[rows], domains[rows], options)
     classes, codes = number_values(labels[rows])
-    check_classes(classes, codes)
     names, groups = number_domains(domains[rows])
 
-    data = TrainingData(features, readouts, usual, codes, groups, encoder.spec.exact)
+    data = TrainingData(
+        *(features, readouts, usual, codes, groups, encoder.spec.exact),
+        class_names=tuple(map(label_text, classes)),
+        masked_words=words,
+    )
+    if options.tune:
+        from afield.encoders.tuning import open_tuned
+
+        layers = None if options.tune == "all" else options.tune
+        data = replace(data, backbone=open_tuned(encoder, kept, usual, layers))
+    elif needs.views and kept.kind != "features":
+        data = replace(data, views=encode_views(encoder, kept, usual))
     trained = method.train(data, seed)
     if _rounding_cost(encoder, kept, trained) > _MOST_ROUNDING_COST:
         log.info("The fast path would cost accuracy on this data, so the model is exact.")
@@ -73,9 +91,56 @@ def fit_predictor(
         shrinkage=trained.shrinkage,
         fold_scores=fold_scores(validation) if validation else [],
         held_out_domains=bool(validation and validation.by_domain),
+        selection_score=trained.selection_score,
+        parameters=trained.parameters,
     )
-    source = describe_source(joined(features, final.readout), codes, groups, trained)
+    matrix = joined(features, final.readout) if trained.features is None else trained.features
+    source = describe_source(final.embed(matrix), codes, groups, trained)
+    if trained.tuned:
+        encoder = Encoder(encoder.spec, encoder.device, trained.tuned)
     return Predictor(encoder, classes, trained.stages, source, summary)
+
+
+def _check_needs(
+    method: Method, labels: NDArray[Any], domains: NDArray[Any], options: EncoderOptions
+) -> None:
+    classes, codes = number_values(labels)
+    check_classes(classes, codes)
+    check_sources(method, classes, len(number_domains(domains)[0]), tuned=bool(options.tune))
+
+
+def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned: bool) -> None:
+    """Refuse a method that cannot work with these classes and this many source domains."""
+    if domains < method.needs.sources:
+        raise AfieldError(
+            f"{method.name} compares source domains, so it needs {method.needs.sources} of them, "
+            f"and would have {domains}. Name their column with --domain, or use another method."
+        )
+    if isinstance(method, Objective):
+        method.check(list(map(label_text, classes)), domains, tuned=tuned)
+
+
+def _masked_words(encoder: Encoder) -> Any:
+    from afield.encoders.masked_words import masked_words
+
+    return masked_words(encoder.checkpoint)
+
+
+def _decodable(inputs: Inputs) -> NDArray[np.bool_]:
+    """A tuned encoder meets its images step by step, too late to leave a broken one out."""
+
+    def problem(image: Any) -> str | None:
+        try:
+            open_image(image, size=1)
+        except BrokenImage as error:
+            return str(error)
+        return None
+
+    if inputs.kind != "image":
+        return inputs.present
+    problems = in_parallel(problem, inputs.items)
+    warn_of_broken_images([found for found in problems if found], len(inputs))
+    return np.array([found is None for found in problems])
 
 
 def _rounding_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
@@ -85,7 +150,7 @@ def _rounding_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
     final, sample = trained.stages[-1], inputs[inputs.sample(_ROWS_CHECKED)]
     exact = Encoder(replace(encoder.spec, exact=True), encoder.device)
     fast_scores, exact_scores = (
-        final.head.scores(joined(either.encode(sample, final.readout), final.readout))
+        final.scores(joined(either.encode(sample, final.readout), final.readout))
         for either in (encoder, exact)
     )
     return cost_of_error(trained.validation, fast_scores - exact_scores)

@@ -40,6 +40,7 @@ class FitSummary:
     fold_scores: list[float]
     held_out_domains: bool
     selection_score: float | None = None  # what the selection rule saw of it, on source rows
+    parameters: int | None = None  # how many the trainer trained
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,10 +38,10 @@ def evaluate(
     from afield.data.labels import label_key
     from afield.data.reading import read_with
     from afield.evaluation import protocols
-    from afield.methods.registry import find_method
+    from afield.methods.registry import make_methods
 
     pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
-    methods = [find_method(name, pairs) for name in method or ["auto"]]
+    methods = make_methods(method or ["auto"], pairs)
     reading = replace(reading, purpose="fit")
     source = read_with(data, reading)
     # A domain may share its name with a folder.

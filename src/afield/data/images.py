@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ from afield.errors import AfieldError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+log = logging.getLogger(__name__)
+
+_PROBLEMS_NAMED = 10
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
@@ -53,6 +57,13 @@ def open_image(source: str | os.PathLike[str] | bytes | Image, size: int | None 
         problem = f"cannot be read ({error}). Replace or remove it"
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "An image in memory"
     raise BrokenImage(f"{name} {problem}.")
+
+
+def warn_of_broken_images(problems: list[str], images: int) -> None:
+    """Name the first few."""
+    if problems:
+        named = "\n".join(problems[:_PROBLEMS_NAMED])
+        log.warning("%d of %d images could not be read:\n%s", len(problems), images, named)
 
 
 def _upright_rgb(image: Image) -> Image:

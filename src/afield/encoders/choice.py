@@ -1,7 +1,7 @@
 """Which encoder suits some inputs, and where it is worth reading."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from afield.data.inputs import KIND_NAMES, Kind
 from afield.data.languages import ENGLISH
@@ -29,6 +29,7 @@ class EncoderOptions:
     exact: bool = False
     device: str = "auto"
     image_size: int | None = None
+    tune: int | Literal["all"] = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class ReadingStyle:
 
 
 PUBLISHED = ReadingStyle(search=False, exact=True, text_length=128, pair_length=48, keep_ends=False)
+PROMPTED = replace(PUBLISHED, prompt=True)
 SEARCHED = ReadingStyle(search=True, exact=False, text_length=256, pair_length=128, keep_ends=True)
 
 
@@ -51,6 +53,12 @@ def open_encoder(
     kind: Kind, languages: list[str], options: EncoderOptions, style: ReadingStyle
 ) -> Encoder:
     """The encoder for these inputs, pinned to the files that it has now."""
+    if style.prompt and kind not in ("text", "pair"):
+        raise AfieldError(
+            f"This method prompts a language model, so it takes no {KIND_NAMES[kind]}."
+        )
+    if options.tune and kind == "features":
+        raise AfieldError("Precomputed features have no layers to tune. Leave --tune at 0.")
     name = options.encoder
     if name == "auto":  # the encoders for pairs are those that fill in masks
         name = _default_encoder("pair" if style.prompt and kind == "text" else kind, languages)
@@ -69,7 +77,7 @@ def open_encoder(
         kind,
         checkpoint.revision,
         checkpoint.digest,
-        exact=options.exact or style.exact,
+        exact=options.exact or style.exact or bool(options.tune),
         image_size=options.image_size,
     )
     if kind != "image" and not checkpoint.takes_images:
@@ -92,7 +100,10 @@ def readouts_of(
     elif options.readout != "auto":
         only = parse_readout(options.readout, encoder.layers)
     elif style.search and (encoder.layers > 1 or encoder.spec.kind != "image"):
-        return _readouts_to_search(encoder)
+        readouts, usual = _readouts_to_search(encoder)
+        if not options.tune:
+            return readouts, usual
+        only = tuple(tap for tap in usual if tap.layer == depth_of(usual))
     else:
         pooling = "last" if encoder.checkpoint.is_decoder else "first"
         only = (Tap(encoder.layers, "mask" if style.prompt else pooling),)

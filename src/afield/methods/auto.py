@@ -10,6 +10,7 @@ from afield.data.limits import MAX_FEATURES
 from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
 from afield.errors import AfieldError
+from afield.methods.baselines.erm import ERM
 from afield.methods.calibration import calibrating_scale
 from afield.methods.discriminant import Moments, row_blocks
 from afield.methods.exits import choose_exits
@@ -53,7 +54,12 @@ class Auto:
             raise AfieldError("The setting shrinkage must be between 0.001 and 1000.")
 
     def train(self, data: TrainingData, seed: int) -> Trained:
-        """Choose the depth, then the stack and the shrinkage. Nothing here is random."""
+        """Choose the depth, then the stack and the shrinkage. Nothing here is random.
+
+        A tuned encoder has seen its rows, so no held-out domain could choose: it gets ERM.
+        """
+        if data.backbone:
+            return ERM().train(data, seed)
         folds = make_folds(data.features[data.usual[-1]], data.labels, data.domains)
         caution = _PRICE_OF_ODDNESS * (1 + _FEW_ROWS / (len(folds.scored) + 1))
         usual_depth = depth_of(data.usual)
@@ -84,7 +90,9 @@ class Auto:
             best.held_out, data.labels[rows], folds.of_row[rows], folds.by_domain
         )
         stages = (*exits, Stage(best.readout, best.head))
-        return Trained(stages, validation if len(rows) else None, best.shrinkage)
+        if not len(rows):
+            return Trained(stages, None, best.shrinkage)
+        return Trained(stages, validation, best.shrinkage, best.score)
 
     def _try(
         self, data: TrainingData, folds: Folds, readout: Readout, factors: tuple[float, ...]

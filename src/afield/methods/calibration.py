@@ -9,14 +9,14 @@ _LOG_RANGE = (-12.0, 8.0)
 _HALVINGS = 14
 
 
-def calibrating_scale(scores: Scores, labels: Codes) -> float:
-    """The factor with the least class-balanced log loss on these held-out rows.
+def calibrating_scale(scores: Scores, labels: Codes, *, balanced: bool = True) -> float:
+    """The factor with the least log loss on these held-out rows, `balanced` over the classes.
 
     One row's worth of doubt is added, so that a small, faultless sample claims no certainty.
     """
     possible = scores > IMPOSSIBLE
     finite = np.where(possible, scores, 0)
-    weights = 1 / np.bincount(labels)[labels]
+    weights = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
     doubt = 1 / (len(labels) + 1)
     true = scores[np.arange(len(labels)), labels]
     wanted = weights @ ((1 - doubt) * true + doubt * finite.sum(axis=1) / possible.sum(axis=1))

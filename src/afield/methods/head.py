@@ -103,11 +103,20 @@ class Stage:
         """The stage for the domain of these rows. Only one with a context differs."""
         if self.context is None:
             return self
+        return replace(self.nudged(self.context.into, self.context.change(features)), context=None)
+
+    def nudged(self, layer: int, change: Any) -> "Stage":
+        """With this added to the bias of an adapter's layer; one past the last is the head."""
         parts: list[Any] = [*self.adapter, self.head]
-        part = parts[self.context.into]
-        bias = (part.bias + self.context.change(features)).astype(np.float32)
-        parts[self.context.into] = replace(part, bias=bias)
-        return replace(self, adapter=tuple(parts[:-1]), head=parts[-1], context=None)
+        parts[layer] = replace(parts[layer], bias=(parts[layer].bias + change).astype(np.float32))
+        return replace(self, adapter=tuple(parts[:-1]), head=parts[-1])
+
+    def scaled(self, scale: float) -> "Stage":
+        """The stage whose linear scores are `scale` times these, in every domain."""
+        context = self.context
+        if context and context.into == len(self.adapter):
+            context = replace(context, weight=context.weight * np.float32(scale))
+        return replace(self, head=self.head.rescaled(scale), context=context)
 
 
 def softmax(scores: NDArray[Any]) -> Scores:

@@ -1,12 +1,17 @@
 """What a method declares, is given and returns."""
 
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from afield.data.classes import Codes
+from afield.encoders.checkpoint import Tuned
 from afield.encoders.choice import PUBLISHED, ReadingStyle
-from afield.encoders.readout import Features, Readout
+from afield.encoders.readout import Features, Floats, Readout
 from afield.methods.head import Scores, Stage
+
+if TYPE_CHECKING:
+    from afield.encoders.backbone import Backbone
+    from afield.encoders.masked_words import MaskedWords
 
 
 @dataclass(frozen=True)
@@ -15,11 +20,18 @@ class Needs:
 
     reading: ReadingStyle = PUBLISHED
     correction: str = "none"  # what the correction `auto` stands for
+    sources: int = 1  # the fewest source domains that it works with
+    adapter: bool = False  # something to train below the head
+    views: bool = False  # a second view of each input
+    reads_target: bool = False  # whether `adapt` shows it the new domain's inputs
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """The source rows, encoded. Every class and domain number from 0 up occurs."""
+    """The source rows, encoded. Every class and domain number from 0 up occurs.
+
+    Where the encoder is tuned there are no features, but a `backbone`.
+    """
 
     features: Features
     readouts: tuple[Readout, ...]  # those to choose from, shallowest first
@@ -27,6 +39,10 @@ class TrainingData:
     labels: Codes
     domains: Codes
     exact: bool
+    class_names: tuple[str, ...] = ()
+    backbone: "Backbone | None" = None
+    views: Floats | None = None  # the usual readout of each row's second view
+    masked_words: "MaskedWords | None" = None
 
     @property
     def classes(self) -> int:
@@ -51,6 +67,10 @@ class Trained:
     stages: tuple[Stage, ...]
     validation: Validation | None = None
     shrinkage: float | None = None
+    selection_score: float | None = None  # by which to choose between settings, on source rows
+    tuned: Tuned | None = None
+    features: Floats | None = None  # what the last stage reads of each row, if tuning changed it
+    parameters: int | None = None  # how many were trained
 
 
 @runtime_checkable

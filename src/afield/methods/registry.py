@@ -1,35 +1,114 @@
-"""Methods by name."""
+"""Methods by name. Most of them import PyTorch, so each is imported when it is asked for."""
 
-from collections.abc import Mapping
-from dataclasses import fields
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from afield.errors import AfieldError
-from afield.methods.auto import Auto
-from afield.methods.co4s import CO4S
 from afield.methods.method import Method
+from afield.methods.settings import read_setting
 
-METHODS: dict[str, Any] = {method.name: method for method in (Auto, CO4S)}
+METHODS = {
+    "auto": "auto:Auto",
+    "co4s": "co4s:CO4S",
+    "ddn": "ddn:DDN",
+    "erm": "baselines.erm:ERM",
+    "irm": "baselines.invariance:IRM",
+    "groupdro": "baselines.groupdro:GroupDRO",
+    "mixup": "baselines.mixup:Mixup",
+    "mldg": "baselines.mldg:MLDG",
+    "coral": "baselines.alignment:CORAL",
+    "mmd": "baselines.alignment:MMD",
+    "dann": "baselines.adversarial:DANN",
+    "cdann": "baselines.adversarial:CDANN",
+    "mtl": "baselines.contextual:MTL",
+    "sagnet": "baselines.sagnet:SagNet",
+    "arm": "baselines.contextual:ARM",
+    "vrex": "baselines.invariance:VREx",
+    "rsc": "baselines.rsc:RSC",
+    "selfreg": "baselines.selfreg:SelfReg",
+    "fishr": "baselines.invariance:Fishr",
+    "da-coral": "baselines.contextual:DACORAL",
+    "mdsdi": "baselines.mdsdi:MDSDI",
+    "itl": "baselines.itl:ITL",
+    "pcl": "baselines.supervised_contrast:PCL",
+    "pda": "baselines.pda:PDA",
+    "eagle": "baselines.two_views:EAGLE",
+    "mscl": "baselines.supervised_contrast:MSCL",
+    "swav": "baselines.two_views:SwAV",
+    "els": "baselines.adversarial:ELS",
+    "domclp": "baselines.domclp:DomCLP",
+}
 
 
-def find_method(method: str | Method, settings: Mapping[str, str] | None = None) -> Method:
-    """The method of this name, with any settings given as text; a method object is itself."""
-    if isinstance(method, Method) and not isinstance(method, type):
-        return method
-    kind = METHODS.get(str(method).lower())
-    if kind is None:
-        raise AfieldError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
-    types = {field.name: int if field.type is int else float for field in fields(kind)}
-    values = {}
-    for name, text in (settings or {}).items():
-        if name not in types:
-            raise AfieldError(
-                f"The method {kind.name} has no setting {name!r}; it has {', '.join(types)}."
-            )
-        try:
-            values[name] = types[name](text)
-        except ValueError:
-            wanted = "a whole number" if types[name] is int else "a number"
-            raise AfieldError(f"The setting {name} takes {wanted}, not {text!r}.") from None
-    built: Method = kind(**values)
-    return built
+def make_method(name: str, /, **settings: Any) -> Method:
+    """The method of this name, or of your own `module:Class`, with these settings."""
+    return make_methods([name], settings)[0]
+
+
+def make_methods(names: Sequence[str], settings: Mapping[str, Any]) -> list[Method]:
+    """Each setting goes to the methods that have it, and `ddn.penalty` to that method alone."""
+    kinds = [method_class(name) for name in names]
+    given: list[dict[str, Any]] = [{} for _ in kinds]
+    for key, value in sorted(settings.items(), key=lambda item: "." in item[0]):
+        owner, _, name = key.rpartition(".")
+        name = name.replace("-", "_")
+        named = [kind for kind in kinds if owner.lower() in ("", kind.name)]
+        if not named:
+            raise AfieldError(f"The setting {key} is for {owner}, which is not a --method here.")
+        if not any(name in _settings_of(kind) for kind in named):
+            raise _unknown_setting(name, named)
+        for kind, own in zip(kinds, given, strict=True):
+            if kind in named and name in _settings_of(kind):
+                own[name] = read_setting(kind, name, value)
+    return [kind(**own) for kind, own in zip(kinds, given, strict=True)]
+
+
+def find_method(method: str | Method) -> Method:
+    """A method object is itself, and a name stands for that method with its usual settings."""
+    if isinstance(method, type):
+        raise AfieldError(f"Give a method object, {method.__name__}(), rather than its class.")
+    return method if isinstance(method, Method) else make_method(str(method))
+
+
+def method_class(name: str) -> Any:
+    """The class behind a name."""
+    if home := METHODS.get(name.lower().replace("_", "-")):
+        return pkgutil.resolve_name(f"afield.methods.{home}")
+    if ":" not in name:
+        raise AfieldError(f"There is no method {name!r}.{_choices(name.lower(), list(METHODS))}")
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise AfieldError(
+            f"The method {name} does not load ({error}). Give module:Class, with the module's "
+            "folder on PYTHONPATH."
+        ) from error
+    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
+        raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
+    return kind
+
+
+def is_registered(method: Method) -> bool:
+    """Whether its name stands for its own class, and not for one that it derives from."""
+    return method.name in METHODS and type(method) is method_class(method.name)
+
+
+def _settings_of(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind)]
+
+
+def _unknown_setting(name: str, kinds: list[Any]) -> AfieldError:
+    known = list(dict.fromkeys(each for kind in kinds for each in _settings_of(kind)))
+    trained = name in _settings_of(method_class("erm"))
+    return AfieldError(
+        f"The method {' or '.join(kind.name for kind in kinds)} has no setting {name!r}."
+        + (" It is one of the trainer's: add --method erm." if trained else _choices(name, known))
+    )
+
+
+def _choices(given: str, known: list[str]) -> str:
+    close = "".join(f" Did you mean {each}?" for each in get_close_matches(given, known, n=1))
+    return f"{close} Choose from {', '.join(known)}."

@@ -1,0 +1,1 @@
+"""The one trainer, which runs every method on cached features or through an encoder."""
