@@ -1,0 +1,23 @@
+"""Errors that users can mend."""
+
+from collections.abc import Iterable
+
+
+class AfieldError(ValueError):
+    """A mistake in the input or the settings. Its message gives the cause and the remedy."""
+
+
+class DivergedError(AfieldError):
+    """Training broke the model. Its argument says how that shows."""
+
+    def __str__(self) -> str:
+        return (
+            f"Training diverged ({self.args[0]}), so there is no model. Lower learning_rate, "
+            "encoder_rate or the method's penalty with --set."
+        )
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Quote names for a message, shortening a long list and long names."""
+    quoted = [repr(text if len(text) <= 50 else text[:47] + "...") for text in map(str, names)]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" * (len(quoted) > most))
