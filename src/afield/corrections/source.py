@@ -18,6 +18,8 @@ MOST_ROWS = 20_000  # that a mean or a median is taken over
 _SAMPLED_IN_ALL = 600
 _MOST_AXES = 32
 _ROWS_MEASURED = 6000
+_HELD_OUT_KEPT = 2000
+_MOST_SCORES_KEPT = 100_000  # rows times classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,10 @@ class SourceStatistics:
     median: Floats
     sample: Floats  # a few rows of each domain
     sample_domains: Codes
+    # The rest is for the report. Models of format 1 lack it.
+    sample_labels: Codes | None = None
+    held_out_scores: Floats | None = None  # of a few rows, by heads that were not trained on them
+    held_out_labels: Codes | None = None
 
     @property
     def shares(self) -> Shares:
@@ -42,6 +48,10 @@ class SourceStatistics:
     def centroid(self) -> Shares:
         """The mean of all rows."""
         return np.asarray(self.shares @ self.class_means)
+
+    def standardised(self, features: Floats) -> Floats:
+        """Rows about the source's mean, in the deviations of a source class."""
+        return np.asarray((features - self.centroid) / self.deviations, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +87,13 @@ def describe_source(
     # A head parts its own training rows too well, so held-out rows are better where there are any.
     head, held_out = trained.stages[-1].head, trained.validation
     usable = held_out.scores.min(axis=1) > IMPOSSIBLE if held_out else np.zeros(0, bool)
+    kept_scores = kept_labels = None
     if held_out and usable.sum() > len(sizes):
         scored = held_out.scores[usable], held_out.labels[usable], held_out.folds[usable]
+        kept = Inputs("features", scored[0]).sample(
+            min(_HELD_OUT_KEPT, _MOST_SCORES_KEPT // len(sizes)), copies=True
+        )
+        kept_scores, kept_labels = scored[0][kept].astype(np.float32), scored[1][kept]
     else:
         scored = head.scores(features[rows]), labels[rows], domains[rows]
     axes, centres = _score_space(head.scores(means), *scored)
@@ -95,6 +110,9 @@ def describe_source(
         median=np.median(features[drawn], axis=0),
         sample=features[sampled],
         sample_domains=domains[sampled],
+        sample_labels=labels[sampled],
+        held_out_scores=kept_scores,
+        held_out_labels=kept_labels,
     )
 
 

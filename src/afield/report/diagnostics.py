@@ -11,7 +11,6 @@ from afield.encoders.readout import Floats
 from afield.methods.head import Scores
 
 _ROWS_COMPARED = 1000  # of each domain; the work grows with the square
-_ROWS_FOR_BANDWIDTH = 1000
 _PERPLEXITY = 30
 _DIRECTIONS_MAPPED = 50
 
@@ -26,6 +25,11 @@ class MeanAgainstMedian:
     a_c: float  # the gap's absolute cosine with a class's weights, on average
 
 
+def some_of(count: int, most: int) -> NDArray[np.intp]:
+    """At most so many of `count` rows, drawn by chance but always the same."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
 def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> Scores:
     """From each row to each of the others."""
     centre = others.mean(axis=0, dtype=np.float64)  # far from 0, the sum below would lose digits
@@ -36,7 +40,7 @@ def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> Scores:
 
 def bandwidth(groups: Sequence[NDArray[Any]]) -> float:
     """The median squared distance between two rows, of any groups."""
-    rows = _at_most(np.vstack([_at_most(group) for group in groups]), _ROWS_FOR_BANDWIDTH)
+    rows = _at_most(np.vstack([_at_most(group) for group in groups]))
     squares = squared_distances(rows, rows)[np.triu_indices(len(rows), 1)]
     # Where most rows are copies of one another the median is 0, and no kernel is that narrow.
     apart = squares[squares > 1e-12 * squares.max(initial=0)]
@@ -72,15 +76,21 @@ def discrepancy(sources: Sequence[Floats], target: Floats, shift: Any) -> tuple[
     return before, after
 
 
+def principal_components(rows: Floats, count: int, seed: int = 0) -> Scores:
+    """The rows along at most so many of the directions in which they vary most."""
+    from sklearn.utils.extmath import randomized_svd
+
+    centred = rows - rows.mean(axis=0, dtype=np.float64)
+    left, lengths, _ = randomized_svd(centred, min(count, *rows.shape), n_iter=3, random_state=seed)
+    return np.asarray(left * lengths)
+
+
 def tsne(groups: Sequence[Floats], seed: int = 0) -> list[Floats]:
     """Each group's rows on one map, from one joint fit: perplexity 30, started from PCA."""
     from sklearn.manifold import TSNE
-    from sklearn.utils.extmath import randomized_svd
 
-    rows = np.vstack(groups).astype(np.float64)
-    rows -= rows.mean(axis=0)
-    left, lengths, _ = randomized_svd(rows, min(_DIRECTIONS_MAPPED, *rows.shape), random_state=seed)
-    rows = np.pad(left * lengths, ((0, 0), (0, max(2 - len(lengths), 0))))
+    rows = principal_components(np.vstack(groups), _DIRECTIONS_MAPPED, seed)
+    rows = np.pad(rows, ((0, 0), (0, max(2 - rows.shape[1], 0))))
     if len(rows) > 4 and rows[:, 0].std() > 0:  # else the principal components are the map
         perplexity = min(_PERPLEXITY, (len(rows) - 1) / 3)
         start = 1e-4 * rows[:, :2] / rows[:, 0].std()
@@ -109,8 +119,5 @@ def _cosine(one: NDArray[Any], other: NDArray[Any]) -> float:
     return float(one @ other / lengths) if lengths else 0.0
 
 
-def _at_most(rows: NDArray[Any], count: int = _ROWS_COMPARED) -> NDArray[Any]:
-    """Always the same places of a matrix of this length."""
-    if len(rows) <= count:
-        return rows
-    return rows[np.random.default_rng(0).choice(len(rows), count, replace=False)]
+def _at_most(rows: NDArray[Any]) -> NDArray[Any]:
+    return rows[some_of(len(rows), _ROWS_COMPARED)]

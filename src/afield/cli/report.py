@@ -1,0 +1,90 @@
+"""afield report."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option, echo
+
+from afield.cli import options
+from afield.data.options import ReadOptions
+from afield.errors import listing
+
+if TYPE_CHECKING:
+    from afield.data.source import Source
+    from afield.report.sample import Sample
+
+
+@options.with_options(reading=options.reading_options)
+def report(
+    model: options.Model,
+    data: options.Data,
+    reading: ReadOptions,
+    output: Annotated[str, Option("--output", "-o", help="The page to write.")] = "report.html",
+    to_label: Annotated[
+        str | None, Option(help="Also write the rows most worth labelling to this table.")
+    ] = None,
+    correction: options.Correction = None,
+    balance: options.Balance = None,
+    device: options.Device = "auto",
+) -> None:
+    """Say whether a model can be trusted on new data, in one HTML page. It needs no labels."""
+    from afield.classifier import load
+    from afield.data.inputs import check_kind
+    from afield.data.reading import open_source
+    from afield.deploy.origin import check_origin
+    from afield.report.diagnosis import diagnose_domains, rows_to_adapt
+    from afield.report.page import check_page, write_page
+    from afield.report.worksheet import UNNAMED, adapt_command, check_worksheet, write_worksheet
+
+    classifier, shares = load(model, device=device), options.parse_balance(balance)
+    options.choose_correction(classifier, correction)
+    inputs = [*data, Path(model, "model.json")]
+    check_page(output, inputs)
+    if to_label is not None:
+        check_worksheet(to_label, inputs)
+    with open_source(data, replace(reading, purpose="predict")) as source:
+        check_kind(source.kind, classifier.predictor_.encoder.spec.kind)
+        check_origin(classifier, source.features_by)
+        samples = _sample_domains(source, partial(rows_to_adapt, classifier, shares))
+    keep = classifier.class_shares_ is not None and not (correction or balance)
+    found = diagnose_domains(classifier, samples, shares, keep=keep)
+
+    names = ", ".join(Path(item).absolute().name for item in data)
+    left_out = len(samples) - len(found)
+    write_page(output, found, model=model, data=names, worksheet=to_label, left_out=left_out)
+    for name, diagnosis in found.items():
+        echo(f"{f'{name or UNNAMED}: ' * (len(samples) > 1)}{diagnosis.summary}")
+        if (measured := diagnosis.measured) and measured.classes:
+            echo(f"Its {measured.rows:,} labelled rows show {measured.accuracy:.1%}.")
+    echo(f"Saved to {output}.")
+    if to_label is not None:
+        write_worksheet(to_label, found)
+        domain = next(iter(found)) if len(found) > 1 else None
+        echo(
+            f"Fill in the label column of {to_label} with {listing(classifier.classes_, 8)}, "
+            f"then run{' for each domain' * (len(found) > 1)}:\n"
+            f"  {adapt_command(model, to_label, domain)}"
+        )
+
+
+def _sample_domains(source: "Source", adapting: Callable[..., Any]) -> dict[str, "Sample"]:
+    """What a report reads of each domain, in one pass and flat memory."""
+    from afield.deploy.sampling import by_domain, inputs_of
+    from afield.report.sample import Sample, captions_of
+
+    samples: dict[str, Sample] = {}
+    start = 0
+    for chunk in source.chunks():
+        inputs = inputs_of(chunk.dataset, source.kind)
+        columns = (chunk.dataset.labels, captions_of(chunk.table, source.kind))
+        for domain, rows in by_domain(chunk.dataset).items():
+            known = (None if column is None else column[rows] for column in columns)
+            new = Sample.whole(inputs[rows], start + rows, *known)
+            samples[domain] = (samples[domain] + new if domain in samples else new).narrowed(
+                adapting
+            )
+        start += len(inputs)
+    return samples

@@ -1,0 +1,52 @@
+"""A t-SNE map of the sources and the new domain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from afield.data.classes import Codes
+from afield.encoders.readout import Floats
+from afield.methods.head import Scores
+from afield.predictor import Predictor
+from afield.report.diagnostics import some_of, tsne
+
+_SOURCE_ROWS = 400
+_NEW_ROWS = 250
+
+
+@dataclass(frozen=True, eq=False)
+class DomainMap:
+    """Points from one joint fit. Domains and classes are places in `domains_` and `classes_`."""
+
+    source: Floats
+    source_domains: Codes
+    source_classes: Codes  # labels, or predictions if the model kept none
+    new: Floats
+    moved: Floats | None  # the same rows after a correction that moves the features
+    predictions: Codes
+    changed: np.ndarray  # whether the correction changed the prediction
+
+
+def draw_map(
+    predictor: Predictor, features: Floats, shift: Floats | None, before: Scores, after: Scores
+) -> DomainMap:
+    """Map a few hundred rows of each side."""
+    source = predictor.source
+    known, rows = some_of(len(source.sample), _SOURCE_ROWS), some_of(len(features), _NEW_ROWS)
+    groups = [source.sample[known], features[rows]]
+    if shift is not None:
+        groups.append(features[rows] + shift)
+    old, new, *moved = tsne([source.standardised(group) for group in groups])
+    classes = source.sample_labels
+    if classes is None:
+        classes = predictor.stages[-1].head.scores(source.sample).argmax(axis=1)
+    predictions = after[rows].argmax(axis=1)
+    return DomainMap(
+        source=old,
+        source_domains=source.sample_domains[known],
+        source_classes=classes[known],
+        new=new,
+        moved=moved[0] if moved else None,
+        predictions=predictions,
+        changed=before[rows].argmax(axis=1) != predictions,
+    )

@@ -1,0 +1,100 @@
+"""The report as one HTML file, with no script and nothing to fetch."""
+
+import base64
+import io
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from afield.data.atomic import check_writable, replacing
+from afield.data.images import open_image
+from afield.data.labels import label_text
+from afield.errors import AfieldError
+from afield.report import charts
+from afield.report.worksheet import UNNAMED, adapt_command
+
+if TYPE_CHECKING:
+    from afield.report.diagnosis import Diagnosis
+
+_THUMBNAIL = 160  # pixels
+_LEVELS = ("bad", "caution", "good")
+
+
+def check_page(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
+    """Refuse a place that cannot be written, or a name that a browser would not open."""
+    check_writable(path, inputs)
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise AfieldError(f"The report is a web page, so end the name {path} in .html.")
+
+
+def write_page(
+    path: str | os.PathLike[str], diagnoses: Mapping[str, "Diagnosis"], **context: Any
+) -> None:
+    """Write a report on each named domain, whole or not at all.
+
+    `context` may name the `model`, the `data` and the `worksheet`, and count domains `left_out`.
+    """
+    check_page(path)
+    page = _render(diagnoses, context).encode(errors="replace")
+    try:
+        with replacing(path) as temporary:
+            temporary.write_bytes(page)
+    except OSError as error:
+        raise AfieldError(
+            f"{path} was not written ({error}); an earlier version is untouched. Check the free "
+            "space, or give another place with -o."
+        ) from error
+
+
+def _render(diagnoses: Mapping[str, "Diagnosis"], context: Mapping[str, Any]) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": _percent,
+        "count": _count,
+        "name": lambda value: _shortened(label_text(value) or UNNAMED, 60),
+        "excerpt": lambda text: _shortened(str(text), 280),
+        "thumbnail": _thumbnail,
+        "file_name": lambda image: Path(image).name if isinstance(image, str | os.PathLike) else "",
+    }
+    environment.globals |= {"charts": charts, "adapt_command": adapt_command}
+    ranked = sorted(diagnoses.items(), key=lambda item: _LEVELS.index(item[1].verdict.level))
+    usual = {"model": None, "data": None, "worksheet": None, "left_out": 0}
+    return environment.get_template("page.html").render({**usual, **context}, domains=ranked)
+
+
+def _percent(share: float, digits: int = 0) -> str:
+    """Rounding never turns some into none, or most into all."""
+    step = 10.0**-digits
+    if 0 < 100 * share < step / 2:
+        return f"<{step:g}%"
+    if 100 - step / 2 <= 100 * share < 100:
+        return f">{100 - step:g}%"
+    return f"{share:.{digits}%}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+
+
+def _thumbnail(source: Any) -> str:
+    """Always encoded anew, so that nothing but pixels goes from a user's file into the page."""
+    from PIL import Image
+
+    image = open_image(source, _THUMBNAIL).copy()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    pixels = Image.frombytes("RGB", image.size, image.tobytes())
+    pixels.save(packed := io.BytesIO(), "JPEG", quality=75)
+    return "data:image/jpeg;base64," + base64.b64encode(packed.getvalue()).decode()

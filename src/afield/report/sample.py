@@ -1,0 +1,81 @@
+"""The bounded part of a domain that a report reads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from afield.data.classes import Codes, has_label
+from afield.data.inputs import Inputs, Kind
+from afield.data.names import name_key
+
+ROWS_EXAMINED = 2000
+_GOLDEN = 2654435761  # times a row's number, it spreads the first picks evenly over any file
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some rows of one domain, in their order, and how many rows they stand for."""
+
+    inputs: Inputs
+    numbers: Codes  # each row's place in the data, from 0
+    labels: NDArray[Any]  # None where there is none
+    captions: NDArray[Any]  # what a row of precomputed features was made from, or None
+    rows: int
+    empty: int  # of those rows, how many have no input
+
+    @classmethod
+    def whole(
+        cls, inputs: Inputs, numbers: Codes, labels: Any = None, captions: Any = None
+    ) -> "Sample":
+        """Every row."""
+        labels, captions = (
+            np.full(len(inputs), None) if column is None else column.astype(object)
+            for column in (labels, captions)
+        )
+        return cls(inputs, numbers, labels, captions, len(inputs), int((~inputs.present).sum()))
+
+    def __add__(self, later: "Sample") -> "Sample":
+        return Sample(
+            Inputs(self.inputs.kind, np.concatenate([self.inputs.items, later.inputs.items])),
+            np.concatenate([self.numbers, later.numbers]),
+            np.concatenate([self.labels, later.labels]),
+            np.concatenate([self.captions, later.captions]),
+            self.rows + later.rows,
+            self.empty + later.empty,
+        )
+
+    def __getitem__(self, rows: Any) -> "Sample":
+        columns = ("inputs", "numbers", "labels", "captions")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    @property
+    def examined(self) -> Codes:
+        """The rows that are diagnosed. Labels have no say in which they are."""
+        return self._drawn(self.inputs.present)
+
+    @property
+    def scored(self) -> Codes:
+        """The labelled rows that are scored."""
+        return self._drawn(self.inputs.present & has_label(self.labels))
+
+    def narrowed(self, adapting: Callable[[Inputs], Codes]) -> "Sample":
+        """Only the rows that are examined, scored or adapted to, now or once more are added."""
+        needed = (self.examined, self.scored, adapting(self.inputs))
+        return self[np.unique(np.concatenate(needed))]
+
+    def _drawn(self, eligible: NDArray[np.bool_]) -> Codes:
+        rows = np.flatnonzero(eligible)
+        lots = self.numbers[rows].astype(np.uint32) * np.uint32(_GOLDEN)
+        return np.sort(rows[np.argsort(lots)[:ROWS_EXAMINED]])
+
+
+def captions_of(table: pl.DataFrame, kind: Kind) -> NDArray[Any] | None:
+    """The texts or paths that `afield embed` leaves beside the features, which nobody can read."""
+    for column in table if kind == "features" else ():
+        if name_key(column.name) in ("text", "path", "image") and column.dtype == pl.String:
+            return column.to_numpy()
+    return None

@@ -1,0 +1,99 @@
+"""The plain answer to whether a model can be trusted on some data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from afield.report.distance import Likeness
+from afield.report.estimate import Estimate
+from afield.report.reference import Basis
+
+Level = Literal["good", "caution", "bad"]
+
+_NOTHING_IN_COMMON = 0.8  # in MMD
+_OTHER_DIRECTIONS, _FLAT, _UNSURE = 0.55, 0.5, 0.9  # of the source's
+_ROWS_TO_COMPARE = 8
+_ROWS_TO_TRUST = 30
+_GOOD_ENOUGH = 0.75  # at the low end of the range
+_LEAST_SKILL = 0.3  # of the way from a guess to no errors
+_HEADLINES = {
+    "good": "The model should work on this data",
+    "caution": "Check the model before you rely on it here",
+    "bad": "Do not trust the model on this data",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A level, and why. It never depends on the new domain's labels."""
+
+    level: Level
+    reasons: tuple[str, ...]
+    advice: str
+    unrelated: bool = False  # whether the data seems to be of another kind altogether
+
+    @property
+    def headline(self) -> str:
+        """The level in a sentence."""
+        return _HEADLINES[self.level]
+
+
+def judge_unrelated(likeness: Likeness, rows: int) -> Verdict | None:
+    """A bad verdict for data of another kind, on which confidence means nothing."""
+    if rows < _ROWS_TO_COMPARE:
+        return None
+    if likeness.distance >= _NOTHING_IN_COMMON:
+        reason = "These rows have almost nothing in common with those the model was trained on."
+    elif _featureless(likeness) and likeness.sureness < _UNSURE:
+        reason = (
+            "These rows look like another kind of data: they differ from one another in ways "
+            "that the training rows did not, and hardly in what the classes are about."
+        )
+    else:
+        return None
+    advice = (
+        "Check that this is the right model, file and column. If so, fit a model on labelled "
+        "rows of this kind."
+    )
+    return Verdict("bad", (reason,), advice, unrelated=True)
+
+
+def judge(
+    accuracy: Estimate,
+    likeness: Likeness,
+    *,
+    rows: int,
+    classes: int,
+    basis: Basis,
+    new_languages: list[str],
+) -> Verdict:
+    """The verdict on data that seems to be of the model's kind."""
+    guess = 1 / classes
+    if rows >= _ROWS_TO_TRUST and accuracy.expected < guess + _LEAST_SKILL * (1 - guess):
+        reason = f"It is expected to do little better than guessing, which scores {guess:.0%}."
+        return Verdict("bad", (reason,), "Label some of these rows, and fit again with them.")
+    doubts = {
+        f"With so few rows ({rows}), little can be said of the domain.": rows < _ROWS_TO_TRUST,
+        f"It may get more than one row in {round(1 / (1 - _GOOD_ENOUGH))} wrong.": (
+            accuracy.low < _GOOD_ENOUGH
+        ),
+        f"These texts are in a language that it was not trained on ({', '.join(new_languages)}).": (
+            bool(new_languages)
+        ),
+        "The rows are unlike the training rows, and the model finds them all alike. Either they "
+        "are nearly all of one class, or they are another kind of data.": (
+            rows >= _ROWS_TO_COMPARE and _featureless(likeness)
+        ),
+        "No rows were held out when it was fitted, so its confidence is untested.": (
+            basis == "training"
+        ),
+    }
+    if reasons := tuple(reason for reason, holds in doubts.items() if holds):
+        advice = "Label a few rows: they show how it really does, and it can learn from them."
+        return Verdict("caution", reasons, advice)
+    reason = "It tells the classes apart clearly here, and nothing suggests another kind of data."
+    return Verdict("good", (reason,), "Look through the least certain rows before you rely on it.")
+
+
+def _featureless(likeness: Likeness) -> bool:
+    """A domain of a single class is flat too, so this alone proves nothing."""
+    return likeness.directions < _OTHER_DIRECTIONS and likeness.spread < _FLAT
