@@ -18,7 +18,7 @@ import safetensors.numpy
 from afield.corrections.source import SourceStatistics
 from afield.data.atomic import PARTIAL_PREFIX, replacing
 from afield.data.classes import value_array
-from afield.encoders.checkpoint import Tuned
+from afield.encoders.checkpoint import Checkpoint, Tuned
 from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.errors import AfieldError
 from afield.methods.head import Stage
@@ -60,13 +60,15 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
     """Write a model whole, or leave what was there. One that came with its encoder keeps it."""
     check_model_folder(path)
     encoder = saved.predictor.encoder
-    inside = bool(encoder.folder) or (with_encoder and encoder.spec.kind != "features")
+    folder = Path(path).expanduser()
+    # One that was fitted on the copy in this very folder must not lose it.
+    borrowed = Path(encoder.spec.name) == _encoder_folder(folder, encoder.spec)
+    inside = bool(encoder.folder) or borrowed or (with_encoder and encoder.spec.kind != "features")
     description, arrays = _take_apart(saved)
     description["encoder_inside"] = inside
     weights = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
     checksum = hashlib.sha256(weights).hexdigest()
     text = json.dumps({**description, "weights_sha256": checksum}, indent=2).encode()
-    folder = Path(path).expanduser()
     try:
         if folder.exists():
             if inside:
@@ -74,7 +76,7 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
             _replace_model(folder, text, weights, checksum)
             for copy in (item for item in folder.resolve().iterdir() if _COPY.fullmatch(item.name)):
                 if not inside or copy != _encoder_folder(folder, encoder.spec):
-                    shutil.rmtree(copy)
+                    shutil.rmtree(copy, ignore_errors=True)  # the new model is in place
         else:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with replacing(folder) as new:
@@ -144,11 +146,22 @@ def _encoder_folder(folder: Path, spec: EncoderSpec) -> Path:
 def _copy_encoder(encoder: Encoder, folder: Path) -> None:
     """The copy is named by its content, so an earlier model keeps its own until it is replaced."""
     copy = _encoder_folder(folder, encoder.spec)
-    if not copy.exists():
-        with replacing(copy) as new:
-            new.mkdir()
-            for file in encoder.checkpoint.files:
-                shutil.copyfile(file, new / file.name)
+    if _holds(copy, encoder.spec):
+        return
+    with replacing(copy) as new:
+        new.mkdir()
+        for file in encoder.checkpoint.files:
+            shutil.copyfile(file, new / file.name)
+        if not _holds(new, encoder.spec):
+            raise AfieldError(
+                f"The encoder in {encoder.checkpoint.folder} has changed since this model was "
+                "fitted, so the model was not saved. Restore its files, or fit the model again."
+            )
+        shutil.rmtree(copy, ignore_errors=True)  # a damaged one
+
+
+def _holds(copy: Path, spec: EncoderSpec) -> bool:
+    return Checkpoint(spec.name, spec.revision, copy).digest == spec.digest
 
 
 def _replace_model(folder: Path, description: bytes, weights: bytes, checksum: str) -> None:
@@ -204,8 +217,8 @@ def _put_together(description: dict[str, Any], arrays: Arrays, folder: Path, dev
 
     spec, tuned = EncoderSpec(**description["encoder"]), under("tuned.", arrays)
     copy = _encoder_folder(folder, spec) if description.get("encoder_inside") else None
-    if copy and not copy.is_dir():
-        raise KeyError(copy.name)
+    if copy and not _holds(copy, spec):
+        raise ValueError(f"{copy.name} is missing or does not match its checksum")
     adapted = description["adaptation"]
     predictor = Predictor(
         Encoder(spec, device, Tuned(tuned) if tuned else None, copy),
