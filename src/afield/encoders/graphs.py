@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from afield.encoders.architectures import Affine, Block
 from afield.encoders.readout import Floats
 
+OPSET = 20
 _RUNTIME_OPERATORS = ("DynamicQuantizeMatMul", "FusedMatMul")
 _WEIGHT_LEVELS = 63  # 7 bits: AVX2 adds two 8-bit products in 16 bits, and 8 would overflow
 _SMOOTHING = 0.6
 _SPIKES = 16
 
 
-class _Graph:
+class Graph:
+    """Collects nodes and constants."""
+
     def __init__(self) -> None:
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
@@ -23,11 +26,14 @@ class _Graph:
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Append a node. An input is a value's name, or a constant."""
         names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
-        output = f"value{len(self._nodes)}"
+        output = self._new_name()
         domain = "com.microsoft" if operator in _RUNTIME_OPERATORS else ""
         self._nodes.append(helper.make_node(operator, names, [output], None, None, domain))
         self._nodes[-1].attribute.extend(helper.make_attribute(*a) for a in attributes.items())
         return output
+
+    def _new_name(self) -> str:
+        return f"value{len(self._nodes)}"
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
@@ -36,15 +42,20 @@ class _Graph:
         return self._constants[-1].name
 
     def serialise(self, outputs: Sequence[str]) -> bytes:
+        """A model that reads `x` and gives these values."""
         inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, None)]
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self._nodes, "afield", inputs, results, self._constants)
-        versions = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, opset_imports=versions, ir_version=9)
-        return bytes(model.SerializeToString())
+        return bytes(as_model(graph).SerializeToString())
 
 
-class _Layer(_Graph):
+def as_model(graph: GraphProto) -> ModelProto:
+    """A graph with the versions that all of ours are written for."""
+    versions = [helper.make_opsetid("", OPSET), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=versions, ir_version=9)
+
+
+class _Layer(Graph):
     """A transformer layer. With `samples` of each linear layer's input, it computes in int8."""
 
     def __init__(self, block: Block, samples: Sequence[Floats] | None, first_only: bool) -> None:
@@ -119,12 +130,12 @@ def sampling_graph(block: Block) -> bytes:
 
 def linear_graph(linear: Affine) -> bytes:
     """One exact linear layer."""
-    graph = _Graph()
+    graph = Graph()
     return graph.serialise([graph.add("Gemm", "x", *linear, transB=1)])
 
 
 def resize_graph(shape: Sequence[int], *, antialias: bool) -> bytes:
     """PyTorch's bicubic resize, which stretches position embeddings to another image size."""
-    graph = _Graph()
+    graph = Graph()
     smooth = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1} if antialias else {}
     return graph.serialise([graph.add("Resize", "x", "", "", shape, mode="cubic", **smooth)])

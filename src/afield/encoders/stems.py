@@ -17,7 +17,7 @@ Remember = Callable[[str, Callable[[], bytes]], bytes]
 """Looks a named part of the compiled encoder up in the cache, or builds it."""
 
 # Quantisation measures each channel's range on these. Changing them changes the features.
-_CALIBRATION_TEXTS = (
+CALIBRATION_TEXTS = (
     "I bought this kettle in March, and by June it had stopped working. Don't waste your money!",
     "A slow, tender film about two sisters; the last scene is the best thing I've seen all year.",
     "BREAKING: police confirm 3 people injured after fire at the station #news http://t.co/x1Yz",
@@ -35,7 +35,7 @@ _CALIBRATION_TEXTS = (
 
 
 def layer_norm(x: Floats, norm: Affine, epsilon: float) -> Floats:
-    """Normalise each token's state."""
+    """Normalise each token's state. `deploy.export.norm` repeats this to the bit."""
     centred = x - x.mean(axis=-1, keepdims=True)
     scale = 1 / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + np.float32(epsilon))
     return np.asarray(centred * scale * norm.weight + norm.bias)
@@ -45,20 +45,20 @@ class TextStem:
     """Token, position and segment embeddings."""
 
     def __init__(self, checkpoint: Checkpoint, weights: Weights) -> None:
-        self._checkpoint, self._epsilon = checkpoint, weights.epsilon
-        self._words = weights["embeddings.word_embeddings.weight"]
+        self._checkpoint, self.epsilon = checkpoint, weights.epsilon
+        self.words = weights["embeddings.word_embeddings.weight"]
         positions = weights["embeddings.position_embeddings.weight"]
-        self._positions = positions[position_offset(checkpoint) :]
+        self.positions = positions[position_offset(checkpoint) :]
         segments = "embeddings.token_type_embeddings.weight"
-        self._segments = weights[segments] if segments in weights else None  # noqa: SIM401
-        self._norm = weights.affine("embeddings.LayerNorm")
+        self.segments = weights[segments] if segments in weights else None  # noqa: SIM401
+        self.norm = weights.affine("embeddings.LayerNorm")
 
     def embed(self, tokens: Tokens) -> Floats:
         """The states that the first layer reads."""
-        states = self._words[tokens.ids] + self._positions[: len(tokens.ids)]
-        if self._segments is not None:
-            states += self._segments[np.minimum(tokens.types, len(self._segments) - 1)]
-        return layer_norm(states, self._norm, self._epsilon)
+        states = self.words[tokens.ids] + self.positions[: len(tokens.ids)]
+        if self.segments is not None:
+            states += self.segments[np.minimum(tokens.types, len(self.segments) - 1)]
+        return layer_norm(states, self.norm, self.epsilon)
 
     def finish(self, states: Floats) -> Floats:
         """The last layer's states are final as they are."""
@@ -69,7 +69,7 @@ class TextStem:
         read = TextReader(
             self._checkpoint, pairs=False, max_length=128, keep_ends=False, prompt=False
         )
-        return read(_CALIBRATION_TEXTS)
+        return read(CALIBRATION_TEXTS)
 
 
 class ImageStem:
@@ -78,43 +78,49 @@ class ImageStem:
     def __init__(self, weights: Weights, size: tuple[int, int], remember: Remember) -> None:
         self._weights, self._size, self._remember = weights, size, remember
         self._projection = weights.affine("embeddings.patch_embeddings.projection")
-        self._patch = int(self._projection.weight.shape[-1])
-        self._grid = (size[0] // self._patch, size[1] // self._patch)
-        self._norm = weights.affine("layernorm")
+        self.patch = int(self._projection.weight.shape[-1])
+        self.grid = (size[0] // self.patch, size[1] // self.patch)
+        self.norm = weights.affine("layernorm")
+        self.epsilon = weights.epsilon
         positions = weights["embeddings.position_embeddings"][0]
-        self._leading = weights["embeddings.cls_token"][0] + positions[0]
+        self.leading = weights["embeddings.cls_token"][0] + positions[0]
         if "embeddings.register_tokens" in weights:
-            self._leading = np.vstack([self._leading, weights["embeddings.register_tokens"][0]])
+            self.leading = np.vstack([self.leading, weights["embeddings.register_tokens"][0]])
 
     @cached_property
     def _project(self) -> Any:
+        return open_session(self.patch_graph())
+
+    def patch_graph(self) -> bytes:
+        """Flattened patches `x` in, their states out."""
+
         def build() -> bytes:
             from afield.encoders.graphs import linear_graph
 
             weight = self._projection.weight.transpose(0, 2, 3, 1).reshape(self._weights.width, -1)
             return linear_graph(Affine(weight, self._projection.bias + self._positions()))
 
-        return open_session(self._remember("patches", build))
+        return self._remember("patches", build)
 
     def _positions(self) -> Floats:
         from afield.encoders.graphs import resize_graph
 
         stored = self._weights["embeddings.position_embeddings"][0, 1:]
         side, width = math.isqrt(len(stored)), self._weights.width
-        graph = resize_graph([1, width, *self._grid], antialias=len(self._leading) > 1)
+        graph = resize_graph([1, width, *self.grid], antialias=len(self.leading) > 1)
         (resized,) = open_session(graph).run(None, {"x": stored.T.reshape(1, width, side, side)})
         return np.asarray(resized.reshape(width, -1).T)
 
     def embed(self, pixels: Floats) -> Floats:
         """The states that the first layer reads."""
-        (rows, columns), side = self._grid, self._patch
+        (rows, columns), side = self.grid, self.patch
         grid = pixels[: rows * side, : columns * side].reshape(rows, side, columns, -1)
         patches = grid.transpose(0, 2, 1, 3).reshape(rows * columns, -1)
-        return np.vstack([self._leading, *self._project.run(None, {"x": patches})])
+        return np.vstack([self.leading, *self._project.run(None, {"x": patches})])
 
     def finish(self, states: Floats) -> Floats:
         """Apply the norm that follows the last layer."""
-        return layer_norm(states, self._norm, self._weights.epsilon)
+        return layer_norm(states, self.norm, self.epsilon)
 
     def calibration_inputs(self) -> list[Floats]:
         """Overlapping discs of every size, whose statistics are close to a photograph's."""

@@ -47,34 +47,39 @@ class TextReader:
         self, checkpoint: Checkpoint, *, pairs: bool, max_length: int, keep_ends: bool, prompt: bool
     ) -> None:
         self._tokenizer = load_tokenizer(checkpoint)
-        self._keep_ends = keep_ends
-        self._mask = mask_id(self._tokenizer) if prompt else None
-        if prompt and self._mask is None:
+        self.mask = mask_id(self._tokenizer) if prompt else None
+        if prompt and self.mask is None:
             raise AfieldError(
                 "The pooling 'mask' needs an encoder with a mask token. Choose another --readout."
             )
-        if self._mask is not None and not pairs:
-            self._template = self._opened([*self._ids("It was"), self._mask, *self._ids(".")])
-        elif self._mask is not None:
-            self._template = self._joined([*self._ids("?"), self._mask, *self._ids(",")])
+        if self.mask is not None and not pairs:
+            self.template = self._opened([*self._ids("It was"), self.mask, *self._ids(".")])
+        elif self.mask is not None:
+            self.template = self._joined([*self._ids("?"), self.mask, *self._ids(",")])
         elif pairs and checkpoint.is_decoder:
-            self._template = self._joined(self._ids("\n"))
+            self.template = self._joined(self._ids("\n"))
         else:
-            self._template = self._frame(2 if pairs else 1)
-        fixed = sum(token is not None for token in self._template.ids)
+            self.template = self._frame(2 if pairs else 1)
+        fixed = sum(token is not None for token in self.template.ids)
         room = position_limit(checkpoint) - fixed
-        self._budget = min(max_length, room // 2) if pairs else min(max_length - fixed, room)
-        if self._budget < 1:
+        self.budget = min(max_length, room // 2) if pairs else min(max_length - fixed, room)
+        if self.budget < 1:
             raise AfieldError(f"max_length must be more than {0 if pairs else fixed}.")
+        self.kept_end = self.budget // 2 if keep_ends else 0  # of the budget's tokens
 
     def __call__(self, items: Sequence[Any]) -> list[Tokens]:
         """Tokenise texts, or pairs of texts."""
         rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
-        if self._mask is not None:
-            rows = [_prompted(*row) for row in rows]
+        if self.mask is not None:
+            rows = [prompted(*row) for row in rows]
         texts = [self._shorten(text) for row in rows for text in row]
         encoded = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
         return [self._fill([self._cut(next(encoded).ids) for _ in row]) for row in rows]
+
+    @property
+    def blank(self) -> list[int]:
+        """What stands for a text with no tokens, where the tokenizer adds none either."""
+        return self._ids(" ") or [0]
 
     def _ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
@@ -104,29 +109,28 @@ class TextReader:
         return Template(ids, [0] * len(ids))
 
     def _shorten(self, text: str) -> str:
-        limit = self._budget * _CHARACTERS_A_TOKEN
+        limit = self.budget * _CHARACTERS_A_TOKEN
         if len(text) > 2 * limit:
             text = f"{text[:limit]} {text[-limit:]}"
         return text.encode(errors="replace").decode()  # the tokenizer refuses lone surrogates
 
     def _cut(self, ids: list[int]) -> list[int]:
-        if len(ids) <= self._budget:
+        if len(ids) <= self.budget:
             return ids
-        end = self._budget // 2 if self._keep_ends else 0
-        return ids[: self._budget - end] + ids[len(ids) - end :]
+        return ids[: self.budget - self.kept_end] + ids[len(ids) - self.kept_end :]
 
     def _fill(self, texts: list[list[int]]) -> Tokens:
         ids: list[int] = []
         types: list[int] = []
         mask_at = 0
-        for token, kind in zip(*self._template, strict=True):
-            if token is not None and token == self._mask:
+        for token, kind in zip(*self.template, strict=True):
+            if token is not None and token == self.mask:
                 mask_at = len(ids)
             piece = texts.pop(0) if token is None else [token]
             ids += piece
             types += [kind] * len(piece)
-        if not ids:  # an empty text, and a tokenizer that adds nothing
-            ids = self._ids(" ") or [0]
+        if not ids:
+            ids = self.blank
             types = [0] * len(ids)
         return Tokens(np.array(ids, np.int32), np.array(types, np.int32), mask_at)
 
@@ -177,7 +181,7 @@ def position_offset(checkpoint: Checkpoint) -> int:
     return int(config.get("pad_token_id", 1)) + 1 if config.get("model_type") in relatives else 0
 
 
-def _prompted(first: str, second: str | None = None) -> tuple[str, ...]:
+def prompted(first: str, second: str | None = None) -> tuple[str, ...]:
     """Texts as they stand in a prompt, where a pair must read as one sentence."""
     if second is None:
         return (f" {first}",)

@@ -1,0 +1,85 @@
+"""Run an export's files on a probe, as their user will, and compare them with the library."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tokenizers import Tokenizer
+
+from afield.data.inputs import as_inputs
+from afield.deploy.export.folder import GRAPH, TOKENIZER
+from afield.encoders import onnx_session
+from afield.encoders.stems import CALIBRATION_TEXTS
+from afield.encoders.tokens import prompted
+from afield.errors import AfieldError
+from afield.predictor import Predictor
+
+TOLERANCE = 1e-4
+_Probe = tuple[Any, dict[str, np.ndarray]]
+"""Inputs for the library, and the same as the graph takes them."""
+
+
+def check_export(model: Predictor, folder: Path, settings: dict[str, Any]) -> float:
+    """The largest difference in a probability. One above the tolerance is refused."""
+    spec = model.encoder.spec
+    if spec.kind == "features":
+        items, feed = _features(model)
+    elif spec.kind == "image":
+        items, feed = _images(settings["height"], settings["width"])
+    else:
+        items, feed = _texts(model, folder, prompt=settings["edit_for_prompt"])
+    wanted = model.probabilities(as_inputs(items, spec.kind))
+    remedy = "Fit with --exact or" if model.encoder.rounds else "Fit with"
+    remedy += " another --encoder, or use afield serve."
+    try:
+        session = onnx_session.onnxruntime.InferenceSession(  # type: ignore[attr-defined]
+            folder / GRAPH, providers=["CPUExecutionProvider"]
+        )
+        (found,) = session.run(None, {i.name: feed[i.name] for i in session.get_inputs()})
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise AfieldError(
+            f"ONNX Runtime cannot run the export of {spec.name}, so none was written "
+            f"({str(error).strip():.300}). {remedy}"
+        ) from error
+    difference = float(np.abs(found - wanted).max())
+    # Where a model is sure of the whole probe, only its tiny probabilities can show a fault.
+    if not (difference <= TOLERANCE and np.allclose(found, wanted, rtol=0.05, atol=1e-30)):
+        raise AfieldError(
+            f"The export's probabilities differ from the model's on a probe (by {difference:.1g}), "
+            f"so none was written. {remedy}"
+        )
+    return difference
+
+
+def _features(model: Predictor) -> _Probe:
+    features = np.random.default_rng(0).standard_normal((32, model.final.width), np.float32)
+    features *= np.geomspace(0.001, 1, len(features), dtype=np.float32)[:, None]
+    return features, {"features": features}
+
+
+def _images(height: int, width: int) -> _Probe:
+    """Blurs of colour, from broad to fine."""
+    random = np.random.default_rng(0)
+    images = [
+        Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)).resize((width, height))
+        for side in (2, 5, 16, 64)
+    ]
+    return images, {"pixel_values": np.stack(images)}
+
+
+def _texts(model: Predictor, folder: Path, *, prompt: bool) -> _Probe:
+    """Short texts, one that must be cut, and one that spells special tokens."""
+    texts = [*CALIBRATION_TEXTS, " ".join(CALIBRATION_TEXTS * 3), "A [SEP] </s> <mask> [MASK] ."]
+    pairs = model.encoder.spec.kind == "pair"
+    rows: list[tuple[str, ...]] = (
+        list(zip(texts, reversed(texts), strict=True)) if pairs else [(text,) for text in texts]
+    )
+    edited = [prompted(*row) if prompt else row for row in rows]
+    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    encoded = tokenizer.encode_batch([row if pairs else row[0] for row in edited])
+    return rows, {
+        "input_ids": np.array([each.ids for each in encoded]),
+        "attention_mask": np.array([each.attention_mask for each in encoded]),
+        "token_type_ids": np.array([each.type_ids for each in encoded]),
+    }

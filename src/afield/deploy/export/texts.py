@@ -1,0 +1,124 @@
+"""A `TextReader` in two halves: a tokenizer that frames and pads, and a graph that cuts.
+
+No tokenizer can drop a text's middle, or give each text of a pair a length of its own.
+"""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+from tokenizers import Tokenizer, normalizers, processors
+
+from afield.deploy.export.program import Program
+from afield.encoders.encoder import Encoder
+from afield.encoders.tokens import TextReader, load_tokenizer
+
+_END = np.iinfo(np.int64).max
+
+
+class TokenRow(NamedTuple):
+    """The values that stand for `Tokens` in a graph."""
+
+    ids: str
+    types: str
+    mask_at: str | None
+
+
+def framing_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
+    """The tokenizer to export, and whether its caller must first edit texts to fit a prompt.
+
+    A tokenizer treats both texts of a pair alike, so it cannot make a pair's edits.
+    """
+    reader, pairs = encoder.tokenise, encoder.spec.kind == "pair"
+    original = load_tokenizer(encoder.checkpoint)
+    tokenizer = _without_special_tokens(original)
+    tokenizer.post_processor = _frame(reader, original)
+    padding = encoder.checkpoint.config.get("pad_token_id")
+    padding = padding if isinstance(padding, int) and padding >= 0 else 0
+    tokenizer.enable_padding(pad_id=padding, pad_token=original.id_to_token(padding) or "")
+    if not (pairs or reader.kept_end):
+        tokenizer.enable_truncation(reader.budget + len(reader.template.ids) - 1)
+    # A normalizer would put its space before each added token as well.
+    added = any(not token.special for token in original.get_added_tokens_decoder().values())
+    if encoder.spec.prompt and not (pairs or added):
+        steps = [normalizers.Prepend(" "), *filter(None, [tokenizer.normalizer])]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+    return tokenizer, encoder.spec.prompt and (pairs or added)
+
+
+def declare_inputs(program: Program, encoder: Encoder) -> None:
+    """In a pair, `token_type_ids` tell where the second text starts, whatever the encoder."""
+    for name in ["input_ids", "attention_mask"] + ["token_type_ids"] * (
+        encoder.spec.kind == "pair"
+    ):
+        program.input(name, TensorProto.INT64, "length")
+
+
+def token_row(
+    program: Program, reader: TextReader, ids: str, mask: str, second: str | None = None
+) -> TokenRow:
+    """Take the texts out of one padded row, cut them, and frame them again."""
+    add, template = program.add, reader.template
+    present = add("Cast", mask, to=TensorProto.BOOL)
+    ids = add("Compress", ids, present, axis=0)
+    places = [place for place, token in enumerate(template.ids) if token is None]
+    starts: list[list[int] | str] = [[places[0]]]
+    ends: list[list[int] | str] = [[places[-1] + 1 - len(template.ids) or _END]]
+    if second is not None:
+        split = add("Sub", add("Shape", ids), add("ReduceSum", add("Mul", second, mask)))
+        starts.append(split)
+        ends.insert(0, add("Sub", split, places[1] - places[0] - 1))
+    texts = (_cut(program, reader, add("Slice", ids, *b)) for b in zip(starts, ends, strict=True))
+    pieces = [next(texts) if token is None else [token] for token in template.ids]
+    if len(pieces) == 1:
+        empty = add("Cast", add("Equal", add("Shape", pieces[0]), 0), to=TensorProto.INT64)
+        blank = add("Slice", reader.blank, [0], add("Mul", empty, len(reader.blank)))
+        pieces = [add("Concat", pieces[0], blank, axis=0)]
+    lengths = [add("Shape", piece) if isinstance(piece, str) else [1] for piece in pieces]
+    types = [add("Expand", [kind], n) for kind, n in zip(template.types, lengths, strict=True)]
+    mask_at = None
+    if reader.mask is not None:
+        before = lengths[: template.ids.index(reader.mask)]
+        mask_at = add("ReduceSum", add("Concat", [0], *before, axis=0))
+    return TokenRow(add("Concat", *pieces, axis=0), add("Concat", *types, axis=0), mask_at)
+
+
+def _cut(program: Program, reader: TextReader, text: str) -> str:
+    add, opening = program.add, reader.budget - reader.kept_end
+    resume = add("Max", add("Sub", add("Shape", text), reader.kept_end), opening)
+    kept = add("Slice", text, [0], [opening]), add("Slice", text, resume, [_END])
+    return add("Concat", *kept, axis=0)
+
+
+def _without_special_tokens(tokenizer: Tokenizer) -> Tokenizer:
+    """A "[SEP]" in a user's text is text, but tokenizer.json has no setting for that."""
+    described = json.loads(tokenizer.to_str())
+    vocabulary = tokenizer.get_vocab(with_added_tokens=False)
+    # Added tokens outside the vocabulary are numbered in turn, so such a special one keeps its
+    # place, under a name that no text holds.
+    described["added_tokens"] = [
+        token | {"content": f"\uffff{token['content']}", "normalized": False}
+        if token["special"]
+        else token
+        for token in described["added_tokens"]
+        if not (token["special"] and token["content"] in vocabulary)
+    ]
+    plain: Tokenizer = Tokenizer.from_str(json.dumps(described))
+    return plain
+
+
+def _frame(reader: TextReader, tokenizer: Tokenizer) -> processors.TemplateProcessing:
+    """The reader's template, with the type 1 from a pair's second text on."""
+    pieces, texts = [], 0
+    for token in reader.template.ids:
+        texts += token is None
+        name = f"${'AB'[texts - 1]}" if token is None else f"token{token}"
+        pieces.append(f"{name}:{int(texts == 2)}")
+    fixed = [
+        {"id": f"token{token}", "ids": [token], "tokens": [tokenizer.id_to_token(token)]}
+        for token in {token for token in reader.template.ids if token is not None}
+    ]
+    return processors.TemplateProcessing(
+        **{"pair" if texts == 2 else "single": pieces}, special_tokens=fixed
+    )
