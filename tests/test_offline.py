@@ -87,6 +87,17 @@ def test_every_runtime_reads_the_copy(family, tiny, photos, tmp_path, empty_cach
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
+def test_tuned_layers_lie_on_the_copy(original, tmp_path, empty_cache):
+    method = afield.make_method("erm", steps=4, encoder_rate=0.01, keep="last")
+    model = Classifier(original, method, tune=1).fit(TABLE["text"], TABLE["label"])
+    model.save(tmp_path / "model", with_encoder=True)
+    wanted = model.predict_proba(TEXTS)
+    shutil.rmtree(original)
+    shutil.rmtree(empty_cache)
+    found = afield.load(tmp_path / "model").predict_proba(TEXTS)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
 def test_what_comes_of_such_a_model_keeps_the_encoder(model, original, tmp_path):
     wanted = model.adapt(TEXTS).predict_proba(TEXTS), model.stream().predict_proba(TEXTS)
     shutil.rmtree(original)

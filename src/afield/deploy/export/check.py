@@ -65,7 +65,7 @@ def _images(height: int, width: int) -> _Probe:
         Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)).resize((width, height))
         for side in (2, 5, 16, 64)
     ]
-    return images, {"pixel_values": np.stack(images)}
+    return images, {"pixel_values": np.array(images)}
 
 
 def _texts(model: Predictor, folder: Path, *, prompt: bool) -> _Probe:
