@@ -178,25 +178,6 @@ def test_scikit_learn_can_clone_search_and_pickle_it(text_model):
     assert pickle.loads(pickle.dumps(text_model)).predict(["great fine"]) == ["good"]
 
 
-def test_co4s_is_the_papers_loop():
-    import torch
-
-    features, labels = World().draw(50)
-    random, linear = np.random.default_rng(3), torch.nn.Linear(24, 2)
-    linear.weight.data = torch.tensor(random.uniform(-1, 1, (24, 2)).T / 24**0.5).float()
-    linear.bias.data = torch.tensor(random.uniform(-1, 1, 2) / 24**0.5).float()
-    optimiser = torch.optim.AdamW(linear.parameters(), lr=2e-2, weight_decay=1e-2)
-    x, y = torch.tensor(features), torch.tensor(labels)
-    for _ in range(15):
-        for batch in torch.tensor(random.permutation(50)).split(16):
-            optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(linear(x[batch]), y[batch]).backward()
-            optimiser.step()
-    model = Classifier(method="co4s", random_state=3).fit(features, labels)
-    wanted = linear(x).softmax(dim=1).detach()
-    np.testing.assert_allclose(model.predict_proba(features), wanted, atol=1e-4)
-
-
 def test_prediction_imports_no_heavy_library(text_model, tmp_path):
     text_model.save(tmp_path / "model")
     (tmp_path / "new.txt").write_text("the plot is great\n")

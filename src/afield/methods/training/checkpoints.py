@@ -1,6 +1,5 @@
 """The state of unfinished runs, kept in the cache folder under all that decides their result."""
 
-import inspect
 import logging
 import time
 from contextlib import suppress
@@ -11,6 +10,7 @@ import torch
 from afield.data.atomic import replacing
 from afield.data.cache_folder import cache_folder
 from afield.encoders.cache import content_key
+from afield.methods.source_code import code_digest
 from afield.methods.training.objective import Objective
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,8 @@ class Checkpoints:
     def __init__(self, method: Objective, *identity: bytes | str) -> None:
         self._folder = cache_folder() / "checkpoints"
         self._seconds, self._last = method.checkpoint_seconds, time.monotonic()
-        self._key = content_key(repr(method), _code_of(method), torch.__version__, *identity).hex()
+        code = map(code_digest, type(method).__mro__[:-1])
+        self._key = content_key(repr(method), *code, torch.__version__, *identity).hex()
 
     def load(self, run: str) -> dict[str, Any] | None:
         """The state that this run last saved."""
@@ -55,15 +56,3 @@ class Checkpoints:
                 old = time.time() - path.stat().st_mtime > _SECONDS_KEPT
                 if old or path.name.startswith(self._key):
                     path.unlink()
-
-
-def _code_of(method: Objective) -> bytes:
-    """So that a method which was edited does not go on from its earlier self."""
-    parts = []
-    for kind in type(method).__mro__[:-1]:
-        try:
-            parts.append(inspect.getsource(inspect.getmodule(kind) or kind))
-        except (OSError, TypeError):  # typed at a prompt, or in a notebook
-            codes = [f.__code__ for f in vars(kind).values() if inspect.isfunction(f)]
-            parts.append(repr([(code.co_code, code.co_consts, code.co_names) for code in codes]))
-    return content_key(*parts)
