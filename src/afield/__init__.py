@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from afield.classifier import Classifier, load
     from afield.data.dataset import Dataset
     from afield.data.reading import read
+    from afield.deploy.export import export
     from afield.evaluation.protocols import evaluate
+    from afield.evaluation.sweeps import sweep
     from afield.methods.method import Needs
     from afield.methods.registry import make_method
     from afield.methods.training.objective import Objective
@@ -23,9 +25,11 @@ __all__ = [
     "Objective",
     "Stream",
     "evaluate",
+    "export",
     "load",
     "make_method",
     "read",
+    "sweep",
 ]
 
 # Each is imported on first use, so that a program pays only for what it calls.
@@ -36,9 +40,11 @@ _HOMES = {
     "Objective": "methods.training.objective",
     "Stream": "stream",
     "evaluate": "evaluation.protocols",
+    "export": "deploy.export",
     "load": "classifier",
     "make_method": "methods.registry",
     "read": "data.reading",
+    "sweep": "evaluation.sweeps",
 }
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from afield import storage
 from afield.corrections.registry import balance_shares, find_correction
 from afield.data.classes import UNLABELLED, as_column, class_codes, match_classes, to_labels
-from afield.data.inputs import Inputs, as_inputs
+from afield.data.inputs import Inputs, Kind, as_inputs
 from afield.encoders.choice import EncoderOptions
 from afield.encoders.encoder import PRECOMPUTED
 from afield.encoders.readout import format_readout
@@ -84,15 +84,7 @@ class Classifier:
             raise AfieldError("Classifier requires y to be passed, but the target y is None.")
         labels = as_column(y, len(inputs), "labels")
         groups = np.zeros(len(inputs), int) if domains is None else domains
-        options = EncoderOptions(
-            os.fspath(self.encoder),
-            self.readout or "auto",
-            self.max_length and int(self.max_length),
-            bool(self.exact),
-            self.device,
-            self.image_size and int(self.image_size),
-            "all" if self.tune == "all" else int(self.tune),
-        )
+        options = self._encoder_options()
         seed = (
             np.random.default_rng().integers(2**31)
             if self.random_state is None
@@ -198,6 +190,12 @@ class Classifier:
             )
         return method
 
+    def check_encoder(self, kind: Kind) -> None:
+        """Refuse an encoder that cannot serve the method on inputs of this kind."""
+        from afield.fitting import check_encoder
+
+        check_encoder(self.check_settings(), kind, self._encoder_options())
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
@@ -244,6 +242,17 @@ class Classifier:
         if predictor.encoder.spec.kind == "features":
             self.n_features_in_ = predictor.stages[-1].width
         return self
+
+    def _encoder_options(self) -> EncoderOptions:
+        return EncoderOptions(
+            os.fspath(self.encoder),
+            self.readout or "auto",
+            self.max_length and int(self.max_length),
+            bool(self.exact),
+            self.device,
+            self.image_size and int(self.image_size),
+            "all" if self.tune == "all" else int(self.tune),
+        )
 
     def _inputs(self, given: Any) -> Inputs:
         return as_inputs(given, self._fitted.encoder.spec.kind)

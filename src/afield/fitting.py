@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from afield.corrections.source import describe_source
 from afield.data.classes import check_classes, has_label, number_domains, number_values
 from afield.data.images import BrokenImage, open_image, warn_of_broken_images
-from afield.data.inputs import Inputs
+from afield.data.inputs import Inputs, Kind
 from afield.data.labels import label_text
 from afield.data.languages import languages_of
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
@@ -118,6 +118,14 @@ def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned:
         )
     if isinstance(method, Objective):
         method.check(list(map(label_text, classes)), domains, tuned=tuned)
+
+
+def check_encoder(method: Method, kind: Kind, options: EncoderOptions) -> None:
+    """Refuse an encoder that cannot serve the method. For texts, `auto` picks one that can."""
+    if options.encoder != "auto" or kind not in ("text", "pair"):
+        encoder = open_encoder(kind, [], options, method.needs.reading)
+        if method.needs.reading.prompt:
+            _masked_words(encoder)
 
 
 def _masked_words(encoder: Encoder) -> Any:

@@ -1,6 +1,5 @@
 """afield evaluate."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,51 +15,61 @@ def evaluate(
     encoding: dict[str, Any],
     reading: ReadOptions,
     protocol: Annotated[
-        str | None, Option(help="lodo (leave one domain out), sdg, pdg or cross.")
+        str | None, Option(help="lodo (leave one domain out), sdg, pdg, cross or domainbed.")
     ] = None,
     target: Annotated[
-        str | None, Option(help="For cross, the data to test on; else one domain.")
+        list[str] | None, Option(help="For cross, the data to test on; else one domain.")
     ] = None,
     sources: Annotated[
         int | None, Option(help="How many domains to train on, for pdg and cross.")
     ] = None,
+    selection: Annotated[
+        str, Option(help="training-domain, leave-one-domain-out or oracle.")
+    ] = "training-domain",
     method: Annotated[list[str] | None, Option(help="A method to score; may be repeated.")] = None,
     correction: Annotated[
         list[str] | None, Option(help="A correction to score; may be repeated.")
     ] = None,
     settings: options.MethodSettings = None,
     tune: options.Tune = "0",
+    trials: Annotated[int, Option(min=1, help="How many settings to try at random.")] = 1,
+    rows: options.Rows = None,
     seeds: Annotated[int, Option(min=1, help="How many seeds to run.")] = 1,
     seed: options.Seed = 0,
-    as_json: Annotated[bool, Option("--json", help="Print JSON rather than a table.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
+    format: options.Format = None,
+    output: Annotated[
+        str | None, Option("--output", "-o", help="A .json, .csv, .md, .tex or .txt file to write.")
+    ] = None,
 ) -> None:
     """Score methods on domains that they were not trained on."""
-    from afield.data.labels import label_key
-    from afield.data.reading import read_with
+    from afield.data.atomic import check_writable
     from afield.evaluation import protocols
+    from afield.evaluation.evaluation import find_format
+    from afield.evaluation.opening import open_data
     from afield.methods.registry import make_methods
 
-    pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
-    methods = make_methods(method or ["auto"], pairs)
-    reading = replace(reading, purpose="fit")
-    source = read_with(data, reading)
-    # A domain may share its name with a folder.
-    domains = set() if source.domains is None else set(map(label_key, set(source.domains)))
-    is_data = target and label_key(target) not in domains and Path(target).exists()
-    protocol = (protocol or ("cross" if is_data else "lodo")).lower()
-    other = (
-        read_with(target, replace(reading, split=None)) if target and protocol == "cross" else None
-    )
+    methods = make_methods(method or ["auto"], options.parse_settings(settings))
+    asked = "json" if as_json else format
+    shown = find_format(asked or (Path(output).suffix if output else "table"))
+    if output:
+        check_writable(output, [*data, *(target or [])])
+    source, other, protocol = open_data(data, target or [], protocol, reading)
     evaluation = protocols.evaluate(
         source,
         protocol,
         methods,
         seeds,
         corrections=correction or ["auto"],
-        target=target if other is None else other,
+        target=other,
         sources=sources,
+        selection=selection,
+        trials=trials,
+        rows=rows,
         random_state=seed,
         tune=options.parse_tune(tune),
         **encoding,
     )
-    echo(evaluation.to_json() if as_json else str(evaluation))
+    echo(evaluation.formatted("table" if output else shown))
+    if output:
+        evaluation.save(output, shown)

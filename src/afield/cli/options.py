@@ -19,7 +19,8 @@ Command = Callable[..., None]
 Data = Annotated[
     list[str],
     Argument(
-        help="A table, an image folder, or - for standard input. Several are several domains."
+        help="A table, an image folder, a benchmark's name, or - for standard input. Several are "
+        "several domains."
     ),
 ]
 Model = Annotated[str, Argument(help="A folder that fit or adapt wrote.")]
@@ -29,6 +30,8 @@ Balance = Annotated[list[str] | None, Option(help="The known class shares, such 
 MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
 ]
+Format = Annotated[str | None, Option(help="table, json, csv, markdown or latex.")]
+Rows = Annotated[int | None, Option(min=1, help="Use at most this many rows of each domain.")]
 Seed = Annotated[int, Option(help="The random seed.")]
 Tune = Annotated[str, Option(help="How many of the encoder's upper layers to train, or all.")]
 WithEncoder = Annotated[
@@ -98,6 +101,11 @@ def parse_pairs(items: Iterable[str], option: str, example: str) -> dict[str, st
     return pairs
 
 
+def parse_settings(items: list[str] | None) -> dict[str, str]:
+    """Read the values of `--set`."""
+    return parse_pairs(items or [], "--set", "steps=200")
+
+
 def parse_balance(texts: list[str] | None) -> dict[str, Any] | None:
     """Read `a=0.9,b=0.1`, in one option or several. A class's name may hold a comma."""
     if not texts:
@@ -109,7 +117,7 @@ def parse_balance(texts: list[str] | None) -> dict[str, Any] | None:
 
 def parse_tune(text: str) -> int | str:
     """A number of layers, or a word."""
-    return int(text) if text.isdecimal() else text
+    return int(text) if text.isdecimal() else text.lower()
 
 
 def choose_correction(model: "Classifier", correction: str | None) -> None:

@@ -69,6 +69,14 @@ def open_output(path: str | os.PathLike[str] | None) -> Iterator[Writer]:
         ) from error
 
 
+def csv_text(frame: pl.DataFrame) -> str:
+    """A small table as CSV."""
+    parts: list[str] = []
+    with _delimited(parts.append, ",") as write:
+        write(frame)
+    return "".join(parts)
+
+
 def _format_of(path: Path) -> Callable[[Path], AbstractContextManager[Write]]:
     name = path.name.lower()
     text_formats: dict[str, Callable[[Emit], AbstractContextManager[Write]]] = {

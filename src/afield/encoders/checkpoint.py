@@ -13,7 +13,14 @@ from afield.encoders.readout import Floats
 from afield.errors import AfieldError
 
 _SETTINGS = ("config.json", "preprocessor_config.json", "tokenizer.json", "vocab.*", "merges.txt")
-_SMALL_FILES = ("*_config.json", "*.index.json", "special_tokens_map.json", "*.model", *_SETTINGS)
+_SMALL_FILES = (
+    "*_config.json",
+    "*.index.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "*.model",
+    *_SETTINGS,
+)
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 

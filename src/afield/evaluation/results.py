@@ -1,14 +1,23 @@
-"""The scores of an evaluation, as a table or JSON."""
+"""What an experiment finds."""
 
-import json
-from dataclasses import asdict, dataclass
-from statistics import mean, stdev
+from dataclasses import dataclass, field
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Result:
-    """One model on one target. `applied` is what the correction `auto` stood for."""
+    """One model on one target.
+
+    Attributes:
+        applied: What the correction `auto` stood for.
+        label: Its row in a table: the method, with what sets it apart from others of its name.
+        settings: The method's, where they are not its defaults.
+        trial: Which of the row's rival settings these were.
+        selection_score: What the selection rule saw of it.
+        reads_target: Whether the method or the correction read the target's inputs.
+        overlap: How many of the target's texts are also in the sources.
+
+    """
 
     method: str
     correction: str
@@ -20,49 +29,36 @@ class Result:
     accuracy: float
     encoder: str
     readout: str
+    label: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    trial: int = 0
+    selection_score: float | None = None
+    reads_target: bool = False
+    overlap: int = 0
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Every result, and the settings behind them. Printing it gives a table."""
+class Failure:
+    """A model that could not be trained or scored."""
+
+    label: str
+    sources: list[str]
+    targets: list[str]
+    seed: int | None
+    cause: str
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The results of one protocol on one data set, and how to show them.
+
+    `published` has a paper's figures in percent, by a row's label and correction, then by target.
+    """
 
     results: list[Result]
-    settings: dict[str, Any]
-
-    def to_json(self) -> str:
-        """Scores run from 0 to 1."""
-        return json.dumps(asdict(self), indent=2, default=str)
-
-    def __str__(self) -> str:
-        runs: dict[tuple[str, str], list[Result]] = {}
-        for result in self.results:
-            runs.setdefault((result.method, result.applied), []).append(result)
-        lines = [["method", "correction", "target", "macro-F1", "accuracy"]]
-        for (method, correction), results in runs.items():
-            mark = "" if correction in ("none", "random") else "*"
-            for target in (*sorted({result.target for result in results}), None):
-                chosen = [result for result in results if target in (result.target, None)]
-                scores = [_over_seeds(chosen, score) for score in ("macro_f1", "accuracy")]
-                lines.append(
-                    [
-                        method,
-                        correction + mark,
-                        "(mean)" if target is None else target or "(none)",
-                        *scores,
-                    ]
-                )
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        notes = ["In percent. Models were selected on source domains alone."]
-        if any("*" in line[1] for line in lines):
-            notes.append("* Reads the target's inputs, never its labels.")
-        return "\n".join([*table, "", *notes])
-
-    __repr__ = __str__
-
-
-def _over_seeds(results: list[Result], score: str) -> str:
-    """The mean, with the standard deviation between seeds if there are several."""
-    seeds = {result.seed for result in results}
-    means = [100 * mean(getattr(r, score) for r in results if r.seed == seed) for seed in seeds]
-    return f"{mean(means):.1f}" + (f" +- {stdev(means):.1f}" if len(means) > 1 else "")
+    failures: list[Failure]
+    notes: list[str]
+    rule: str = ""  # of model selection
+    metric: str = "macro_f1"
+    standard_error: bool = False  # rather than the standard deviation between seeds
+    published: dict[str, dict[str, float]] = field(default_factory=dict)

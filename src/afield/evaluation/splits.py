@@ -4,23 +4,39 @@ from collections.abc import Sequence
 from itertools import combinations
 from math import comb
 
-from afield.errors import AfieldError, listing
+import numpy as np
 
-PROTOCOLS = ("lodo", "sdg", "pdg", "cross")
+from afield.errors import AfieldError, listing
+from afield.evaluation.domains import Rows
+
+PROTOCOLS = ("lodo", "sdg", "pdg", "cross", "domainbed")
+_SET_ASIDE = 0.2
 _MOST_SOURCE_SETS = 1000
+
+
+def check_protocol(protocol: str) -> str:
+    """Refuse an unknown one."""
+    if protocol not in PROTOCOLS:
+        raise AfieldError(f"There is no protocol {protocol!r}. Choose from {', '.join(PROTOCOLS)}.")
+    return protocol
+
+
+def in_and_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    """DomainBed's split of a target: the rows to score, and those that the oracle may see."""
+    order, count = np.random.default_rng(seed).permutation(rows), int(_SET_ASIDE * len(rows))
+    return np.sort(order[count:]), np.sort(order[:count])
 
 
 def source_sets(protocol: str, domains: Sequence[str], size: int | None) -> list[tuple[str, ...]]:
     """The sets of domains to train on. Within one data set, each is tested on all the others."""
-    if protocol not in PROTOCOLS:
-        raise AfieldError(f"There is no protocol {protocol!r}. Choose from {', '.join(PROTOCOLS)}.")
+    check_protocol(protocol)
     count = len(domains)
     if protocol != "cross" and count < 2:
         raise AfieldError(
             "Holding out a domain takes at least two, and the data has one. Name the domain "
             "column with --domain, give a file for each domain, or use --protocol cross --target."
         )
-    fixed = {"lodo": count - 1, "sdg": 1}.get(protocol)
+    fixed = {"lodo": count - 1, "domainbed": count - 1, "sdg": 1}.get(protocol)
     if fixed and size not in (None, fixed):
         raise AfieldError(
             f"{protocol} sets the number of sources. Use --protocol pdg to choose it."

@@ -17,6 +17,7 @@ class Tally:
 
     Attributes:
         unknown: How often each such label came.
+        empty: How many rows had no input.
 
     """
 
@@ -24,10 +25,23 @@ class Tally:
         self._classes = classes
         self._hits, self._true, self._predicted = np.zeros((3, len(classes)), dtype=np.int64)
         self.unknown: Counter[str] = Counter()
+        self.empty = 0
 
-    def add(self, labels: NDArray[Any], probabilities: Scores) -> "Tally":
+    def __iadd__(self, other: "Tally") -> "Tally":
+        self._hits += other._hits
+        self._true += other._true
+        self._predicted += other._predicted
+        self.unknown += other.unknown
+        self.empty += other.empty
+        return self
+
+    def add(self, labels: NDArray[Any] | None, probabilities: Scores) -> "Tally":
         """Count some more rows."""
-        rows = has_label(labels) & ~np.isnan(probabilities[:, 0])
+        empty = np.isnan(probabilities[:, 0])
+        self.empty += int(empty.sum())
+        if labels is None:
+            return self
+        rows = has_label(labels) & ~empty
         true, _ = match_classes(labels[rows], self._classes)
         predicted = probabilities[rows].argmax(axis=1)
         np.add.at(self._hits, true[true == predicted], 1)

@@ -1,0 +1,210 @@
+"""One protocol on one data set: which models it takes, and how each is scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from afield.classifier import Classifier
+from afield.data.classes import class_codes, number_values
+from afield.data.dataset import Dataset
+from afield.data.labels import label_key
+from afield.errors import AfieldError, listing
+from afield.evaluation.domains import Domains, Rows
+from afield.evaluation.results import Failure, Result, Scores
+from afield.evaluation.search import as_in_domainbed, changed_settings, drawn
+from afield.evaluation.selection import ORACLE, RULES, SOURCE_ROWS, find_rule, select, under_rule
+from afield.evaluation.splits import in_and_out, source_sets
+from afield.evaluation.tally import Tally
+from afield.fitting import check_sources
+from afield.methods.method import Method
+
+_MOST_FITS = 200_000
+_READING_CORRECTIONS = ("safe", "mean", "median")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method with further arguments of `Classifier`. Entries of one label are rivals."""
+
+    method: Method
+    options: Mapping[str, Any] = field(default_factory=dict)
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One model to train, and the domains to score it on."""
+
+    entry: Entry
+    trial: int
+    seed: int
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+
+    def failed(self, error: Exception) -> Failure:
+        """How a table shows that it could not be done."""
+        cause = str(error) if isinstance(error, AfieldError) else f"{type(error).__name__}: {error}"
+        return Failure(self.entry.label, list(self.sources), list(self.targets), self.seed, cause)
+
+
+class Experiment:
+    """The arguments are those of `afield.evaluate`."""
+
+    def __init__(
+        self,
+        source: Dataset,
+        target: Dataset | str | None = None,
+        *,
+        protocol: str = "lodo",
+        sources: int | None = None,
+        selection: str = SOURCE_ROWS,
+        corrections: Sequence[str] = ("auto",),
+        rows: int | None = None,
+    ) -> None:
+        self.protocol, self.rule, self.corrections = protocol, find_rule(selection), corrections
+        self.training = self.testing = Domains.of(source, "source").at_most(rows)
+        self._groups = source_sets(protocol, self.training.scorable(), sources)
+        if (protocol == "cross") != isinstance(target, Dataset):
+            raise AfieldError("The protocol cross, and no other, takes a data set as its --target.")
+        if isinstance(target, Dataset):
+            if len({source.features_by, target.features_by} - {None}) > 1:
+                raise AfieldError(
+                    "The target's features differ in kind. Run embed with the same options."
+                )
+            self.testing = Domains.of(target, "target", self.training.inputs.kind).at_most(rows)
+            class_codes(self.testing.labels, number_values(self.training.labels)[0])
+        self._targets = _targets(self.testing, None if isinstance(target, Dataset) else target)
+
+    def plan(self, entries: Sequence[Entry], seeds: Sequence[int], trials: int = 1) -> list[Fit]:
+        """Every model to train. Those that differ in their sources alone follow one another."""
+        if len(entries) * len(seeds) * trials * len(self._groups) > _MOST_FITS:
+            raise AfieldError(f"That would take over {_MOST_FITS:,} fits. Ask for fewer.")
+        splits = [
+            (group, tuple(n for n in self._targets if self.protocol == "cross" or n not in group))
+            for group in self._groups
+        ]
+        fits, labels = [], [entry.label for entry in entries]
+        for (number, entry), seed, trial in product(enumerate(entries), seeds, range(trials)):
+            tuned = bool(entry.options.get("tune"))
+            if method := drawn(entry.method, trial, seed, tuned=tuned):
+                method = (
+                    as_in_domainbed(method) if tuned and self.protocol == "domainbed" else method
+                )
+                rivals = trials > 1 or labels.count(entry.label) > 1
+                ready = replace(entry, method=under_rule(method, self.rule, has_rivals=rivals))
+                place = labels[:number].count(entry.label) * trials + trial
+                fits += [Fit(ready, place, seed, *split) for split in splits if split[1]]
+        return fits
+
+    def check(self, fit: Fit) -> None:
+        """Refuse a model that cannot work, without encoding anything."""
+        classes, _ = number_values(self.training.labels)
+        model = self._classifier(fit)
+        check_sources(fit.entry.method, classes, len(fit.sources), tuned=bool(model.tune))
+        model.check_encoder(self.training.inputs.kind)
+
+    def train(self, fit: Fit) -> Classifier:
+        """It sees the sources alone."""
+        return self._classifier(fit).fit(*self.training.together(fit.sources))
+
+    def run(self, fit: Fit) -> list[Result]:
+        """Train, then score."""
+        return self.score(fit, self.train(fit))
+
+    def score(self, fit: Fit, model: Classifier) -> list[Result]:
+        """A result for each correction and target."""
+        known = {text for name in fit.sources for text in self.training.texts[name]}
+        return [
+            self._result(fit, model.set_params(correction=correction), name, known)
+            for correction, name in product(self.corrections, fit.targets)
+        ]
+
+    def conclude(self, results: Sequence[Result], failures: Sequence[Failure]) -> Scores:
+        """Choose between the trials, and say how the scores came about."""
+        notes = [f"Model selection: {self.rule}, on {RULES[self.rule]}."]
+        if self.protocol == "domainbed" or self.rule == ORACLE:
+            notes.append("Scored on four fifths of each target.")
+        notes += [f"{note}." for note in dict.fromkeys(self.training.notes + self.testing.notes)]
+        return Scores(
+            select(results),
+            list(failures),
+            notes,
+            self.rule,
+            metric="accuracy" if self.protocol == "domainbed" else "macro_f1",
+            standard_error=self.protocol == "domainbed",
+        )
+
+    def _classifier(self, fit: Fit) -> Classifier:
+        return Classifier(method=fit.entry.method, random_state=fit.seed, **fit.entry.options)
+
+    def _result(self, fit: Fit, model: Classifier, name: str, known: set[str]) -> Result:
+        rows, summary = self.testing.rows[name], model.predictor_.summary
+        set_aside = rows[:0]
+        if self.protocol == "domainbed" or self.rule == ORACLE:
+            rows, set_aside = in_and_out(rows, fit.seed)
+        local = model.adapt(self.testing.inputs[rows])
+        assert local.predictor_.adaptation is not None
+        applied = local.predictor_.adaptation.correction
+
+        def tally(rows: Rows) -> Tally:
+            probabilities = local.predict_proba(self.testing.inputs[rows])
+            return Tally(model.classes_).add(self.testing.labels[rows], probabilities)
+
+        scored, selection_score = tally(rows), summary.selection_score
+        if not scored.rows:
+            raise AfieldError(f"The domain {name!r} has too few labelled rows to be scored.")
+        if self.rule == ORACLE:
+            aside = tally(set_aside)
+            selection_score = aside.accuracy if aside.rows else None
+        return Result(
+            method=summary.method,
+            correction=model.correction,
+            applied=applied,
+            sources=summary.domains,
+            target=name,
+            seed=fit.seed,
+            macro_f1=scored.macro_f1,
+            accuracy=scored.accuracy,
+            encoder=model.encoder_,
+            readout=model.readout_,
+            label=fit.entry.label,
+            settings=changed_settings(fit.entry.method),
+            trial=fit.trial,
+            selection_score=selection_score,
+            reads_target=applied in _READING_CORRECTIONS or fit.entry.method.needs.reads_target,
+            overlap=int(np.sum([text in known for text in self.testing.texts[name]])),
+        )
+
+
+def labelled(entries: Sequence[Entry], *, rivals: bool = False) -> list[Entry]:
+    """Name each entry that has no label by what sets it apart, and drop repeats.
+
+    With `rivals`, those that differ in their method's settings alone share a name.
+    """
+    distinct = list({repr(entry): entry for entry in entries}.values())
+
+    def label(entry: Entry) -> str:
+        name, own = entry.label or entry.method.name, changed_settings(entry.method)
+        kin = [other for other in distinct if (other.label or other.method.name) == name]
+        varied = {k: v for k, v in entry.options.items() if any(o.options.get(k) != v for o in kin)}
+        for key, value in () if rivals else own.items():
+            if any(changed_settings(other.method).get(key) != value for other in kin):
+                varied[key] = value
+        details = ", ".join(f"{key}={value}" for key, value in varied.items())
+        return f"{name} ({details})" if details else name
+
+    return [replace(entry, label=label(entry)) for entry in distinct]
+
+
+def _targets(testing: Domains, wanted: str | None) -> list[str]:
+    names = testing.scorable()
+    if not names:
+        raise AfieldError("The target has no labelled input to score.")
+    if wanted is None:
+        return names
+    if chosen := [name for name in names if label_key(name) == label_key(wanted)]:
+        return chosen
+    raise AfieldError(f"There is no domain {wanted!r} to test on. Choose from {listing(names)}.")

@@ -1,0 +1,106 @@
+"""A sweep's folder: a JSON file for each finished run, named by all that decides its results."""
+
+import hashlib
+import json
+import platform
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from afield.data.atomic import PARTIAL_PREFIX
+from afield.errors import AfieldError
+from afield.evaluation.evaluation import write_text
+from afield.evaluation.experiment import Experiment, Fit
+from afield.evaluation.results import Failure, Result
+from afield.evaluation.search import changed_settings
+from afield.methods.registry import is_registered
+from afield.methods.source_code import code_digest
+
+FORMAT = 1
+_RUNS = "afield-runs"
+_PACKAGES = ("afield", "numpy", "onnxruntime", "timm", "torch", "transformers")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run's results, or its failure. `final`: trying again would not help."""
+
+    results: list[Result]
+    failure: Failure | None = None
+    final: bool = True
+    seconds: float = 0.0
+
+
+class RunStore:
+    """Runs are written whole, so that a killed sweep, or two at once, spoil nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._runs = folder / _RUNS
+        try:
+            if folder.exists() and not self._runs.is_dir() and _holds_files(folder):
+                raise AfieldError(f"{folder} holds files, and no sweep. Give another name with -o.")
+            self._runs.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise AfieldError(
+                f"{folder} cannot be written ({error.strerror}). Give another place with -o."
+            ) from None
+
+    def load(self, experiment: Experiment, fit: Fit) -> Outcome | None:
+        """What was stored, under the label that it has now. A damaged run counts as missing."""
+        path = self._path(_identity(experiment, fit))
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format_version"] > FORMAT:
+                raise AfieldError(f"{path} is from a newer afield. Upgrade afield.")
+            results = [
+                replace(Result(**result), label=fit.entry.label, trial=fit.trial)
+                for result in stored["results"]
+            ]
+            failure = stored["failure"] and Failure(
+                **stored["failure"] | {"label": fit.entry.label}
+            )
+            return Outcome(results, failure, stored["final"], stored["seconds"])
+        except AfieldError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError):
+            return None
+
+    def save(self, experiment: Experiment, fit: Fit, outcome: Outcome) -> None:
+        """With every setting, defaults too, and the versions in use."""
+        identity = _identity(experiment, fit)
+        about = {"run": identity, "all_settings": vars(fit.entry.method), "versions": _versions()}
+        record = {"format_version": FORMAT} | about | asdict(outcome)
+        write_text(self._path(identity), json.dumps(record, indent=1, default=str))
+
+    def _path(self, identity: dict[str, Any]) -> Path:
+        text = json.dumps(identity, sort_keys=True, default=str)
+        return self._runs / f"{hashlib.sha256(text.encode()).hexdigest()[:24]}.json"
+
+
+def _identity(experiment: Experiment, fit: Fit) -> dict[str, Any]:
+    """It leaves defaults out, so that a release which adds a setting still finds earlier runs."""
+    method = fit.entry.method
+    return {
+        "sources": {name: experiment.training.digests[name] for name in fit.sources},
+        "targets": {name: experiment.testing.digests[name] for name in fit.targets},
+        "protocol": "domainbed" if experiment.protocol == "domainbed" else "whole targets",
+        "selection": experiment.rule,
+        "corrections": list(experiment.corrections),
+        "method": method.name
+        if is_registered(method)
+        else [method.name, code_digest(type(method))],
+        "settings": changed_settings(method),
+        "options": {key: value for key, value in fit.entry.options.items() if key != "device"},
+        "seed": fit.seed,
+    }
+
+
+def _holds_files(folder: Path) -> bool:
+    return any(not item.name.startswith(PARTIAL_PREFIX) for item in folder.iterdir())
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}

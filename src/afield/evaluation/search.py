@@ -1,0 +1,55 @@
+"""DomainBed's random search over a method's settings."""
+
+import zlib
+from dataclasses import MISSING, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from afield.methods.method import Method
+from afield.methods.settings import kind_of, powers
+from afield.methods.training.objective import Objective
+
+_TUNING_RATES = powers(10, -5, -3.5)
+
+
+def changed_settings(method: Method) -> dict[str, Any]:
+    """Those that differ from the method's defaults."""
+    return {
+        each.name: value
+        for each in (fields(method) if is_dataclass(method) else ())
+        if (value := getattr(method, each.name)) != each.default or each.default is MISSING
+    }
+
+
+def drawn(method: Method, trial: int, seed: int, *, tuned: bool) -> Method | None:
+    """Trial 0 is the method as given. Later ones draw each setting that the user left alone.
+
+    Every setting has a random stream of its own, so all methods meet the same rates and batches.
+    Returns None where there is nothing to draw.
+    """
+    if trial == 0:
+        return method
+    if not isinstance(method, Objective):
+        return None
+    fixed = changed_settings(method)
+    values: dict[str, Any] = {}
+    for each in fields(method):
+        if (draw := each.metadata.get("search")) and each.name not in fixed:
+            draw = _TUNING_RATES if tuned and each.name == "learning_rate" else draw
+            value = draw(np.random.default_rng([seed, trial, zlib.crc32(each.name.encode())]))
+            values[each.name] = kind_of(type(method), each.name)[0](value)
+    if tuned and "learning_rate" in values and "encoder_rate" not in fixed:
+        values["encoder_rate"] = values["learning_rate"]
+    return replace(method, **values)
+
+
+def as_in_domainbed(method: Method) -> Method:
+    """Its length and rate for training an encoder, where nothing else was asked for."""
+    if not isinstance(method, Objective):
+        return method
+    if not (method.steps or method.epochs):
+        method = replace(method, steps=5000)
+    if "learning_rate" in changed_settings(method):
+        return method
+    return replace(method, learning_rate=5e-5, encoder_rate=method.encoder_rate or 5e-5)

@@ -1,0 +1,213 @@
+"""A sweep's spec: TOML that stands for a list of experiments."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from afield.classifier import Classifier
+from afield.data.benchmarks import is_benchmark
+from afield.data.options import ReadOptions
+from afield.errors import AfieldError, listing
+from afield.evaluation.experiment import Entry, Experiment, labelled
+from afield.evaluation.opening import open_data
+from afield.evaluation.selection import SOURCE_ROWS, find_rule
+from afield.evaluation.splits import check_protocol
+from afield.evaluation.tables import METRICS
+from afield.methods.registry import make_methods, method_class
+
+Spec = dict[str, Any]
+_MOST_ENTRIES = 1000
+_OPTIONS: dict[str, Any] = {"encoder": str, "tune": (int, str), "readout": str, "max_length": int}
+_OPTIONS |= {"exact": bool, "image_size": int, "device": str}
+_LISTS: dict[str, Any] = {"data": str, "target": str, "protocol": str, "sources": int, "seeds": int}
+_LISTS |= {"method": (str, dict), "correction": str} | _OPTIONS
+_KEYS: dict[str, Any] = {"name": str, "selection": str, "trials": int, "rows": int, "metric": str}
+_KEYS |= {"choose": bool, "settings": dict, "read": dict} | _LISTS
+_KIND_NAMES = {str: "text", int: "a whole number", bool: "true or false", dict: "a table"}
+
+
+@dataclass(frozen=True)
+class Study:
+    """One table of a sweep. Its data is read when it is opened."""
+
+    title: str
+    data: str
+    targets: Sequence[str]
+    reading: ReadOptions
+    arguments: Mapping[str, Any]  # of `Experiment`
+    entries: Sequence[Entry]
+    seeds: Sequence[int]
+    trials: int
+    metric: str | None
+
+    def open(self) -> Experiment:
+        """Read its data."""
+        arguments = dict(self.arguments)
+        source, target, arguments["protocol"] = open_data(
+            [self.data], self.targets, arguments["protocol"], self.reading
+        )
+        return Experiment(source, target, **arguments)
+
+
+def read_spec(path: Path) -> Spec:
+    """The file's keys, with each `[[experiment]]` under "experiment"."""
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise AfieldError(f"{path} does not read as TOML in UTF-8 ({cause}).") from None
+
+
+def experiments_of(spec: Spec) -> list[Spec]:
+    """Keys at the top hold for every experiment that does not set them."""
+    shared = dict(spec)
+    own = shared.pop("experiment", None) or shared.pop("experiments", [{}])
+    if not (isinstance(own, list) and all(isinstance(each, dict) for each in own)):
+        raise AfieldError("Start each experiment with [[experiment]], in double brackets.")
+    return [merged(shared, each) for each in own]
+
+
+def merged(under: Spec, over: Spec) -> Spec:
+    """Tables, such as the settings, are merged key by key."""
+    both = {_known_key(key): value for key, value in under.items()}
+    for key, value in ((_known_key(key), value) for key, value in over.items()):
+        tables = isinstance(value, dict) and isinstance(both.get(key), dict)
+        both[key] = both[key] | value if tables else value
+    return both
+
+
+def studies_of(experiments: Sequence[Spec], folder: Path) -> list[Study]:
+    """Check all that can be checked without the data. Paths count from `folder`."""
+    studies = [study for each in experiments for study in _studies(_checked(each), folder)]
+    titles = [study.title for study in studies]
+    if twice := [title for title in titles if titles.count(title) > 1]:
+        raise AfieldError(f"Two experiments would be called {twice[0]!r}. Give each its own name.")
+    return studies
+
+
+def _known_key(key: str) -> str:
+    """`methods` is `method`, and `seed` is `seeds`."""
+    spelt = key.lower().replace("-", "_")
+    forms = (spelt, spelt.removesuffix("s"), f"{spelt}s")
+    return next((form for form in forms if form in _KEYS), key)
+
+
+def _checked(spec: Spec) -> Spec:
+    for key, value in spec.items():
+        if key not in _KEYS:
+            close = "".join(f" Did you mean {k}?" for k in get_close_matches(key, _KEYS, n=1))
+            raise AfieldError(
+                f"A spec has no key {key!r}.{close} It has {', '.join(_KEYS)}; a method's "
+                "settings go under [settings]."
+            )
+        kinds = _KEYS[key] if isinstance(_KEYS[key], tuple) else (_KEYS[key],)
+        values = listed(value) if key in _LISTS else [value]
+        if not values or any(type(each) not in kinds for each in values):
+            wanted = " or ".join(_KIND_NAMES[kind] for kind in kinds)
+            raise AfieldError(f"In a spec, {key} takes {wanted}, not {value!r:.60}.")
+        if key in ("seeds", "trials", "rows") and min(values) < (type(value) is int):
+            raise AfieldError(f"In a spec, {key} cannot be {value}.")
+    if "data" not in spec:
+        raise AfieldError('The spec names no data. Add a line such as data = "reviews.csv".')
+    if spec.get("metric", "accuracy") not in METRICS:
+        raise AfieldError(f"The metric is one of {listing(METRICS)}, not {spec['metric']!r}.")
+    return spec
+
+
+def _studies(spec: Spec, folder: Path) -> Iterator[Study]:
+    seeds, corrections = spec.get("seeds", 1), listed(spec.get("correction", "auto"))
+    entries = labelled(list(_entries(spec, folder)), rivals=spec.get("choose", False))
+    for entry, correction in product(entries, corrections):
+        Classifier(method=entry.method, correction=correction, **entry.options).check_settings()
+    try:
+        reading = ReadOptions(**spec.get("read", {}), purpose="fit")
+    except TypeError:
+        known = [key for key in vars(ReadOptions()) if key != "purpose"]
+        raise AfieldError(f"Under [read], a spec takes {', '.join(known)}.") from None
+    targets = listed(spec.get("target", []))
+    for point in _grid({key: spec.get(key) for key in ("data", "protocol", "sources")}):
+        data, protocol, count = point.values()
+        protocol = protocol and check_protocol(protocol.lower())
+        about = [data + f" to {', '.join(targets)}" * bool(targets), protocol]
+        about.append(count and f"{count} source{'s' * (count > 1)}")
+        yield Study(
+            ": ".join(filter(None, [spec.get("name"), ", ".join(filter(None, about))])),
+            _placed(data, folder, is_data=True),
+            [_placed(target, folder) for target in targets],
+            reading,
+            {
+                "protocol": protocol,
+                "sources": count,
+                "selection": find_rule(spec.get("selection", SOURCE_ROWS)),
+                "corrections": corrections,
+                "rows": spec.get("rows"),
+            },
+            entries,
+            range(seeds) if isinstance(seeds, int) else list(dict.fromkeys(seeds)),
+            spec.get("trials", 1),
+            spec.get("metric"),
+        )
+
+
+def _entries(spec: Spec, folder: Path) -> Iterator[Entry]:
+    """A method is a name, or a table with its `name`, any `label`, and settings of its own."""
+    methods = [
+        m if isinstance(m, dict) else {"name": m} for m in listed(spec.get("method", "auto"))
+    ]
+    if not all(isinstance(method.get("name"), str) for method in methods):
+        raise AfieldError('Give each method its name, as in { name = "ddn", penalty = 5 }.')
+    names = [method["name"] for method in methods]
+    options = {key: spec[key] for key in _OPTIONS if key in spec}
+    if "encoder" in options:
+        options["encoder"] = [_placed(each, folder) for each in listed(options["encoder"])]
+    shared, made = _flat(spec.get("settings", {})), 0
+    for common in _grid(shared):
+        for method, base in zip(methods, make_methods(names, common), strict=True):
+            own = {k: v for k, v in method.items() if k not in ("name", "label")}
+            for point, chosen in product(_grid(own), _grid(options)):
+                if (made := made + 1) > _MOST_ENTRIES:
+                    raise _too_large()
+                (built,) = make_methods([method["name"]], vars(base) | point)
+                yield Entry(built, chosen, str(method.get("label", "")))
+
+
+def _flat(settings: Spec) -> Spec:
+    """TOML reads `ddn.penalty = 5` as a table."""
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            flat |= {f"{method_class(key).name}.{name}": each for name, each in value.items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _grid(axes: Spec) -> Iterator[Spec]:
+    """Every way to take one value from each list."""
+    lists = [listed(values) for values in axes.values()]
+    if not all(lists):
+        raise AfieldError("A list in the spec is empty. Give it a value, or leave its key out.")
+    if prod(map(len, lists)) > _MOST_ENTRIES:
+        raise _too_large()
+    return (dict(zip(axes, values, strict=True)) for values in product(*lists))
+
+
+def _too_large() -> AfieldError:
+    return AfieldError(f"The grid has over {_MOST_ENTRIES:,} points. Use trials, a random search.")
+
+
+def listed(value: Any) -> list[Any]:
+    """One value stands for a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
+def _placed(name: str, folder: Path, *, is_data: bool = False) -> str:
+    """A file or folder beside the spec, or else a name."""
+    path = folder / Path(name).expanduser()
+    is_file = is_data and bool(path.suffix) and not is_benchmark(name)
+    return str(path.resolve()) if path.exists() or is_file else name

@@ -1,0 +1,133 @@
+"""Run a paper's spec, or a part of it, and set the published figures beside ours."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from afield.errors import AfieldError
+from afield.evaluation.evaluation import Evaluation, write_text
+from afield.evaluation.results import Scores
+from afield.evaluation.run_store import RunStore
+from afield.evaluation.sheets import Sheet
+from afield.evaluation.specs import (
+    Spec,
+    Study,
+    experiments_of,
+    listed,
+    merged,
+    read_spec,
+    studies_of,
+)
+from afield.evaluation.sweeps import Spread, one_by_one, run_studies, write_tables
+from afield.methods.registry import method_class
+from afield.reproduction import plots
+from afield.reproduction.figures import FIGURES, Drawing
+
+log = logging.getLogger(__name__)
+
+PAPERS = ("co4s", "ddn")
+_HOME = Path(__file__).parent
+_OWN_KEYS = ("table", "figure", "plot", "only", "small")
+_CROSS_TARGETS = ("amazon to sst2, imdb", "mnli to sick, snli")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Which of a paper's experiments to run, and at what size. `changes` are keys of a spec."""
+
+    tables: Sequence[str] = ()
+    data: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    small: bool = False
+    changes: Spec = field(default_factory=dict)
+
+
+def tables_of(paper: str) -> list[str]:
+    """The names of its tables and figures."""
+    return list(dict.fromkeys(each["table"] for each in _experiments(paper)))
+
+
+def reproduce(paper: str, folder: Path, part: Part, spread: Spread = one_by_one) -> list[Sheet]:
+    """Write the runs, the tables and the pictures into a folder, and return the tables."""
+    chosen = list(_chosen(paper, part))
+    if not chosen:
+        raise AfieldError(f"No table of {paper} has that data and method. Ask for more.")
+    store, published = RunStore(folder), read_spec(_HOME / f"{paper.lower()}_published.toml")
+    experiments: dict[str, Scores] = {}
+    drawn = []
+    for spec, study in chosen:
+        picture = folder / f"{re.sub(r'[^a-z0-9]+', '-', study.title.lower())}.png"
+        if "figure" in spec:
+            log.info("%s: drawing.", study.title)
+            drawn.append(_figure(spec["figure"], study, picture, published.get(study.title, {})))
+            continue
+        experiments |= run_studies([study], store, spread)
+        if spec.get("plot") and experiments[study.title].results:
+            plots.score_bars(study.title, experiments[study.title], picture)
+    experiments |= _cross_dataset_means(experiments, published)
+    evaluation = Evaluation(
+        {title: replace(s, published=published.get(title, {})) for title, s in experiments.items()},
+        {"paper": paper} | vars(part),
+    )
+    write_tables(evaluation, folder)
+    if drawn:
+        write_text(folder / "figures.md", "\n\n".join(sheet.markdown() for sheet in drawn))
+    return evaluation.sheets() + drawn
+
+
+def _experiments(paper: str) -> list[Spec]:
+    if paper.lower() not in PAPERS:
+        raise AfieldError(f"There is no paper {paper!r}. Choose from {', '.join(PAPERS)}.")
+    return experiments_of(read_spec(_HOME / f"{paper.lower()}.toml"))
+
+
+def _chosen(paper: str, part: Part) -> Iterator[tuple[Spec, Study]]:
+    tables, data = ({name.lower() for name in names} for names in (part.tables, part.data))
+    if unknown := tables - set(known := tables_of(paper)):
+        raise AfieldError(f"{paper} has no table {min(unknown)!r}. Choose from {', '.join(known)}.")
+    methods = {method_class(name).name for name in part.methods}
+    size = "small" if part.small else "full"
+    for whole in _experiments(paper):
+        spec = merged(merged(whole, whole["small"] if part.small else {}), part.changes)
+        keys = {"name": spec["table"]} | {k: v for k, v in spec.items() if k not in _OWN_KEYS}
+        keys["data"] = [name for name in listed(spec["data"]) if name in (data or [name])]
+        if (
+            keys["data"]
+            and spec.get("only", size) == size
+            and (not tables or spec["table"] in tables)
+        ):
+            for study in studies_of([keys], Path()):
+                entries = [e for e in study.entries if not methods or e.method.name in methods]
+                if entries:
+                    yield spec, replace(study, entries=entries)
+
+
+def _figure(name: str, study: Study, picture: Path, published: Spec) -> Sheet:
+    """A figure shows the first seed, with the settings as they are given."""
+    try:
+        experiment = study.open()
+        fits = experiment.plan(study.entries, study.seeds[:1])
+        lines, notes = FIGURES[name](Drawing(experiment, fits, picture, published))
+    except AfieldError as error:
+        return Sheet(study.title, [], [f"Failed: {error}"])
+    notes += [f"{note}." for note in experiment.training.notes]
+    notes += ["In brackets: the published figure."] * bool(published)
+    return Sheet(study.title, lines, notes + [f"See {picture.name}."] * picture.exists())
+
+
+def _cross_dataset_means(experiments: dict[str, Scores], published: Spec) -> dict[str, Scores]:
+    """For most methods the CO4S paper gives only the mean over the targets of two experiments."""
+    joined = {}
+    for title in (title for title in published if title.endswith("cross-dataset targets")):
+        name = title.partition(":")[0]
+        first, second = (experiments.get(f"{name}: {targets}") for targets in _CROSS_TARGETS)
+        if first and second and first.results and second.results:
+            joined[title] = replace(
+                first,
+                results=first.results + second.results,
+                failures=first.failures + second.failures,
+                notes=list(dict.fromkeys(first.notes + second.notes)),
+            )
+    return joined
