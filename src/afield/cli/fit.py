@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option, echo
 
 from afield.cli import options
+from afield.cli.cluster_option import Ray
 from afield.cli.wording import describe_fit
 from afield.data.options import ReadOptions
 
@@ -22,17 +23,20 @@ def fit(
     tune: options.Tune = "0",
     seed: options.Seed = 0,
     with_encoder: options.WithEncoder = False,
+    ray: Ray = None,
 ) -> None:
     """Train a model on labelled data."""
     from afield.classifier import Classifier
     from afield.data.reading import read_with
+    from afield.deploy.cluster import connected
+    from afield.deploy.cluster.shards import with_shards
     from afield.deploy.origin import remember_origin
-    from afield.methods.registry import find_method
+    from afield.methods.registry import make_method
     from afield.storage import check_model_folder
 
     pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
     model = Classifier(
-        method=find_method(method, pairs) if pairs else method,
+        method=make_method(method, **pairs) if pairs else method,
         correction=correction or "auto",
         tune=options.parse_tune(tune),
         random_state=seed,
@@ -40,8 +44,9 @@ def fit(
     )
     model.check_settings()
     check_model_folder(output)
-    source = read_with(data, replace(reading, purpose="fit"))
-    model.fit(source.inputs, source.labels, source.domains)
+    source = read_with(with_shards(data), replace(reading, purpose="fit"))
+    with connected(ray):
+        model.fit(source.inputs, source.labels, source.domains)
     remember_origin(model, source.features_by)
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option, echo
 
 from afield.cli import options
+from afield.cli.cluster_option import Ray
 from afield.cli.wording import describe_score, describe_shares
 from afield.data.options import ReadOptions
 from afield.errors import listing
@@ -24,7 +25,9 @@ def predict(
     reading: ReadOptions,
     output: Annotated[
         str | None,
-        Option("--output", "-o", help="The table to write, else CSV on standard output."),
+        Option(
+            "--output", "-o", help="The table or FOLDER/ to write, else CSV on standard output."
+        ),
     ] = None,
     correction: options.Correction = None,
     balance: options.Balance = None,
@@ -32,29 +35,24 @@ def predict(
         bool, Option("--probabilities", help="Add a column for each class.")
     ] = False,
     device: options.Device = "auto",
+    ray: Ray = None,
 ) -> None:
     """Correct a model for each domain in the data, and label every row."""
     from afield.classifier import load
-    from afield.data.atomic import check_writable
     from afield.data.inputs import check_kind
-    from afield.data.reading import open_source
-    from afield.data.writing import open_output
+    from afield.deploy.cluster.opening import open_job
     from afield.deploy.origin import check_origin
     from afield.deploy.prediction import adapt_to_domains, write_predictions
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
-    if output is not None:
-        check_writable(output, [*data, Path(model, "model.json")])
-    with (
-        open_output(output) as writer,
-        open_source(data, replace(reading, purpose="predict")) as source,
-    ):
-        check_kind(source.kind, classifier.predictor_.encoder.spec.kind)
-        check_origin(classifier, source.features_by)
+    reading, spared = replace(reading, purpose="predict"), [Path(model, "model.json")]
+    with open_job(data, reading, output, ray, spared) as job:
+        check_kind(job.source.kind, classifier.predictor_.encoder.spec.kind)
+        check_origin(classifier, job.source.features_by)
         keep = classifier.class_shares_ is not None and not (correction or balance)
-        models = {} if keep else adapt_to_domains(classifier, source, shares)
-        tally = write_predictions(classifier, models, source, writer, probabilities)
+        models = {} if keep else adapt_to_domains(classifier, job, shares)
+        tally = write_predictions(classifier, models, job, probabilities)
     lines = [
         describe_shares(m.class_shares_ or {}, domain)
         for domain, m in (models or {"": classifier}).items()

@@ -1,8 +1,9 @@
 """Adapt to each domain of a source and label its rows, in flat memory."""
 
+import copy
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,20 +12,21 @@ import polars as pl
 
 from afield.classifier import Classifier
 from afield.corrections.registry import balance_shares, find_correction
+from afield.data.inputs import Inputs
 from afield.data.labels import label_text
-from afield.data.source import Source
-from afield.data.writing import Writer, with_columns
+from afield.data.source import Chunk
+from afield.data.writing import with_columns
+from afield.deploy.cluster.job import Job
 from afield.deploy.sampling import by_domain, inputs_of, sample_domains
 from afield.evaluation.tally import Tally
 from afield.methods.head import Scores
-from afield.predictor import NoInputError
-from afield.progress import one_bar
+from afield.predictor import Adaptation, NoInputError
 
 log = logging.getLogger(__name__)
 
 
 def adapt_to_domains(
-    model: Classifier, source: Source, balance: Mapping[Any, Any] | None
+    model: Classifier, job: Job, balance: Mapping[Any, Any] | None
 ) -> dict[str, Classifier]:
     """For each domain, the model that `adapt` would give on all of its rows."""
     predictor = model.predictor_
@@ -33,38 +35,49 @@ def adapt_to_domains(
     correction = find_correction(
         model.correction, predictor.summary.correction, balance is not None
     )
-    samples = sample_domains(source, partial(predictor.rows_to_read, correction=correction))
+    samples = sample_domains(job, partial(predictor.rows_to_read, correction=correction))
+    adapt = partial(_adaptation, model, balance)
+    adaptations = job.each("Adapting", adapt, list(samples.values()), predictor.encoder)
     models = {}
-    with one_bar("Adapting", sum(map(len, samples.values()))):
-        for domain, sample in samples.items():
-            with suppress(NoInputError):
-                models[domain] = model.adapt(sample, balance=balance)
+    for domain, adaptation in zip(samples, adaptations, strict=True):
+        if adaptation is not None:
+            models[domain] = copy.copy(model)
+            models[domain].predictor_ = replace(predictor, adaptation=adaptation)
     return models
 
 
+def _adaptation(
+    model: Classifier, balance: Mapping[Any, Any] | None, sample: Inputs
+) -> Adaptation | None:
+    """Only what `adapt` adds, so that a worker sends back no copy of the source model."""
+    try:
+        return model.adapt(sample, balance=balance).predictor_.adaptation
+    except NoInputError:
+        return None
+
+
 def write_predictions(
-    model: Classifier,
-    adapted: Mapping[str, Classifier],
-    source: Source,
-    writer: Writer,
-    all_probabilities: bool,
+    model: Classifier, adapted: Mapping[str, Classifier], job: Job, all_probabilities: bool
 ) -> Tally:
     """Write every row with its prediction, by `model` where its domain has no adapted one."""
-    tally, empty = Tally(model.classes_), 0
-    with one_bar("Predicting", source.rows):
-        for chunk in source.chunks():
-            inputs = inputs_of(chunk.dataset, source.kind)
-            probabilities = np.empty((len(inputs), len(model.classes_)))
-            for domain, rows in by_domain(chunk.dataset).items():
-                probabilities[rows] = adapted.get(domain, model).predict_proba(inputs[rows])
-            columns = _columns(probabilities, model.classes_.tolist(), all_probabilities)
-            writer.write(with_columns(chunk.table, columns))
-            empty += int(np.isnan(probabilities[:, 0]).sum())
-            if chunk.dataset.labels is not None:
-                tally.add(chunk.dataset.labels, probabilities)
-    if empty:
-        log.warning("%d of %d rows have no input, and so no prediction.", empty, source.rows)
+    predict = partial(_predicted, model, adapted, all_probabilities)
+    tally = job.write("Predicting", predict, Tally(model.classes_), model.predictor_.encoder)
+    if tally.empty:
+        rows = job.source.rows
+        log.warning("%d of %d rows have no input, and so no prediction.", tally.empty, rows)
     return tally
+
+
+def _predicted(
+    model: Classifier, adapted: Mapping[str, Classifier], all_probabilities: bool, chunk: Chunk
+) -> tuple[pl.DataFrame, Tally]:
+    inputs = inputs_of(chunk.dataset, model.predictor_.encoder.spec.kind)
+    probabilities = np.empty((len(inputs), len(model.classes_)))
+    for domain, rows in by_domain(chunk.dataset).items():
+        probabilities[rows] = adapted.get(domain, model).predict_proba(inputs[rows])
+    columns = _columns(probabilities, model.classes_.tolist(), all_probabilities)
+    tally = Tally(model.classes_).add(chunk.dataset.labels, probabilities)
+    return with_columns(chunk.table, columns), tally
 
 
 def _columns(probabilities: Scores, classes: list[Any], every: bool) -> dict[str, pl.Series]:

@@ -1,6 +1,7 @@
 """A bounded sample of each domain of a source, in one pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from afield.data.classes import rows_of_domains
 from afield.data.dataset import Dataset
 from afield.data.inputs import Inputs, Kind, as_inputs
-from afield.data.source import Source
+from afield.data.source import Chunk
+from afield.deploy.cluster.job import Job
 
 Choose = Callable[[Inputs], NDArray[np.intp]]
 
@@ -26,14 +28,28 @@ def by_domain(rows: Dataset) -> dict[str, NDArray[Any]]:
     return {"": np.arange(len(rows))} if rows.domains is None else rows_of_domains(rows.domains)
 
 
-def sample_domains(source: Source, choose: Choose, *, pooled: bool = False) -> dict[str, Inputs]:
+def sample_domains(job: Job, choose: Choose, *, pooled: bool = False) -> dict[str, Inputs]:
     """What `choose` would pick from each domain whole. It must pick alike from its own picks."""
+    pieces = job.scan(partial(_sample_chunks, job.source.kind, choose, pooled))
+    return _sample_groups(choose, (group for piece in pieces for group in piece.items()))
+
+
+def _sample_chunks(
+    kind: Kind, choose: Choose, pooled: bool, chunks: Iterable[Chunk]
+) -> dict[str, Inputs]:
+    def groups() -> Iterator[tuple[str, Inputs]]:
+        for chunk in chunks:
+            inputs = inputs_of(chunk.dataset, kind)
+            domains = {"": np.arange(len(inputs))} if pooled else by_domain(chunk.dataset)
+            yield from ((domain, inputs[rows]) for domain, rows in domains.items())
+
+    return _sample_groups(choose, groups())
+
+
+def _sample_groups(choose: Choose, groups: Iterable[tuple[str, Inputs]]) -> dict[str, Inputs]:
     samples: dict[str, Inputs] = {}
-    for chunk in source.chunks():
-        inputs = inputs_of(chunk.dataset, source.kind)
-        groups = {"": np.arange(len(inputs))} if pooled else by_domain(chunk.dataset)
-        for domain, rows in groups.items():
-            earlier = [samples[domain].items] if domain in samples else []
-            merged = Inputs(source.kind, np.concatenate([*earlier, inputs.items[rows]]))
-            samples[domain] = merged[choose(merged)]
+    for domain, inputs in groups:
+        earlier = [samples[domain].items] if domain in samples else []
+        merged = Inputs(inputs.kind, np.concatenate([*earlier, inputs.items]))
+        samples[domain] = merged[choose(merged)]
     return samples

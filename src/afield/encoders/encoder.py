@@ -5,10 +5,12 @@ import os
 import platform
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from afield.data.inputs import KIND_NAMES, Inputs, Kind
 from afield.encoders.architectures import NotCompilableError
 from afield.encoders.checkpoint import Checkpoint, Tuned, find_checkpoint
 from afield.encoders.pixels import image_key
+from afield.encoders.problems import Problems, gathered_problems
 from afield.encoders.reading import EncodedReading, GivenReading, Reading
 from afield.encoders.readout import Features, Readout, Tap
 from afield.encoders.runtime import Row, Runtime, in_parallel
@@ -30,7 +33,7 @@ PRECOMPUTED = "precomputed"
 GIVEN: Readout = (Tap(1, "first"),)
 """The one readout of precomputed features."""
 _GIVEN_ROWS_AT_ONCE = 8192
-_PROBLEMS_NAMED = 10
+_delegate: ContextVar["Delegate | None"] = ContextVar("delegate", default=None)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,35 @@ class EncoderSpec:
     prompt: bool = False
     exact: bool = False
     image_size: int | None = None
+
+
+class Traits(NamedTuple):
+    """What only an opened runtime can tell of an encoder."""
+
+    layers: int
+    rounds: bool
+
+
+class Delegate(Protocol):
+    """Runs encoders in other processes, which may have devices that this one lacks."""
+
+    def traits(self, encoder: "Encoder") -> Traits:
+        """As they are where it runs."""
+
+    def pieces(
+        self, encoder: "Encoder", inputs: Inputs, taps: Readout
+    ) -> Iterator[tuple[slice, Features]]:
+        """What `encode` gives for each of some slices that cover the inputs, in any order."""
+
+
+@contextmanager
+def delegating(delegate: Delegate) -> Iterator[None]:
+    """Hand every `Encoder.encode` in the block to a delegate."""
+    token = _delegate.set(delegate)
+    try:
+        yield
+    finally:
+        _delegate.reset(token)
 
 
 class Encoder:
@@ -106,27 +138,46 @@ class Encoder:
         )
 
     @property
+    def traits(self) -> Traits:
+        """Those of the runtime that `encode` uses."""
+        if (delegate := _delegate.get()) is not None:
+            return delegate.traits(self)
+        return Traits(self.runtime.layers, self.runtime.rounds)
+
+    @property
     def layers(self) -> int:
         """How many layers can be read."""
-        return self.runtime.layers
+        return self.traits.layers
 
     @property
     def rounds(self) -> bool:
         """Whether it computes in less than float32."""
-        return self.spec.kind != "features" and self.runtime.rounds
+        return self.spec.kind != "features" and self.traits.rounds
 
     def encode(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
         """The features of every input; no columns if none can be read."""
         if self.spec.kind == "features":
             return dict.fromkeys(taps, inputs.items)
         features: Features = {}
-        for place, reading in self.readings(inputs, taps, quiet=quiet):
-            for tap, part in reading.read(taps, np.arange(len(reading))).items():
-                if part.size:  # else no row of this reading could be read, and its width is unknown
+        with gathered_problems() as problems:
+            for place, piece in self._pieces(inputs, taps):
+                for tap, part in piece.items():
+                    if not part.size:  # no row of this piece could be read, so its width is unknown
+                        continue
                     if tap not in features:
                         features[tap] = np.full((len(inputs), part.shape[1]), np.nan, np.float32)
                     features[tap][place] = part
+        if not quiet:
+            problems.report()
         return features or dict.fromkeys(taps, np.empty((len(inputs), 0), np.float32))
+
+    def _pieces(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Features]]:
+        if (delegate := _delegate.get()) is not None:
+            return delegate.pieces(self, inputs, taps)
+        return (
+            (place, reading.read(taps, np.arange(len(reading))))
+            for place, reading in self.readings(inputs, taps)
+        )
 
     def readings(
         self, inputs: Inputs, taps: Readout, *, quiet: bool = False
@@ -137,7 +188,7 @@ class Encoder:
         """
         given = self.spec.kind == "features"
         step = _GIVEN_ROWS_AT_ONCE if given else self.runtime.rows_at_once
-        problems: list[str] = []
+        problems = Problems(len(inputs))
         with progress_bar("Encoding", len(inputs)) as bar:
             for start in range(0, len(inputs), step):
                 place = slice(start, start + step)
@@ -148,15 +199,15 @@ class Encoder:
                     rows = self._rows(items)
                     identity = f"{self.checkpoint.digest} {self.runtime.name}"
                     yield place, EncodedReading(rows, taps, self.runtime, identity)
-                    problems += [
+                    reasons = [
                         _problem(row, item)
                         for row, item in zip(rows, items, strict=True)
                         if row and row.problem
                     ]
+                    problems.add(Problems(0, len(reasons), reasons))
                 bar.update(len(items))
-        if problems and not quiet:
-            named = "\n".join(problems[:_PROBLEMS_NAMED])
-            log.warning("%d of %d images could not be read:\n%s", len(problems), len(inputs), named)
+        if not quiet:
+            problems.report()
 
     def _rows(self, items: Any) -> list[Row | None]:
         """A row for each item. Equal items share one."""

@@ -1,0 +1,47 @@
+"""From a command's arguments to a job, in this process or on Ray."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from afield.data.options import ReadOptions
+from afield.data.source import open_source
+from afield.deploy.cluster.connection import connected
+from afield.deploy.cluster.job import Job
+from afield.deploy.cluster.outputs import open_destination
+from afield.deploy.cluster.ray_job import RayJob
+from afield.deploy.cluster.shard_source import ShardSource
+from afield.deploy.cluster.shards import Shards, is_parquet, open_shards, with_shards
+
+
+@contextmanager
+def open_job(
+    data: Sequence[str],
+    options: ReadOptions,
+    output: str | None,
+    address: str | None,
+    spared: Sequence[Path] = (),
+) -> Iterator[Job]:
+    """Check the output and the data. The output may replace no input, and none of `spared`."""
+    items = with_shards(data)
+    files = [file for item in items if isinstance(item, Shards) for file in item.files]
+    with open_destination(output, [*data, *files, *spared]) as destination:
+        # A span cannot tell if the split is missing or merely elsewhere, so the driver reads those.
+        if address is not None and options.split is None and (tables := _all_parquet(items)):
+            with connected(address):
+                yield RayJob(ShardSource(tables, options), destination)
+        else:
+            with open_source(items, options) as source, connected(address):
+                yield (Job if address is None else RayJob)(source, destination)
+
+
+def _all_parquet(items: Sequence[str | Shards]) -> list[Shards]:
+    """Each as shards, or none if one is anything else."""
+    paths = [Path(item) for item in items if not isinstance(item, Shards)]
+    if not all(is_parquet(path) and os.path.isfile(path) for path in paths):  # noqa: PTH113
+        return []
+    return [
+        item if isinstance(item, Shards) else open_shards(str(Path(item)), [Path(item)])
+        for item in items
+    ]

@@ -1,0 +1,124 @@
+"""Many Parquet files as one table, and so as one domain: a folder, or a quoted pattern."""
+
+import glob
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from afield.data.images import IMAGE_SUFFIXES
+from afield.data.table import Table
+from afield.errors import AfieldError
+
+log = logging.getLogger(__name__)
+
+_CHUNK_ROWS = 4096
+_SPAN_BYTES = 2**25
+_SPAN_ROWS = 2**15
+
+
+class Span(NamedTuple):
+    """Some rows of one file, few enough to hold in memory."""
+
+    path: Path
+    start: int
+    rows: int
+
+    def frames(self, size: int) -> Iterator[pl.DataFrame]:
+        """Its rows, at most `size` at a time."""
+        with _scanning(self.path) as scan:
+            return scan.slice(self.start, self.rows).collect().iter_slices(size)
+
+    def split(self, size: int) -> Iterator["Span"]:
+        """Spans of at most `size` rows that cover it."""
+        for skipped in range(0, self.rows, size):
+            yield Span(self.path, self.start + skipped, min(size, self.rows - skipped))
+
+
+@dataclass(frozen=True)
+class Shards(Table):
+    """A table in Parquet files. As a path, it names its domain as any other argument does."""
+
+    files: Sequence[Path] = ()
+    spans: Sequence[Span] = ()
+
+    def __fspath__(self) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def with_shards(data: Sequence[str]) -> list[str | Shards]:
+    """The arguments, with a table in place of each folder or pattern of Parquet files."""
+    return [open_shards(item, files) if (files := _files_of(item)) else item for item in data]
+
+
+def open_shards(name: str, files: Sequence[Path]) -> Shards:
+    """Read the files' footers, and check that they have the same columns."""
+    spans: list[Span] = []
+    first = None
+    for path in files:
+        with _scanning(path) as scan:
+            schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
+            fitting = min(rows * _SPAN_BYTES // path.stat().st_size, _SPAN_ROWS)
+        if (first := first or schema) != schema:
+            raise AfieldError(
+                f"{path} has other columns or types than {files[0]}, so they are not one table. "
+                "Write them alike, or give them one by one, each as a domain."
+            )
+        spans += Span(path, 0, rows).split(_CHUNK_ROWS * max(1, fitting // _CHUNK_ROWS))
+    named = Path(name).expanduser()
+    folder = named if named.is_dir() else Path(os.path.commonpath([f.parent for f in files]))
+    if any(part.lower().startswith("domain=") for part in files[0].relative_to(folder).parts):
+        log.warning("%s: folder names are not columns. Give each domain=... folder as DATA.", name)
+    return Shards(name, partial(frames_of, spans), folder, files=files, spans=spans)
+
+
+def frames_of(spans: Sequence[Span], size: int) -> Iterator[pl.DataFrame]:
+    """The spans' rows in order, at most `size` at a time."""
+    return (frame for span in spans for frame in span.frames(size))
+
+
+def is_parquet(path: Path) -> bool:
+    """By its name."""
+    return path.suffix.lower() == ".parquet"
+
+
+def _files_of(item: str) -> list[Path]:
+    path = os.path.expanduser(item)  # noqa: PTH111 (leaves an unknown ~name alone)
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        return _files_under(path)
+    if os.path.lexists(path) or not is_parquet(Path(path)):
+        return []
+    return sorted(map(Path, glob.glob(path, recursive=True)))  # noqa: PTH207 (may be absolute)
+
+
+def _files_under(folder: str) -> list[Path]:
+    """None in a folder of images, where a Parquet file is only their metadata."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        # Spark and others keep their unfinished work under such names.
+        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        for path in (Path(parent, name) for name in names if not name.startswith((".", "_"))):
+            if path.suffix.lower() in IMAGE_SUFFIXES:
+                return []
+            files += [path] * is_parquet(path)
+    return sorted(files)
+
+
+@contextmanager
+def _scanning(path: Path) -> Iterator[pl.LazyFrame]:
+    try:
+        yield pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise AfieldError(
+            f"{path} cannot be read as Parquet ({str(error).splitlines()[0]}). Copy or export it "
+            "again."
+        ) from None
