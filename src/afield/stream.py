@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -13,9 +14,7 @@ from afield import storage
 from afield.corrections.reservoir import Reservoir
 from afield.data.classes import to_labels
 from afield.data.inputs import as_inputs
-from afield.encoders.readout import joined, readable
 from afield.errors import AfieldError
-from afield.methods.head import softmax
 from afield.predictor import Predictor
 
 _ROWS_AT_ONCE = 4096
@@ -43,16 +42,14 @@ class Stream:
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Give these rows' probabilities in order, and learn from them."""
-        model = self._predictor
-        inputs, final = as_inputs(X, model.encoder.spec.kind), model.stages[-1]
+        model = replace(self._predictor, adaptation=None)
+        inputs = as_inputs(X, model.encoder.spec.kind)
         probabilities = np.full((len(inputs), len(self.classes_)), np.nan)
         for start in range(0, len(inputs), _ROWS_AT_ONCE):
-            features = model.features(inputs[start : start + _ROWS_AT_ONCE], final.readout)
-            rows = np.flatnonzero(readable(features))
-            matrix = final.embed(joined(features, final.readout, rows)) if len(rows) else ()
-            for row, vector in zip(start + rows, matrix, strict=True):
-                probabilities[row] = softmax(self._reservoir.corrected(final.head).scores(vector))
-                self._reservoir.add(vector, final.head, model.source, model.summary.seed)
+            place = slice(start, start + _ROWS_AT_ONCE)
+            probabilities[place] = self._reservoir.answer(
+                model.head_inputs(inputs[place]), model.final.head, model.source, model.summary.seed
+            )
         return probabilities
 
     @property

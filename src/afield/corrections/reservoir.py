@@ -10,7 +10,7 @@ from afield.corrections import safe
 from afield.corrections.source import SourceStatistics, Target
 from afield.data.classes import UNLABELLED
 from afield.encoders.readout import Floats
-from afield.methods.head import Head, softmax
+from afield.methods.head import Head, Scores, softmax
 
 _ROWS_KEPT = 1024
 _LONGEST_WAIT = 256  # rows between two fits
@@ -45,6 +45,14 @@ class Reservoir:
     def corrected(self, head: Head) -> Head:
         """The source model's head, as corrected so far."""
         return Head(self.weight, self.bias, head.experts)
+
+    def answer(self, rows: Floats, head: Head, source: SourceStatistics, seed: int) -> Scores:
+        """Each row's probabilities as corrected by those before it. A row of NaN is passed over."""
+        probabilities = np.full((len(rows), len(head.bias)), np.nan)
+        for place in np.flatnonzero(np.isfinite(rows[:, 0])):
+            probabilities[place] = softmax(self.corrected(head).scores(rows[place]))
+            self.add(rows[place], head, source, seed)
+        return probabilities
 
     def add(self, row: Floats, head: Head, source: SourceStatistics, seed: int) -> None:
         """Take in one row. `head` is the source model's."""
