@@ -1,6 +1,8 @@
 """A few inputs held part of the way through an encoder, to be read depth by depth."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +11,18 @@ from numpy.typing import NDArray
 from afield.encoders import cache
 from afield.encoders.readout import Features, Floats, Readout, Tap, depth_of
 from afield.encoders.runtime import Row, Runtime
+
+_caching = ContextVar("caching", default=True)
+
+
+@contextmanager
+def features_uncached() -> Iterator[None]:
+    """Neither look up nor store the features that this thread computes inside the block."""
+    token = _caching.set(False)
+    try:
+        yield
+    finally:
+        _caching.reset(token)
 
 
 class Reading(Protocol):
@@ -51,7 +65,8 @@ class EncodedReading:
         chosen = [self._rows[row] for row in rows]
         distinct = [row for row in dict.fromkeys(chosen) if row and not row.problem]
         wanted = self._lacking(distinct, readout)
-        for key, value in cache.fetch(list(wanted)).items():
+        found = cache.fetch(list(wanted)) if _caching.get() else {}
+        for key, value in found.items():
             row, tap = wanted.pop(key)
             row.features[tap] = np.frombuffer(value, dtype=np.float32)
         if wanted:
@@ -67,15 +82,16 @@ class EncodedReading:
         }
 
     def _compute(self, rows: list[Row], depth: int) -> None:
-        lacking = self._lacking(rows, self._taps)
+        to_store = self._lacking(rows, self._taps) if _caching.get() else {}
         self._runtime.advance(rows, self._taps, depth)
-        cache.store(
-            {
-                key: row.features[tap].tobytes()
-                for key, (row, tap) in lacking.items()
-                if tap in row.features
-            }
-        )
+        if to_store:
+            cache.store(
+                {
+                    key: row.features[tap].tobytes()
+                    for key, (row, tap) in to_store.items()
+                    if tap in row.features
+                }
+            )
 
 
 def _stacked(vectors: list[Floats | None]) -> Floats:

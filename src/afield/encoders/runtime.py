@@ -67,6 +67,9 @@ def thread_count() -> int:
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Spread work that releases the GIL over the cores."""
+    items = list(items)
+    if len(items) < 2:  # a lone row would wait longer for a thread than for a small layer
+        return [work(item) for item in items]
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(work, items))
 
