@@ -16,8 +16,9 @@ from afield.corrections.registry import find_correction
 from afield.data.classes import Codes, as_column
 from afield.data.inputs import Inputs, as_inputs
 from afield.data.languages import languages_of
-from afield.encoders.readout import Floats, readable, taps_of
+from afield.encoders.readout import Floats
 from afield.errors import AfieldError, listing
+from afield.methods.head import Scores
 from afield.predictor import NoInputError
 from afield.report import distance
 from afield.report.diagnostics import MeanAgainstMedian, mean_against_median
@@ -25,6 +26,7 @@ from afield.report.domain_map import DomainMap, draw_map
 from afield.report.estimate import Estimate, Evidence, gather_evidence
 from afield.report.labelled import Measured, measure
 from afield.report.page import write_page
+from afield.report.reading import NOTHING_TO_READ, read_sample
 from afield.report.reference import Reference
 from afield.report.rows import Row, highest, worth_labelling
 from afield.report.sample import Sample
@@ -34,7 +36,6 @@ from afield.report.worksheet import write_worksheet
 log = logging.getLogger(__name__)
 
 _MOST_DOMAINS = 8
-_NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
 
 
 def diagnose(
@@ -71,7 +72,7 @@ def diagnose_domains(
             with suppress(NoInputError):
                 found[name] = Diagnosis(model, samples[name], balance, keep=keep)
     if not found:
-        raise NoInputError(_NOTHING_TO_READ)
+        raise NoInputError(NOTHING_TO_READ)
     if left_out := [name for name in samples if name not in found]:
         log.warning(
             "A report covers the %d largest domains that have inputs, so it leaves out %s.",
@@ -107,26 +108,13 @@ class Diagnosis:
     ) -> None:
         sample = sample.narrowed(partial(rows_to_adapt, model, balance))
         if not len(sample.inputs):
-            raise NoInputError(_NOTHING_TO_READ)
+            raise NoInputError(NOTHING_TO_READ)
         self.model = model if keep else model.adapt(sample.inputs, balance=balance)
         self.kept = keep
         self._predictor = predictor = self.model.predictor_
-        self._source_model = replace(predictor, adaptation=None)
-        self._labelled, sample = sample[sample.scored], sample[sample.examined]
-        # Every depth in one pass; what follows finds it in the cache.
-        taps = taps_of(stage.readout for stage in predictor.stages)
-        if not (whole := readable(predictor.features(sample.inputs, taps))).any():
-            raise NoInputError(_NOTHING_TO_READ)
-        self._sample = sample[whole]
-        self._features = predictor.head_inputs(self._sample.inputs)
-        # With any early exits, so that each row gets the answer that `predict` gives it.
-        self._before = self._source_model.probabilities(self._sample.inputs)
-        self._after = predictor.probabilities(self._sample.inputs)
-        self._scores = tuple(
-            either.final.head.scores(self._features) for either in (self._source_model, predictor)
-        )
-        self.rows, self.examined = sample.rows, int(whole.sum())
-        self.empty = sample.empty + len(whole) - self.examined
+        self._reading, self._labelled, broken = read_sample(predictor, sample)
+        self.rows, self.empty = sample.rows, sample.empty + broken
+        self.examined = len(self._reading.features)
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.summary}>"
@@ -155,7 +143,7 @@ class Diagnosis:
         if unrelated := judge_unrelated(self.likeness, self.examined):
             return unrelated
         known = self._predictor.summary.languages
-        spoken = languages_of(self._sample.inputs) if known else []
+        spoken = languages_of(self._reading.sample.inputs) if known else []
         return judge(
             self.accuracy,
             self.likeness,
@@ -190,13 +178,15 @@ class Diagnosis:
     def likeness(self) -> distance.Likeness:
         """The signs by which unrelated data is told."""
         scores, _ = self._scores
-        return distance.measure_likeness(self._predictor, self.reference, self._features, scores)
+        return distance.measure_likeness(
+            self._predictor, self.reference, self._reading.features, scores
+        )
 
     @cached_property
     def distances(self) -> dict[str, distance.Distance]:
         """The MMD to each source domain, nearest first."""
         return distance.source_distances(
-            self._predictor, self._features, self._shift, *self._scores
+            self._predictor, self._reading.features, self._shift, *self._scores
         )
 
     @cached_property
@@ -207,12 +197,18 @@ class Diagnosis:
     @cached_property
     def map(self) -> DomainMap:
         """A t-SNE map of the sources and this domain."""
-        return draw_map(self._predictor, self._features, self._shift, self._before, self._after)
+        return draw_map(
+            self._predictor,
+            self._reading.features,
+            self._shift,
+            self._reading.before,
+            self._reading.after,
+        )
 
     @property
     def class_shares(self) -> dict[Any, float]:
         """Each class's estimated share of the domain: its share of the corrected predictions."""
-        counts = np.bincount(self._after.argmax(axis=1), minlength=len(self.model.classes_))
+        counts = np.bincount(self._reading.after.argmax(axis=1), minlength=len(self.model.classes_))
         return self._by_class(counts / self.examined)
 
     @property
@@ -223,21 +219,21 @@ class Diagnosis:
     @property
     def changes(self) -> dict[tuple[Any, Any], int]:
         """How often the correction changed one prediction to another, commonest first."""
-        old, new = (self._labels(either) for either in (self._before, self._after))
+        old, new = (self._labels(either) for either in (self._reading.before, self._reading.after))
         return dict(Counter(p for p in zip(old, new, strict=True) if p[0] != p[1]).most_common())
 
     @cached_property
     def changed(self) -> list[Row]:
         """The rows whose prediction the correction changed most firmly."""
-        changed = self._before.argmax(axis=1) != self._after.argmax(axis=1)
+        changed = self._reading.before.argmax(axis=1) != self._reading.after.argmax(axis=1)
         return self._listed(
-            highest(self._after.max(axis=1), self._distinct[changed[self._distinct]])
+            highest(self._reading.after.max(axis=1), self._distinct[changed[self._distinct]])
         )
 
     @cached_property
     def least_certain(self) -> list[Row]:
         """The rows with the lowest confidence."""
-        return self._listed(highest(-self._after.max(axis=1), self._distinct))
+        return self._listed(highest(-self._reading.after.max(axis=1), self._distinct))
 
     @cached_property
     def most_unusual(self) -> list[Row]:
@@ -247,8 +243,8 @@ class Diagnosis:
     @cached_property
     def to_label(self) -> list[Row]:
         """The rows whose labels would teach the model most."""
-        points = self._predictor.source.standardised(self._features[self._distinct])
-        doubts = 1 - self._after[self._distinct].max(axis=1)
+        points = self._predictor.source.standardised(self._reading.features[self._distinct])
+        doubts = 1 - self._reading.after[self._distinct].max(axis=1)
         return self._listed(self._distinct[worth_labelling(points, doubts)])
 
     @cached_property
@@ -256,26 +252,24 @@ class Diagnosis:
         """DDN's mean weight on each source's expert; None for a model with no experts."""
         if (experts := self._predictor.final.head.experts) is None:
             return None
-        weights = experts.shares(self._features).mean(axis=0).tolist()
+        weights = experts.shares(self._reading.features).mean(axis=0).tolist()
         return dict(zip(self.model.domains_, weights, strict=False))
 
     @cached_property
     def mean_against_median(self) -> dict[str, MeanAgainstMedian]:
         """The statistics of the "source" and of the "target"."""
-        head = self._source_model.final.head
+        head = self._predictor.stages[-1].head
         weight = head.experts.weights.mean(axis=0) if head.experts else head.weight
-        sides = {"source": self._predictor.source.sample, "target": self._features}
+        sides = {"source": self._predictor.source.sample, "target": self._reading.features}
         return {name: mean_against_median(rows, weight) for name, rows in sides.items()}
 
     @cached_property
     def measured(self) -> Measured | None:
         """The scores, confusion matrix and calibration; None if no row has a label."""
-        inputs, labels = self._labelled.inputs, self._labelled.labels
-        after = self._predictor.probabilities(inputs)
-        if not (whole := ~np.isnan(after[:, 0])).any():
+        known = self._labelled
+        if not len(known.after):
             return None
-        before = self._source_model.probabilities(inputs[whole])
-        return measure(labels[whole], before, after[whole], self.model.classes_)
+        return measure(known.sample.labels, known.before, known.after, self.model.classes_)
 
     @property
     def correction(self) -> str:
@@ -286,7 +280,7 @@ class Diagnosis:
     @property
     def _shift(self) -> Floats | None:
         """What a shift adds to these rows. A saved model keeps only its effect on the head."""
-        source, features = self._predictor.source, self._features
+        source, features = self._predictor.source, self._reading.features
         if self.kept or self.correction not in ("mean", "median"):
             return None
         if self.correction == "mean":
@@ -294,29 +288,35 @@ class Diagnosis:
         return np.asarray(source.median - np.median(features, axis=0))
 
     @cached_property
+    def _scores(self) -> tuple[Scores, Scores]:
+        """The final head's, before and after the correction."""
+        before, after = self._predictor.stages[-1].head, self._predictor.final.head
+        return before.scores(self._reading.features), after.scores(self._reading.features)
+
+    @cached_property
     def _distinct(self) -> Codes:
         """The first of each input's copies, so that no list repeats a row."""
-        lots = Inputs("features", self._features).lots()
+        lots = Inputs("features", self._reading.features).lots()
         return np.sort(np.unique(lots, return_index=True)[1])
 
     @cached_property
-    def _unusualness(self) -> Any:
-        return distance.unusualness(self._predictor, self._features)
+    def _unusualness(self) -> Scores:
+        return distance.unusualness(self._predictor, self._reading.features)
 
-    def _labels(self, probabilities: Any) -> list[Any]:
+    def _labels(self, probabilities: Scores) -> list[Any]:
         return list(self.model.classes_[probabilities.argmax(axis=1)].tolist())
 
-    def _by_class(self, values: Any) -> dict[Any, float]:
+    def _by_class(self, values: Scores) -> dict[Any, float]:
         return dict(zip(self.model.classes_.tolist(), values.tolist(), strict=True))
 
     def _listed(self, rows: Codes) -> list[Row]:
-        sample = self._sample[rows]
+        sample = self._reading.sample[rows]
         columns = (
             sample.numbers.tolist(),
             sample.inputs.items,
-            self._labels(self._after[rows]),
-            self._after[rows].max(axis=1).tolist(),
-            self._labels(self._before[rows]),
+            self._labels(self._reading.after[rows]),
+            self._reading.after[rows].max(axis=1).tolist(),
+            self._labels(self._reading.before[rows]),
             self._unusualness[rows].tolist(),
             sample.captions,
         )

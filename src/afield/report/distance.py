@@ -35,6 +35,7 @@ class Likeness:
     directions: float  # how much of the rows' variation lies where the source's does
     spread: float  # how far the class scores tell the rows apart
     sureness: float  # the confidence above a guess's
+    confidence: float  # no ratio: the mean probability of the predicted class
 
 
 def source_distances(
@@ -82,19 +83,20 @@ def measure_likeness(
     points = source.standardised(features[some_of(len(features), _ROWS_COMPARED)])
     # Training rows look too clear, and held-out ones too mixed, so the kinder of them counts.
     yardsticks = (predictor.stages[-1].head.scores(source.sample), reference.scores)
-    scale = reference.scale
+    scale, guess = reference.scale, 1 / scores.shape[1]
 
     def spread(rows: Scores) -> float:
         return float((rows @ source.axes).var(axis=0).mean())
 
-    def sureness(rows: Scores) -> float:
-        return float(softmax(scale * rows).max(axis=1).mean() - 1 / rows.shape[1])
+    def confidence(rows: Scores) -> float:
+        return float(softmax(scale * rows).max(axis=1).mean())
 
     return Likeness(
         distance=mmd(known, points, bandwidth([known]), unbiased=True),
         directions=_in_main_directions(known, points),
         spread=spread(scores) / max(min(map(spread, yardsticks)), 1e-9),
-        sureness=sureness(scores) / max(min(map(sureness, yardsticks)), 1e-9),
+        sureness=(confidence(scores) - guess) / max(min(map(confidence, yardsticks)) - guess, 1e-9),
+        confidence=confidence(scores),
     )
 
 
@@ -111,11 +113,13 @@ def unusualness(predictor: Predictor, features: Floats) -> Scores:
 
 def _in_main_directions(known: Floats, points: Floats) -> float:
     """Half of the source finds the directions, and the other half says what share is usual."""
+    from sklearn.utils.extmath import randomized_svd
+
     fitted, other = (half - half.mean(axis=0) for half in (known[::2], known[1::2]))
     count = min(_MAIN_DIRECTIONS, len(fitted) // 3, known.shape[1] // 4)
     if not count:
         return 1.0
-    directions = np.linalg.svd(fitted, full_matrices=False)[2][:count].T
+    directions = randomized_svd(fitted, count, n_iter=4, random_state=0)[2].T
 
     def share(rows: Floats) -> float:
         return float((((rows @ directions) ** 2).sum() + 1e-9) / ((rows**2).sum() + 1e-9))

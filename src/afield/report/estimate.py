@@ -7,14 +7,14 @@ import numpy as np
 from afield.corrections.source import SourceStatistics
 from afield.methods.head import Scores, softmax
 from afield.report.diagnostics import squared_distances
-from afield.report.reference import Reference
+from afield.report.reference import Basis, Reference
 
-# benchmarks/estimates.py fits these two.
-OPTIMISM = 0.1  # the log odds by which the three readings overstate
-REACH = 0.5  # the range's half width, as a share of the expected errors
+REACH = 0.54
+"""The range's half width, as a share of the expected errors. benchmarks/estimates.py fits it."""
 
 _UNTESTED = 1.5  # how much wider the range is for a model that never met a held-out domain
 _Z = 1.645  # nine times in ten
+_STRETCHES = (0.02, 4.0)  # the least and the most, squared
 _ROUNDS = 30
 _IMAGINED_ROWS = 20  # of each class, which hold its cloud near the source's
 
@@ -33,18 +33,19 @@ class Evidence:
     """Three readings of the accuracy, which go wrong in different ways."""
 
     confidence: float  # the mean probability of the predicted class
-    threshold: float  # the share of rows as sure as the source's right ones (Garg et al. 2022)
+    spread: float  # agreement with the source's classes, drawn as far apart as the scores spread
     clouds: float  # agreement with Gaussian classes that are refitted to the new domain
     rows: int
     source_rows: int
-    tested_on_domains: bool
+    basis: Basis
 
-    def estimate(self, optimism: float = OPTIMISM, reach: float = REACH) -> Estimate:
+    def estimate(self, reach: float = REACH) -> Estimate:
         """The middle reading, so that no single one can carry it away."""
-        middle = sorted((self.confidence, self.threshold, self.clouds))[1]
-        expected = float(middle / (middle + (1 - middle) * np.exp(optimism)))
+        expected = sorted((self.confidence, self.spread, self.clouds))[1]
+        if self.basis == "training":  # The other two then start from classes that part too well.
+            expected = min(expected, self.confidence)
         errors = 1 - expected + 1 / (self.rows + 2)  # no error in a few rows is not none at all
-        misjudged = reach * errors * (1 if self.tested_on_domains else _UNTESTED)
+        misjudged = reach * errors * (1 if self.basis == "domains" else _UNTESTED)
         chance = _Z**2 * expected * errors * (1 / self.rows + 1 / self.source_rows)
         half = float(np.sqrt(misjudged**2 + chance))
         return Estimate(expected, max(expected - half, 0.0), min(expected + half, 1.0))
@@ -54,24 +55,36 @@ def gather_evidence(
     before: Scores, after: Scores, source: SourceStatistics, reference: Reference
 ) -> Evidence:
     """From a domain's scores before and after the correction."""
-    scale = reference.scale
-    probabilities = softmax(scale * after)
-    confidence = probabilities.max(axis=1)
-    known = softmax(scale * reference.scores).max(axis=1)
-    memberships = _refitted(before @ source.axes, source.centres.astype(np.float64), probabilities)
+    probabilities = softmax(reference.scale * after)
+    shares, points = probabilities.mean(axis=0), before @ source.axes
+    # A source class has a variance of 1 here. Centring both sides takes off the domain's offset.
+    points, centres = points - points.mean(axis=0), source.centres - shares @ source.centres
+
+    def agreement(memberships: Scores) -> float:
+        return float(memberships[np.arange(len(after)), after.argmax(axis=1)].mean())
+
     return Evidence(
-        confidence=float(confidence.mean()),
-        threshold=float((confidence >= np.quantile(known, 1 - reference.accuracy)).mean()),
-        clouds=float(memberships[np.arange(len(after)), after.argmax(axis=1)].mean()),
+        confidence=agreement(probabilities),
+        spread=agreement(_stretched(points, centres, shares)),
+        clouds=agreement(_refitted(points, centres, probabilities)),
         rows=len(after),
-        source_rows=len(known),
-        tested_on_domains=reference.basis == "domains",
+        source_rows=len(reference.scores),
+        basis=reference.basis,
     )
+
+
+def _stretched(points: Scores, centres: Scores, shares: Scores) -> Scores:
+    """If each class is as wide as in the source, the rest of the variance lies between them.
+
+    A head's confidence hardly falls when the classes draw together; this does.
+    """
+    between = points.var(axis=0).sum() - points.shape[1]
+    stretch = np.sqrt(np.clip(between / (shares @ (centres**2).sum(axis=1) + 1e-9), *_STRETCHES))
+    return softmax(np.log(shares + 1e-9) - squared_distances(points, stretch * centres) / 2)
 
 
 def _refitted(points: Scores, centres: Scores, memberships: Scores) -> Scores:
     """Expectation-maximisation of round Gaussians, which start as the source's classes."""
-    points = points - points.mean(axis=0) + memberships.mean(axis=0) @ centres
     count, width = points.shape
     for _ in range(_ROUNDS):
         sizes = memberships.sum(axis=0)

@@ -74,7 +74,7 @@ def _render(diagnoses: Mapping[str, "Diagnosis"], context: Mapping[str, Any]) ->
 def _percent(share: float, digits: int = 0) -> str:
     """Rounding never turns some into none, or most into all."""
     step = 10.0**-digits
-    if 0 < 100 * share < step / 2:
+    if 0 < 100 * share <= step / 2:
         return f"<{step:g}%"
     if 100 - step / 2 <= 100 * share < 100:
         return f">{100 - step:g}%"

@@ -9,8 +9,9 @@ from afield.report.reference import Basis
 
 Level = Literal["good", "caution", "bad"]
 
-_NOTHING_IN_COMMON = 0.8  # in MMD
-_OTHER_DIRECTIONS, _FLAT, _UNSURE = 0.55, 0.5, 0.9  # of the source's
+_FAR, _NOTHING_IN_COMMON = 0.5, 0.8  # in MMD
+_OTHER_DIRECTIONS, _FLAT = 0.52, 0.55  # of the source's
+_AS_SURE, _SURE = 0.9, 0.8  # over the source's confidence, and by itself
 _ROWS_TO_COMPARE = 8
 _ROWS_TO_TRUST = 30
 _GOOD_ENOUGH = 0.75  # at the low end of the range
@@ -43,7 +44,7 @@ def judge_unrelated(likeness: Likeness, rows: int) -> Verdict | None:
         return None
     if likeness.distance >= _NOTHING_IN_COMMON:
         reason = "These rows have almost nothing in common with those the model was trained on."
-    elif _featureless(likeness) and likeness.sureness < _UNSURE:
+    elif _featureless(likeness) and (likeness.sureness < _AS_SURE or likeness.confidence < _SURE):
         reason = (
             "These rows look like another kind of data: they differ from one another in ways "
             "that the training rows did not, and hardly in what the classes are about."
@@ -73,27 +74,29 @@ def judge(
         return Verdict("bad", (reason,), "Label some of these rows, and fit again with them.")
     doubts = {
         f"With so few rows ({rows}), little can be said of the domain.": rows < _ROWS_TO_TRUST,
-        f"It may get more than one row in {round(1 / (1 - _GOOD_ENOUGH))} wrong.": (
-            accuracy.low < _GOOD_ENOUGH
-        ),
+        f"Its accuracy here may be below {_GOOD_ENOUGH:.0%}.": (accuracy.low < _GOOD_ENOUGH),
         f"These texts are in a language that it was not trained on ({', '.join(new_languages)}).": (
             bool(new_languages)
         ),
         "The rows are unlike the training rows, and the model finds them all alike. Either they "
-        "are nearly all of one class, or they are another kind of data.": (
+        "hold few of the classes, or they are another kind of data.": (
             rows >= _ROWS_TO_COMPARE and _featureless(likeness)
+        ),
+        "This data is far from the training data, and the model was never tested on another "
+        "domain, so it may be sure of wrong answers.": (
+            basis != "domains" and rows >= _ROWS_TO_COMPARE and likeness.distance >= _FAR
         ),
         "No rows were held out when it was fitted, so its confidence is untested.": (
             basis == "training"
         ),
     }
     if reasons := tuple(reason for reason, holds in doubts.items() if holds):
-        advice = "Label a few rows: they show how it really does, and it can learn from them."
+        advice = "Check some predictions yourself. The model can also learn from a few labels."
         return Verdict("caution", reasons, advice)
     reason = "It tells the classes apart clearly here, and nothing suggests another kind of data."
     return Verdict("good", (reason,), "Look through the least certain rows before you rely on it.")
 
 
 def _featureless(likeness: Likeness) -> bool:
-    """A domain of a single class is flat too, so this alone proves nothing."""
+    """A domain with few of the classes looks so too, but there the model is sure."""
     return likeness.directions < _OTHER_DIRECTIONS and likeness.spread < _FLAT
