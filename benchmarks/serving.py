@@ -32,7 +32,7 @@ CLIENTS = 32
 TOKENS = 256  # afield's default
 TRAINING_ROWS = 600
 TURNS = 2
-SETS = {"amazon": ("kitchen", 400), "airline_tweets": ("united", 1000)}  # target, requests
+SETS = {"amazon": ("kitchen", 320), "airline_tweets": ("united", 500)}  # target, requests
 SOAK_REQUESTS = 20_000
 SOAK_READINGS = 10
 

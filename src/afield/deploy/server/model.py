@@ -16,7 +16,7 @@ from afield.encoders.readout import Floats, taps_of
 from afield.encoders.runtime import thread_count
 from afield.methods.head import Scores
 from afield.predictor import Predictor
-from afield.progress import one_bar
+from afield.progress import one_bar, progress_bar
 
 _ROWS_A_CORE = 8
 _ROWS_A_BATCH = 256
@@ -71,6 +71,6 @@ class ServedModel:
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
     """Served inputs seldom repeat, and their features would give something of them away."""
-    with features_uncached(), gathered_problems(), one_bar("", 0) as bar:
+    with features_uncached(), gathered_problems(), one_bar("", 0), progress_bar("", 0) as bar:
         bar.close()  # so the encoder's progress goes to a bar that never shows
         yield
