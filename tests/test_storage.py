@@ -61,6 +61,15 @@ def test_format_1_still_opens():
     assert list(afield.Stream.load(FORMAT_1 / "model").predict(features)) == recorded["labels"]
 
 
+@pytest.mark.parametrize("name", ["ddn", "arm"])
+def test_format_2_still_opens(name):
+    folder = FORMAT_1.with_name("format_2")
+    recorded = json.loads((folder / "answers.json").read_text())
+    features, model = np.array(recorded["features"]), afield.load(folder / name)
+    for local, answers in zip((model, model.adapt(features)), recorded[name], strict=True):
+        np.testing.assert_allclose(local.predict_proba(features), answers, atol=1e-5)
+
+
 def edit(folder, **changes):
     file = folder / "model.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))

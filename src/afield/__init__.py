@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from afield.methods.method import Needs
     from afield.methods.registry import make_method
     from afield.methods.training.objective import Objective
+    from afield.report.diagnosis import diagnose
     from afield.stream import Stream
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Needs",
     "Objective",
     "Stream",
+    "diagnose",
     "evaluate",
     "export",
     "load",
@@ -39,6 +41,7 @@ _HOMES = {
     "Needs": "methods.method",
     "Objective": "methods.training.objective",
     "Stream": "stream",
+    "diagnose": "report.diagnosis",
     "evaluate": "evaluation.protocols",
     "export": "deploy.export",
     "load": "classifier",

@@ -18,6 +18,8 @@ def describe_fit(model: "Classifier") -> str:
         chosen.append(f"readout {model.readout_}")
     if summary.shrinkage is not None:
         chosen.append(f"shrinkage {summary.shrinkage:.2g}")
+    if tuned := model.predictor_.encoder.tuned:
+        chosen.append(f"{sum(array.size for array in tuned.weights.values()):,} tuned weights")
     if len(stages) > 1:
         chosen.append(f"early exits from layer {stages[0].readout[-1].layer}")
     lines = [
@@ -31,8 +33,8 @@ def describe_fit(model: "Classifier") -> str:
             f"Expect a macro-F1 near {expected:.0%} on a new domain like these "
             f"(held-out domains scored {low:.0%} to {high:.0%})."
             if summary.held_out_domains
-            else f"Held-out rows scored a macro-F1 of {expected:.0%}. No domain could be held out, "
-            "so expect less on a new one."
+            else f"Held-out rows scored a macro-F1 of {expected:.0%}. They come from the source "
+            "domains, so expect less on a new one."
         )
     return "\n".join(lines)
 

@@ -38,6 +38,7 @@ class RunStore:
 
     def __init__(self, folder: Path) -> None:
         self._runs = folder / _RUNS
+        self.has_other_versions = False  # among the runs that were loaded
         try:
             if folder.exists() and not self._runs.is_dir() and _holds_files(folder):
                 raise AfieldError(f"{folder} holds files, and no sweep. Give another name with -o.")
@@ -54,6 +55,7 @@ class RunStore:
             stored = json.loads(path.read_bytes())
             if stored["format_version"] > FORMAT:
                 raise AfieldError(f"{path} is from a newer afield. Upgrade afield.")
+            self.has_other_versions |= stored["versions"] != _versions()
             results = [
                 replace(Result(**result), label=fit.entry.label, trial=fit.trial)
                 for result in stored["results"]

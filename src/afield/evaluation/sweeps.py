@@ -60,6 +60,8 @@ def run_studies(studies: Sequence[Study], store: RunStore, spread: Spread) -> di
             [outcome.failure for outcome in outcomes if outcome.failure],
         )
         found[study.title] = replace(scores, metric=study.metric or scores.metric)
+    if store.has_other_versions:
+        log.warning("Some runs were stored by other versions of afield or its libraries.")
     return found
 
 

@@ -27,11 +27,11 @@ class Checkpoints:
         code = map(code_digest, type(method).__mro__[:-1])
         self._key = content_key(repr(method), *code, torch.__version__, *identity).hex()
 
-    def load(self, run: str) -> dict[str, Any] | None:
+    def load(self, run: str, device: torch.device) -> dict[str, Any] | None:
         """The state that this run last saved."""
         with suppress(Exception):  # a damaged file raises one of many errors
             path = self._folder / f"{self._key}-{run}"
-            return dict(torch.load(path, map_location="cpu", weights_only=True))
+            return dict(torch.load(path, map_location=device, weights_only=True))
         return None
 
     @property

@@ -45,7 +45,7 @@ class Run:
 
     def train(self, until: int, checkpoints: Checkpoints, name: str, *, checked: bool) -> None:
         """Go on from the checkpoint of this name, if there is one."""
-        if saved := checkpoints.load(name):
+        if saved := checkpoints.load(name, self.model.encoder.device):
             self._resume(saved)
             log.info("Resuming an interrupted run after step %d of %d.", self._done, until)
         method, model, swad = self._method, self.model, self._swad
@@ -133,6 +133,6 @@ class Run:
         self._optimiser.adam.load_state_dict(saved["adam"])
         self.checks = {step: Check(*found) for step, found in saved["checks"].items()}
         self._swad = saved["swad"] and Swad(**saved["swad"])
-        torch.set_rng_state(saved["chance"])
+        torch.set_rng_state(saved["chance"].cpu())
         if device.type != "cpu":
-            torch.get_device_module(device).set_rng_state(saved["device_chance"], device)
+            torch.get_device_module(device).set_rng_state(saved["device_chance"].cpu(), device)
