@@ -33,11 +33,11 @@ def progress_bar(
 
 
 @contextmanager
-def one_bar(description: str, total: int) -> Iterator["tqdm[NoReturn]"]:
+def one_bar(description: str, total: int) -> Iterator[None]:
     """One bar for a job that is done in pieces, each of which would show its own."""
     with progress_bar(description, total) as bar:
         token = _whole_job.set(bar)
         try:
-            yield bar
+            yield
         finally:
             _whole_job.reset(token)

@@ -37,7 +37,7 @@ def capacity_for(device: str) -> Capacity:
             f"On Ray the device is auto, cpu, cuda or mps, not {device!r}: Ray gives each task its "
             "GPU. CUDA_VISIBLE_DEVICES chooses those that it has."
         )
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
     if with_gpus and device != "cpu":
         cpus = min(int(node.get("CPU", 0) // node["GPU"]) for node in with_gpus)

@@ -6,6 +6,7 @@ their columns and types come out as they do on one machine.
 
 import logging
 import pickle
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -20,19 +21,22 @@ _WAVE_BYTES = 2**27
 def in_order(assignment: Assignment, items: Iterable[Any], capacity: Capacity) -> Iterator[Any]:
     """Yield the function's result for each item, once, however many workers die on the way."""
     import ray
+    import ray.cloudpickle
 
-    step = ([ray.put(assignment)], max(1, capacity.cpus))
-    for wave in _waves(items):
-        with _quiet(), closing(_outcomes(_dataset(wave, step, capacity))) as outcomes:
+    boxed, threads = [ray.put(assignment)], max(1, capacity.cpus)
+    dumps: Any = ray.cloudpickle.dumps  # only Ray's pickler keeps a reference usable
+    calls = (dumps((boxed, threads, item)) for item in items)
+    for wave in _waves(calls):
+        with _quiet(), closing(_outcomes(_dataset(wave, capacity))) as outcomes:
             yield from (outcome.deliver() for outcome in outcomes)
 
 
-def _waves(items: Iterable[Any]) -> Iterator[list[bytes]]:
+def _waves(calls: Iterable[bytes]) -> Iterator[list[bytes]]:
     wave: list[bytes] = []
     size = 0
-    for item in items:
-        wave.append(pickle.dumps(item))
-        size += len(wave[-1])
+    for call in calls:
+        wave.append(call)
+        size += len(call)
         if size >= _WAVE_BYTES:
             yield wave
             wave, size = [], 0
@@ -40,7 +44,7 @@ def _waves(items: Iterable[Any]) -> Iterator[list[bytes]]:
         yield wave
 
 
-def _dataset(wave: list[bytes], step: tuple[Any, ...], capacity: Capacity) -> Any:
+def _dataset(wave: list[bytes], capacity: Capacity) -> Any:
     import ray.data
 
     pieces = ray.data.from_items(wave, override_num_blocks=len(wave))
@@ -54,14 +58,17 @@ def _dataset(wave: list[bytes], step: tuple[Any, ...], capacity: Capacity) -> An
     if capacity.gpus:  # an actor keeps the encoder on its GPU from piece to piece
         pool = ray.data.ActorPoolStrategy(min_size=1, max_size=min(capacity.slots, len(wave)))
         placement = {"compute": pool, "num_gpus": capacity.gpus, "max_task_retries": RETRIES}
-    return pieces.map_batches(
-        _Actor if capacity.gpus else _run_block,
-        fn_args=step,
-        batch_size=None,
-        batch_format="pyarrow",
-        num_cpus=capacity.cpus,
-        **placement,
-    )
+    run: Any = _Actor if capacity.gpus else _run_block
+    with warnings.catch_warnings():
+        # Ray Data has no other bound on retries, and a piece may kill every worker that takes it.
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+        return pieces.map_batches(
+            run,
+            batch_size=1,
+            batch_format="pyarrow",
+            num_cpus=capacity.cpus,
+            **placement,
+        )
 
 
 def _outcomes(dataset: Any) -> Generator[Any, None, None]:
@@ -74,11 +81,11 @@ def _outcomes(dataset: Any) -> Generator[Any, None, None]:
         raise failure_of(error) from None
 
 
-def _run_block(block: Any, boxed: list[Any], threads: int) -> Any:
-    import pyarrow as pa
+def _run_block(block: Any) -> Any:
+    import pyarrow as pa  # type: ignore[import-untyped]
 
-    items = (pickle.loads(cell.as_buffer()) for cell in block["item"])
-    outcomes = [pickle.dumps(carry_out(boxed, threads, item)) for item in items]
+    calls = (pickle.loads(cell.as_buffer()) for cell in block["item"])
+    outcomes = [pickle.dumps(carry_out(*call)) for call in calls]
     return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
 
 

@@ -18,6 +18,7 @@ from afield.deploy.cluster.pipeline import in_order
 from afield.deploy.cluster.shard_source import Piece, ShardSource
 from afield.deploy.cluster.worker import Assignment
 from afield.encoders.encoder import Encoder
+from afield.encoders.reading import features_uncached
 from afield.progress import progress_bar
 
 
@@ -62,7 +63,7 @@ class RayJob(Job):
         folder = output if isinstance(output, PartFolder) else None
         paths += [folder.path] if folder else []
         assignment = Assignment(partial(_transform, work, read, folder), paths)
-        with progress_bar("Writing", source.rows) as bar:
+        with progress_bar("Writing", source.rows) as bar:  # which is the one that `write` shows
             for rows, frames, counts in in_order(assignment, enumerate(pieces), capacity):
                 if isinstance(output, Writer):
                     for frame in frames:
@@ -87,7 +88,8 @@ def _transform(
 ) -> tuple[int, list[pl.DataFrame], list[Any]]:
     """A piece's number of rows, its tables unless they went into the folder, and its counts."""
     number, piece = item
-    done = [work(chunk) for chunk in read(piece)]
+    with features_uncached():  # or all the workers of a node would queue for its one cache file
+        done = [work(chunk) for chunk in read(piece)]
     frames, counts = [frame for frame, _ in done], [count for _, count in done]
     if folder and frames:
         folder.write_part(number, pl.concat(frames, how="vertical_relaxed"))

@@ -13,15 +13,20 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from afield.deploy.cluster.worker import thread_settings
 from afield.encoders.runtime import thread_count
 from afield.errors import AfieldError
 
+log = logging.getLogger(__name__)
+
 LOCAL = "local"
+_LONGEST_NOTE = 200
 _SECONDS_TO_ANSWER = 10
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -45,6 +50,8 @@ def ray_session(address: str) -> Iterator[None]:
         if not ray.is_initialized():
             cleanup.enter_context(no_probes())
             options = _local_options(cleanup) if address == LOCAL else _checked(address)
+            # Ray prints news of a dead worker on standard output, where our table may be going.
+            cleanup.enter_context(patch("ray._private.worker.print_to_stdstream", _note))
             cleanup.enter_context(_initialised(options))
         yield
 
@@ -52,8 +59,6 @@ def ray_session(address: str) -> Iterator[None]:
 @contextmanager
 def no_probes() -> Iterator[None]:
     """Keep a Ray that starts in the block on loopback, and from asking who hosts it."""
-    from unittest.mock import patch
-
     from ray._private import node, ray_constants
 
     with (
@@ -66,6 +71,11 @@ def no_probes() -> Iterator[None]:
         patch.object(node.Node, "start_api_server", lambda *_, **__: None),
     ):
         yield
+
+
+def _note(news: Mapping[str, Any], ignore_prefix: bool) -> None:
+    for text in news["lines"]:
+        log.warning("Ray: %s", text.partition("\n")[0].partition(". ")[0][:_LONGEST_NOTE])
 
 
 def _local_options(cleanup: ExitStack) -> dict[str, Any]:
@@ -142,10 +152,9 @@ def _initialised(options: dict[str, Any]) -> Iterator[None]:
 
 def _reread_authentication() -> None:
     """Ray reads its mode and token once for the life of a process."""
-    from ray import _raylet
-
-    _raylet.Config.initialize("")
-    _raylet.AuthenticationTokenLoader.instance().reset_cache()
+    raylet = import_module("ray._raylet")  # whose stubs lack these
+    raylet.Config.initialize("")
+    raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

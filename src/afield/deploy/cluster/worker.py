@@ -72,7 +72,7 @@ def failure_of(error: Exception) -> Exception:
     if "No module named 'afield" in str(error):
         return AfieldError("A Ray worker lacks afield. Install the same version on every node.")
     if isinstance(error, RayTaskError) and isinstance(error.cause, Exception):
-        error.cause.add_note(error.traceback_str)
+        error.cause.add_note(str(error))  # the worker's traceback
         error = error.cause
     if not isinstance(error, RayError):
         return error
