@@ -81,4 +81,4 @@ if __name__ == "__main__":
     DATA = DATA.resolve()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        main(int(sys.argv[1]) if sys.argv[1:] else 8000)
+        main(int(sys.argv[1]) if sys.argv[1:] else 6000)
