@@ -91,7 +91,8 @@ def _local_options(cleanup: ExitStack) -> dict[str, Any]:
         "num_cpus": thread_count(),
         "resources": {"TPU": 0},  # finding one would ask Google's metadata address about it
         "include_dashboard": False,
-        "_temp_dir": cleanup.enter_context(folder),
+        # One level down, because Ray opens the folder that it is given to every user.
+        "_temp_dir": f"{cleanup.enter_context(folder)}{os.sep}ray",
     }
 
 
