@@ -11,9 +11,11 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import afield
 from afield import Dataset, make_method
+from afield.evaluation.entries import Entry
+from afield.evaluation.experiment import Experiment
 from afield.evaluation.search import drawn
 from afield.evaluation.tally import Tally
-from afield.methods.registry import METHODS
+from afield.methods.registry import METHODS, find_method
 from afield.methods.settings import one_of, setting
 
 
@@ -168,3 +170,30 @@ def test_every_format_keeps_a_users_names_as_text(run, source, tmp_path):
     assert r"50\% \textbackslash{}x\_y &" in latex
     assert latex == (tmp_path / "out.tex").read_text("utf-8")
     assert "no format '.doc'" in run("evaluate", "data.parquet", "-o", "a.doc", status=2).err
+
+
+def test_methods_of_one_name_keep_their_own_rows(source):
+    @dataclass(frozen=True, kw_only=True)
+    class ERM(afield.Objective):
+        pass
+
+    found = afield.evaluate(source, methods=[make_method("erm", steps=2), ERM(steps=2)], target="a")
+    assert [result.label for result in found.results] == ["erm", "erm (method=2)"]
+
+
+def test_a_source_of_one_class_fails_alone(source):
+    source.labels[source.domains == "a"] = 0
+    found = afield.evaluate(source, "sdg")
+    assert len(found.results) == 9
+    assert "The sources 'a' hold only one class" in str(found)
+
+
+def test_tuning_under_domainbed_takes_its_defaults_unless_told_otherwise(source):
+    def planned(method, *fixed):
+        entry = Entry(find_method(method, tuned=True), {"tune": "all"}, fixed=frozenset(fixed))
+        experiment = Experiment(source, protocol="domainbed", selection="oracle")
+        method = experiment.plan([entry], [0])[0].entry.method
+        return method.steps, method.learning_rate, method.keep
+
+    assert planned("erm") == planned("auto") == (5000, 5e-5, "last")
+    assert planned(make_method("erm", steps=9), "learning_rate") == (9, 1e-3, "last")

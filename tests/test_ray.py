@@ -206,6 +206,16 @@ def test_python_adapts_and_predicts_on_the_cluster(cluster, text_model, empty_ca
     np.testing.assert_allclose(probabilities, text_model.adapt(texts).predict_proba(texts), 1e-9)
 
 
+def test_a_sweeps_runs_are_tasks_and_give_the_same_table(run, cluster, tiny, empty_cache, encoded):
+    reviews(90).write_csv("data.csv")
+    spec = ['data = "data.csv"', f"encoder = '{tiny('bert')}'", 'methods = ["auto", "ddn", "pda"]']
+    Path("spec.toml").write_text("\n".join([*spec, "settings.steps = 10"]))
+    on_ray = run("sweep", "spec.toml", "-o", "spread", "--ray", cluster.address).out
+    assert not encoded, "the driver did the workers' job"
+    assert on_ray == run("sweep", "spec.toml", "-o", "alone").out
+    assert "masked-word head" in on_ray
+
+
 def test_spread_yields_results_and_failures(cluster, tmp_path, caplog):
     def work(shared, item):
         import logging

@@ -21,7 +21,7 @@ DOMAINS = {
 
 @pytest.fixture
 def stand_ins(tmp_path, photos, monkeypatch):
-    """A file or folder of a benchmark's name stands for it, so nothing is downloaded."""
+    """Nothing is downloaded."""
     monkeypatch.setenv("AFIELD_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     (tmp_path / "data" / "text").mkdir(parents=True)
@@ -47,16 +47,28 @@ def test_every_published_figure_belongs_to_a_row_of_the_spec(paper):
 
 def test_co4s_gives_tables_beside_the_published_ones_and_pictures(stand_ins, run, tiny, tmp_path):
     command = ["reproduce", "co4s", "--small", "--encoder", tiny("roberta"), "--data", "amazon"]
-    command += ["--method", "co4s", "--method", "swav", "--set", "steps=5", "-o", "out"]
+    command += [
+        "--method",
+        "co4s",
+        "--method",
+        "swav",
+        "--set",
+        "steps=5",
+        "--set",
+        "swav.prototypes=4",
+        "-o",
+        "out",
+    ]
     tables = [table for table in run("reproduce", "co4s", "--list").out.split() if table != "cost"]
     said = run(*command, *(f"--table={table}" for table in tables if table != "unfrozen")).out
     assert "ailed" not in said
     for published in ("(88.9)", "(82.5)", "(64.5)", "(0.0835)", "(0.0396)"):
         assert published in said
-    assert "R_mu" in (tmp_path / "out" / "figures.md").read_text("utf-8")
+    assert "R_mu" in (tmp_path / "out" / "median.md").read_text("utf-8")
     with Image.open(tmp_path / "out" / "tsne-amazon-to-kitchen.png") as picture:
         assert picture.width > 2 * picture.height  # before, after, and SwAV
     assert "0 of 4 runs to do" in run(*command, "--table", "main").err
+    assert "swav" in (tmp_path / "out" / "baselines.tex").read_text("utf-8")
 
 
 def test_the_cost_table_counts_the_heads_parameters(stand_ins, run, tiny):
@@ -80,6 +92,12 @@ def test_ddn_gives_every_table_and_picture(stand_ins, run, tiny, tmp_path):
         assert expected in said
     pictures = {path.name.split("-")[0] for path in (tmp_path / "reproduce-ddn").glob("*.png")}
     assert pictures == {"batch", "tsne", "weights"}
+
+
+def test_data_that_is_not_there_says_where_to_get_it(stand_ins, run):
+    said = run("reproduce", "ddn", "--table", "swad", "--data", "vlcs", status=2).err
+    assert "Nothing could be run" in said
+    assert "AFIELD_DATA" in said
 
 
 def test_an_unknown_paper_or_table_is_refused(run):

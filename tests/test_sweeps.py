@@ -9,7 +9,8 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from samples import World
+from samples import World, reviews
+from tiny_encoders import build
 
 import afield
 from afield.evaluation.experiment import Experiment
@@ -160,6 +161,37 @@ def test_a_mistake_in_the_spec_is_refused_before_anything_runs(line, message, sp
     spec.write_text(f'data = "data.parquet"\n{line}')
     assert message in run("sweep", spec, "-o", "out", status=2).err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_spec_means_what_it_says(spec, tmp_path, runs):
+    (spec.parent / "a").mkdir()  # which is not the domain of that name
+    spec.write_text("""
+        data = "data.parquet"
+        target = "a"
+        seed = 42
+        settings = { steps = 3, coral.penalty = [0.1, 1] }
+        [[experiment]]
+        method = "coral"
+        trials = 2
+        settings.coral.dropout = 0
+        [[experiment]]
+        name = "no coral"
+    """)
+    afield.sweep(spec, tmp_path / "out")
+    assert {(fit.seed, fit.sources, fit.targets) for fit in runs} == {(42, ("b", "c"), ("a",))}
+    tried = [
+        (fit.entry.label, fit.entry.method.penalty, fit.entry.method.dropout) for fit in runs[:4]
+    ]
+    assert tried == [("coral (penalty=0.1)", 0.1, 0)] * 2 + [("coral (penalty=1)", 1, 0)] * 2
+
+
+def test_a_changed_encoder_is_run_again(tmp_path, runs):
+    reviews(30).write_csv(tmp_path / "data.csv")
+    (tmp_path / "spec.toml").write_text('data = "data.csv"\ntarget = "books"\nencoder = "mine"')
+    for seed in (0, 0, 1):
+        build("bert", tmp_path / "mine", seed)
+        afield.sweep(tmp_path / "spec.toml", tmp_path / "out")
+    assert len(runs) == 2
 
 
 def test_a_folder_of_other_files_is_left_alone(spec, run):

@@ -18,9 +18,8 @@ from afield.encoders.choice import EncoderOptions
 from afield.encoders.encoder import PRECOMPUTED
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
-from afield.methods.auto import Auto
 from afield.methods.method import Method
-from afield.methods.registry import METHODS, find_method, is_registered, method_class
+from afield.methods.registry import METHODS, find_method, is_registered, method_class, with_settings
 from afield.methods.training.objective import Objective
 from afield.predictor import Predictor
 from afield.stream import Stream
@@ -34,7 +33,8 @@ class Classifier:
     Args:
         encoder: "auto", a Hugging Face id, `timm/NAME`, a local folder, or "precomputed".
         method: A name such as "auto", "co4s" or "ddn", or a method object with its settings.
-        correction: What `adapt` does: "auto", "safe", "none", "mean", "median" or "random".
+        correction: What `adapt` does: "auto", "safe", "none", "mean", "median", "random" or
+            "random-scaled".
         tune: How many of the encoder's upper layers are trained: a number, or "all".
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         random_state: The seed.
@@ -183,8 +183,8 @@ class Classifier:
                 raise AfieldError(f"{name} must be a string, such as 'auto', not {value!r}.")
         if not isinstance(self.encoder, str | os.PathLike):
             raise AfieldError(f"encoder must be a name or a folder, not {self.encoder!r:.60}.")
-        method = find_method(self.method)
-        if self.tune and not isinstance(method, Auto | Objective):
+        method = find_method(self.method, tuned=bool(self.tune))
+        if self.tune and not isinstance(method, Objective):
             raise AfieldError(
                 f"{method.name} cannot tune an encoder, as it is no afield.Objective."
             )
@@ -201,7 +201,13 @@ class Classifier:
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **params: Any) -> Self:
-        """Change the constructor's arguments."""
+        """Change the constructor's arguments, or as in `method__penalty` the method's settings."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("method__")}
+        if nested:
+            own = {key.removeprefix("method__"): value for key, value in nested.items()}
+            tuned = bool(params.get("tune", self.tune))
+            method = find_method(params.get("method", self.method), tuned=tuned)
+            params["method"] = with_settings(method, own)
         if unknown := sorted(params.keys() - self.get_params()):
             raise AfieldError(
                 f"Classifier has no parameter {unknown[0]!r}. "
@@ -289,5 +295,6 @@ def _saved_method(saved: Any) -> str | Method:
         return _OWN_METHOD if ":" in saved else str(saved)
     if saved["name"] not in METHODS or saved["settings"] is None:
         return _OWN_METHOD
-    method: Method = method_class(saved["name"])(**saved["settings"])
+    kind = method_class(saved["name"], tuned="steps" in saved["settings"])
+    method: Method = kind(**saved["settings"])
     return method

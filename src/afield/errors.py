@@ -7,7 +7,11 @@ class AfieldError(ValueError):
     """A mistake in the input or the settings. Its message gives the cause and the remedy."""
 
 
-class DivergedError(AfieldError):
+class UntrainableError(AfieldError):
+    """These sources and settings give no model, however often they are tried."""
+
+
+class DivergedError(UntrainableError):
     """Training broke the model. Its argument says how that shows."""
 
     def __str__(self) -> str:

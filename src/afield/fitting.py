@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from afield.corrections.source import describe_source
 from afield.data.classes import check_classes, has_label, number_domains, number_values
-from afield.data.images import BrokenImage, open_image, warn_of_broken_images
+from afield.data.images import BrokenImage, open_image
 from afield.data.inputs import Inputs, Kind
 from afield.data.labels import label_text
 from afield.data.languages import languages_of
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
+from afield.encoders.problems import Problems
 from afield.encoders.readout import joined, readable, taps_of
 from afield.encoders.runtime import in_parallel
 from afield.encoders.views import encode_views
@@ -147,7 +148,9 @@ def _decodable(inputs: Inputs) -> NDArray[np.bool_]:
     if inputs.kind != "image":
         return inputs.present
     problems = in_parallel(problem, inputs.items)
-    warn_of_broken_images([found for found in problems if found], len(inputs))
+    reasons, note = [found for found in problems if found], Problems(len(inputs))
+    note.add(Problems(0, len(reasons), reasons))
+    note.report()
     return np.array([found is None for found in problems])
 
 

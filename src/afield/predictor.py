@@ -19,6 +19,7 @@ from afield.methods.exits import LEAST_ROWS, aligned_exit, leaves
 from afield.methods.head import Scores, Stage, softmax
 
 log = logging.getLogger(__name__)
+_ROWS_OF_CONTEXT = 2048
 _NAN = np.float32(np.nan)
 
 
@@ -85,7 +86,8 @@ class Predictor:
     def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
         """The bounded sample of a domain's rows that a correction looks at."""
         chosen = CORRECTIONS[correction]
-        return inputs.sample(chosen.rows_wanted(self.source), copies=chosen.copies)
+        least = _ROWS_OF_CONTEXT if self.stages[-1].context else 0
+        return inputs.sample(max(chosen.rows_wanted(self.source), least), copies=chosen.copies)
 
     def adapt(
         self,

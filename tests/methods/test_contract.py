@@ -4,8 +4,10 @@ import dataclasses
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 from samples import World, reviews
+from sklearn.model_selection import GridSearchCV
 
 import afield
 from afield import AfieldError, Classifier, make_method
@@ -45,11 +47,11 @@ def test_it_learns_saves_and_takes_every_correction(name, tiny, tmp_path):
     model.save(tmp_path / "model")
     loaded = afield.load(tmp_path / "model")
     assert loaded.method == model.method
-    for correction in ("none", "safe", "mean", "median", "random"):
+    for correction in ("none", "safe", "mean", "median", "random", "random-scaled"):
         local = model.set_params(correction=correction).adapt(new)
         probabilities = local.predict_proba(new)
         np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-        assert correction == "random" or local.score(new, truth) > 0.75
+        assert "random" in correction or local.score(new, truth) > 0.75
         np.testing.assert_allclose(local.predict_proba(new[7:8]), probabilities[7:8], atol=1e-9)
         again = loaded.set_params(correction=correction).adapt(new[::-1])
         again.save(tmp_path / "adapted")
@@ -148,8 +150,6 @@ def test_every_setting_reads_from_text_and_a_misspelt_one_is_refused(name):
 
 def test_settings_on_the_command_line_go_to_the_methods_that_have_them(run):
     features, labels, domains = World().sources(30)
-    import polars as pl
-
     pl.DataFrame({"features": features, "label": labels, "domain": domains}).write_parquet(
         "d.parquet"
     )
@@ -182,3 +182,25 @@ def test_a_users_method_trains_and_its_model_opens_without_it(run, tmp_path):
     assert "test_contract" not in (tmp_path / "model" / "model.json").read_text()
     assert afield.load(tmp_path / "model").adapt(new).score(new, 1 - truth) > 0.9
     assert make_method(f"{__name__}:Contrary", shift="2") == Contrary(shift=2)
+
+
+def test_scikit_learn_can_search_a_methods_settings():
+    grid = {"method__learning_rate": [1e-9, 0.02], "method__steps": [20]}
+    search = GridSearchCV(Classifier(method="erm"), grid, cv=2).fit(*World().draw(200))
+    assert search.best_estimator_.method == make_method("erm", learning_rate=0.02, steps=20)
+
+
+def test_pda_refuses_another_readout(tiny):
+    with pytest.raises(AfieldError, match="one layer at its mask"):
+        Classifier(tiny("roberta"), "pda", readout="3,4:mask").fit(*reviews(12))
+
+
+def test_predict_writes_ddns_expert_weights(run, tiny, text_model):
+    table = reviews(60)
+    table.write_csv("data.csv")
+    run("fit", "data.csv", "-o", "ddn", "--encoder", tiny("bert"), "--method=ddn", "--set=steps=9")
+    run("predict", "ddn", "data.csv", "-o", "out.csv", "--expert-weights")
+    found = pl.read_csv("out.csv").select("weight_books", "weight_films", "weight_tools")
+    np.testing.assert_allclose(found, afield.load("ddn").expert_weights(table["text"]), atol=1e-6)
+    text_model.save("auto")
+    assert "no experts" in run("predict", "auto", "data.csv", "--expert-weights", status=2).err

@@ -1,8 +1,10 @@
 """The loop: resuming, selecting, averaging, diverging, and training an encoder."""
 
+import shutil
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from hypothesis import given
@@ -130,6 +132,27 @@ def test_a_checkpoint_of_another_run_is_not_used(change, monkeypatch, empty_cach
     assert steps == [0, 1, 2, 3, *range(6)]
 
 
+def test_a_checkpoint_of_other_images_at_the_same_paths_is_not_used(tiny, photos, monkeypatch):
+    method, steps, data = (
+        make_method("erm", steps=3, batch_size=2, checkpoint_seconds=0),
+        [],
+        afield.read(photos),
+    )
+
+    def see(_, batch):
+        steps.append(batch.step)
+        if len(steps) == 2:
+            raise KeyboardInterrupt
+
+    watch(monkeypatch, method, see)
+    model = Classifier(tiny("vit"), method, tune=1)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(data.inputs, data.labels)
+    shutil.copyfile(data.inputs[0], data.inputs[1])
+    model.fit(data.inputs, data.labels)
+    assert steps == [0, 1, 0, 1, 2]
+
+
 @dataclass(frozen=True, kw_only=True)
 class GoesWrong(Objective):
     def loss(self, model, batch):
@@ -181,8 +204,6 @@ def test_swad_gives_the_model_the_mean_of_its_weights(monkeypatch):
 
 @pytest.mark.parametrize("name", ["erm", "ddn", "mldg", "dann"])
 def test_a_diverging_run_saves_nothing(name, run, tmp_path):
-    import polars as pl
-
     pl.DataFrame(dict(zip(("features", "label", "domain"), SOURCE, strict=True))).write_parquet(
         "data.parquet"
     )
@@ -207,6 +228,15 @@ def test_a_run_whose_units_all_died_is_refused():
 
     with pytest.raises(AfieldError, match="every row the same"):
         Classifier(method=Dying(steps=5)).fit(*SOURCE)
+
+
+def test_a_head_that_could_not_be_saved_as_it_is_is_refused():
+    class Squashed(Objective):
+        def build(self, model):
+            model.head = torch.nn.Sequential(model.head, torch.nn.Tanh())
+
+    with pytest.raises(AfieldError, match="must end in a Linear"):
+        Classifier(method=Squashed(steps=2)).fit(*SOURCE)
 
 
 @given(seed=st.integers(0, 99), order=st.permutations(range(6)))
@@ -294,9 +324,11 @@ def test_tuning_augments_images_and_leaves_out_a_broken_one(tiny, photos, run, m
     assert "37 rows" in run("predict", "model", photos).err
 
 
-def test_the_default_method_can_tune(tiny):
-    table, new = reviews(60), reviews(40, seed=1)
-    model = Classifier(tiny("bert"), tune=1).fit(*table)
+def test_the_default_method_can_tune(tiny, run):
+    reviews(60).write_csv("data.csv")
+    run("fit", "data.csv", "-o", "model", "--encoder", tiny("bert"), "--tune=1", "--set=steps=90")
+    model, new = afield.load("model"), reviews(40, seed=1)
+    assert model.method.steps == 90
     assert model.predictor_.encoder.tuned.weights
     assert model.adapt(new["text"]).score(new["text"], new["label"]) > 0.8
 

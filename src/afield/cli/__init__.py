@@ -6,7 +6,20 @@ import sys
 
 import typer
 
-from afield.cli import adapt, demo, embed, evaluate, fit, predict
+from afield.cli import (
+    adapt,
+    demo,
+    embed,
+    evaluate,
+    export,
+    fit,
+    predict,
+    report,
+    reproduce,
+    serve,
+    sweep,
+)
+from afield.cli.cluster_option import RayCommand
 from afield.errors import AfieldError
 
 app = typer.Typer(
@@ -17,8 +30,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     rich_markup_mode=None,
 )
-for command in (fit.fit, predict.predict, adapt.adapt, evaluate.evaluate, embed.embed, demo.demo):
-    app.command()(command)
+for command in (
+    fit.fit,
+    predict.predict,
+    adapt.adapt,
+    report.report,
+    evaluate.evaluate,
+    sweep.sweep,
+    reproduce.reproduce,
+    embed.embed,
+    export.export,
+    serve.serve,
+    demo.demo,
+):
+    app.command(cls=RayCommand)(command)
 
 
 class _Notes(logging.Handler):

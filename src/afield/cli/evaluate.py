@@ -49,7 +49,8 @@ def evaluate(
     from afield.evaluation.opening import open_data
     from afield.methods.registry import make_methods
 
-    methods = make_methods(method or ["auto"], options.parse_settings(settings))
+    pairs, layers = options.parse_settings(settings), options.parse_tune(tune)
+    methods = make_methods(method or ["auto"], pairs, tuned=bool(layers))
     asked = "json" if as_json else format
     shown = find_format(asked or (Path(output).suffix if output else "table"))
     if output:
@@ -65,9 +66,10 @@ def evaluate(
         sources=sources,
         selection=selection,
         trials=trials,
+        fixed=list(pairs),
         rows=rows,
         random_state=seed,
-        tune=options.parse_tune(tune),
+        tune=layers,
         **encoding,
     )
     echo(evaluation.formatted("table" if output else shown))

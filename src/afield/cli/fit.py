@@ -29,22 +29,21 @@ def fit(
     from afield.classifier import Classifier
     from afield.data.reading import read_with
     from afield.deploy.cluster import connected
-    from afield.deploy.cluster.shards import with_shards
     from afield.deploy.origin import remember_origin
-    from afield.methods.registry import make_method
+    from afield.methods.registry import make_methods
     from afield.storage import check_model_folder
 
-    pairs = options.parse_pairs(settings or [], "--set", "epochs=10")
+    pairs, layers = options.parse_settings(settings), options.parse_tune(tune)
     model = Classifier(
-        method=make_method(method, **pairs) if pairs else method,
+        method=make_methods([method], pairs, tuned=bool(layers))[0] if pairs else method,
         correction=correction or "auto",
-        tune=options.parse_tune(tune),
+        tune=layers,
         random_state=seed,
         **encoding,
     )
     model.check_settings()
     check_model_folder(output)
-    source = read_with(with_shards(data), replace(reading, purpose="fit"))
+    source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
         model.fit(source.inputs, source.labels, source.domains)
     remember_origin(model, source.features_by)

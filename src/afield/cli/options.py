@@ -25,7 +25,9 @@ Data = Annotated[
 ]
 Model = Annotated[str, Argument(help="A folder that fit or adapt wrote.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Correction = Annotated[str | None, Option(help="auto, safe, none, mean, median or random.")]
+Correction = Annotated[
+    str | None, Option(help="auto, safe, none, mean, median, random or random-scaled.")
+]
 Balance = Annotated[list[str] | None, Option(help="The known class shares, such as a=0.9,b=0.1.")]
 MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")

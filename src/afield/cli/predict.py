@@ -34,6 +34,9 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column for each class.")
     ] = False,
+    expert_weights: Annotated[
+        bool, Option("--expert-weights", help="For ddn, add a column for each source domain.")
+    ] = False,
     device: options.Device = "auto",
     ray: Ray = None,
 ) -> None:
@@ -42,17 +45,19 @@ def predict(
     from afield.data.inputs import check_kind
     from afield.deploy.cluster.opening import open_job
     from afield.deploy.origin import check_origin
-    from afield.deploy.prediction import adapt_to_domains, write_predictions
+    from afield.deploy.prediction import Extras, adapt_to_domains, write_predictions
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
+    if expert_weights:
+        classifier.expert_weights([])  # which refuses a model that has none
     reading, spared = replace(reading, purpose="predict"), [Path(model, "model.json")]
     with open_job(data, reading, output, ray, spared) as job:
         check_kind(job.source.kind, classifier.predictor_.encoder.spec.kind)
         check_origin(classifier, job.source.features_by)
         keep = classifier.class_shares_ is not None and not (correction or balance)
         models = {} if keep else adapt_to_domains(classifier, job, shares)
-        tally = write_predictions(classifier, models, job, probabilities)
+        tally = write_predictions(classifier, models, job, Extras(probabilities, expert_weights))
     lines = [
         describe_shares(m.class_shares_ or {}, domain)
         for domain, m in (models or {"": classifier}).items()

@@ -1,5 +1,6 @@
 """afield reproduce."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Argument, Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
+from afield.errors import AfieldError
 
 Names = list[str] | None
 
@@ -51,5 +53,7 @@ def reproduce(
     )
     folder = Path(output or f"reproduce-{paper.lower()}").expanduser()
     with connected(ray):
-        sheets = papers.reproduce(paper, folder, part, spread)
+        sheets = papers.reproduce(paper, folder, part, partial(spread, device=device))
+    if all(sheet.failed for sheet in sheets):
+        raise AfieldError(f"Nothing could be run. {sheets[0].notes[-1]}")
     echo("\n\n".join([*(sheet.text() for sheet in sheets), f"Saved to {folder}."]))

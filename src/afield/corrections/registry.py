@@ -29,6 +29,7 @@ CORRECTIONS = {
     "mean": Correction(shifts.mean_shift, lambda _: MOST_ROWS, copies=True),
     "median": Correction(shifts.median_shift, lambda _: MOST_ROWS, copies=True),
     "random": Correction(shifts.random_shift, lambda _: 256),
+    "random-scaled": Correction(shifts.scaled_random_shift, lambda _: MOST_ROWS, copies=True),
 }
 
 

@@ -25,8 +25,18 @@ def median_shift(head: Head, source: SourceStatistics, target: Target) -> Correc
 
 def random_shift(head: Head, source: SourceStatistics, target: Target) -> Corrected:
     """An ablation: a standard normal vector, drawn anew for each seed and target."""
+    return _shifted(head, _random_vector(target), target)
+
+
+def scaled_random_shift(head: Head, source: SourceStatistics, target: Target) -> Corrected:
+    """The same at the mean shift's length, which tests its direction alone."""
+    vector, true = _random_vector(target), source.centroid - target.features.mean(axis=0)
+    return _shifted(head, vector * np.linalg.norm(true) / np.linalg.norm(vector), target)
+
+
+def _random_vector(target: Target) -> Any:
     draw = np.random.default_rng([target.seed, *target.features[0].view(np.uint32)])
-    return _shifted(head, draw.standard_normal(len(head.weight)), target)
+    return draw.standard_normal(target.features.shape[1])
 
 
 def _shifted(head: Head, shift: Any, target: Target) -> Corrected:

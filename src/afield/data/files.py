@@ -6,26 +6,22 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-
-import polars as pl
 
 from afield.data.delimited import delimited_table
 from afield.data.json_tables import json_table
 from afield.data.limits import check_unpacked
 from afield.data.lines import TextFile
 from afield.data.options import ReadOptions
+from afield.data.shards import parquet_table
 from afield.data.table import Table
 from afield.data.workbook import workbook_table
 from afield.errors import AfieldError
 
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
 _OTHER_FORMATS = (b"\xd0\xcf\x11\xe0", b"%PDF-", b"ARROW1", b"\x93NUMPY", b"\xfd7zXZ", b"\x80\x04")
-_PARQUET_WINDOW_BYTES = 2**25
-_PARQUET_WINDOW_ROWS = 2**15
 
 
 def file_table(path: Path | None, options: ReadOptions, cleanup: ExitStack) -> Table:
@@ -56,27 +52,6 @@ def _open_format(path: Path, name: str, suffix: str, options: ReadOptions) -> Ta
     if suffix not in {".csv", ".tsv"} and _JSON_START.match(start.decode("ascii", "ignore")):
         return json_table(file, by_line=False)
     return delimited_table(file, options, prose=suffix not in {".csv", ".tsv"})
-
-
-def parquet_table(path: Path, name: str) -> Table:
-    """Open a Parquet file, which is read a window at a time."""
-
-    def frames(size: int) -> Iterator[pl.DataFrame]:
-        try:
-            scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-            rows = scan.select(pl.len()).collect().item()
-            # Each read has a fixed cost, so it takes many chunks' worth of narrow rows.
-            fitting = rows * _PARQUET_WINDOW_BYTES // path.stat().st_size
-            window = size * max(1, min(fitting, _PARQUET_WINDOW_ROWS) // size)
-            for start in range(0, rows, window):
-                yield from scan.slice(start, window).collect().iter_slices(size)
-        except pl.exceptions.PolarsError as error:
-            raise AfieldError(
-                f"{name} cannot be read as Parquet ({str(error).splitlines()[0]}). Copy or "
-                "export it again."
-            ) from None
-
-    return Table(name, frames)
 
 
 def _first_bytes(path: Path) -> bytes:

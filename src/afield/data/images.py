@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import logging
 import os
 from typing import TYPE_CHECKING
 
@@ -14,16 +13,13 @@ from afield.errors import AfieldError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-log = logging.getLogger(__name__)
-
-_PROBLEMS_NAMED = 10
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
 MAX_PIXELS = 160_000_000
 
 # Pillow's other decoders stay off: one of them starts an outside program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
 
 
 class BrokenImage(AfieldError):
@@ -41,7 +37,7 @@ def open_image(source: str | os.PathLike[str] | bytes | Image, size: int | None 
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
         file = io.BytesIO(source) if isinstance(source, bytes) else os.fspath(source)
-        with Image.open(file, formats=_FORMATS) as image:
+        with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if size is not None:
@@ -57,13 +53,6 @@ def open_image(source: str | os.PathLike[str] | bytes | Image, size: int | None 
         problem = f"cannot be read ({error}). Replace or remove it"
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "An image in memory"
     raise BrokenImage(f"{name} {problem}.")
-
-
-def warn_of_broken_images(problems: list[str], images: int) -> None:
-    """Name the first few."""
-    if problems:
-        named = "\n".join(problems[:_PROBLEMS_NAMED])
-        log.warning("%d of %d images could not be read:\n%s", len(problems), images, named)
 
 
 def _upright_rgb(image: Image) -> Image:

@@ -15,7 +15,7 @@ from afield.data.table import SAMPLE_ROWS, Table
 from afield.errors import AfieldError, listing
 
 _SURVEY_ROWS = 4096
-_MOST_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
+MOST_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
 
 
 class Part:
@@ -24,7 +24,7 @@ class Part:
     def __init__(self, table: Table, options: ReadOptions, *, hold: bool) -> None:
         """With `hold`, keep the rows and do not parse them again."""
         self.table = table
-        sample = next(filter(len, map(self._real_rows, table.frames(SAMPLE_ROWS))), None)
+        sample = next(filter(len, map(self.real_rows, table.frames(SAMPLE_ROWS))), None)
         if sample is None:
             raise AfieldError(f"{table.name} has no rows. Give a table with at least one.")
         check_columns(sample.width, table.name)
@@ -43,20 +43,21 @@ class Part:
                 "Leave out --split."
             )
         self._held: list[pl.DataFrame] = []
-        for frame in self._parse(_SURVEY_ROWS):
-            self._survey(frame)
+        for frame in self.parse(_SURVEY_ROWS):
+            self.count_in(frame)
             if hold and self.roles.kind in ("text", "pair"):  # The others are too large to copy.
                 self._held.append(frame)
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
         """Yield the rows of the wanted split."""
         if not self._held:
-            return self._parse(size)
+            return self.parse(size)
         return (piece for frame in self._held for piece in frame.iter_slices(size))
 
-    def _parse(self, size: int) -> Iterator[pl.DataFrame]:
+    def parse(self, size: int) -> Iterator[pl.DataFrame]:
+        """Read its rows from the table."""
         splits: set[str] = set()
-        for frame in map(self._real_rows, self.table.frames(size)):
+        for frame in map(self.real_rows, self.table.frames(size)):
             if self._split is not None and self.roles.split is not None:
                 values = frame[self.roles.split].to_list()
                 keys = {value: label_key(value) for value in set(values)}
@@ -73,7 +74,7 @@ class Part:
                 f"{listing(sorted(splits))}. Name one with --split."
             )
 
-    def _real_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def real_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Drop a file's wholly empty rows. In one column, or in memory, they hold a place."""
         if frame.width <= 1 or self.table.keeps_values:
             return frame
@@ -85,14 +86,15 @@ class Part:
                 return frame
         return frame.filter(filled)
 
-    def _survey(self, frame: pl.DataFrame) -> None:
+    def count_in(self, frame: pl.DataFrame) -> None:
+        """Check some more rows, and count them with their labels and domains."""
         if self.roles.kind == "features":
             self._check_features(cells.vectors_of(frame[self.roles.inputs[0]], self.table.name))
         elif self.roles.kind != "image":
             for column in self.roles.inputs:
                 cells.check_texts(frame[column], self.table.name, self.rows)
         for name, counts in ((self.roles.label, self.labels), (self.roles.domain, self.domains)):
-            if name is not None and len(counts) < _MOST_SPELLINGS:
+            if name is not None and len(counts) < MOST_SPELLINGS:
                 counts.update(filter(None, cells.label_texts(frame[name])))
         self.rows += frame.height
 

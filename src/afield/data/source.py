@@ -24,6 +24,7 @@ from afield.data.labels import lookalikes, usual_spellings, why_not_classes
 from afield.data.names import name_key
 from afield.data.options import ReadOptions
 from afield.data.parts import Part
+from afield.data.shards import with_shards
 from afield.data.table import Table
 from afield.errors import AfieldError, listing
 
@@ -121,7 +122,7 @@ def open_source(
     Memory stays flat, unless `hold` keeps the texts so that they are parsed only once.
     """
     options = options or ReadOptions()
-    items = list(source) if isinstance(source, list | tuple) else [source]
+    items = with_shards(source if isinstance(source, list | tuple) else [source])
     if not items:
         raise AfieldError("There is nothing to read. Give at least one file or folder.")
     if all(map(_is_image_file, items)):  # such as *.jpg, which is one domain
@@ -137,7 +138,7 @@ def open_source(
                 f"{name} cannot be read ({error.strerror or error}). Check the path and its "
                 "permissions."
             ) from None
-        yield Source(parts, _domain_names(items), options)
+        yield Source(parts, domain_names(items), options)
 
 
 def _path(item: Any) -> Path:
@@ -190,7 +191,7 @@ def _could_be_hub_id(item: object) -> bool:
     return not Path(item).parent.exists()
 
 
-def _domain_names(items: Sequence[Any]) -> list[str]:
+def domain_names(items: Sequence[Any]) -> list[str]:
     """Name each item by as little of its path as tells it from the others."""
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return [str(number) for number in range(1, len(items) + 1)]

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,13 @@ from afield.methods.head import Scores
 from afield.predictor import Adaptation, NoInputError
 
 log = logging.getLogger(__name__)
+
+
+class Extras(NamedTuple):
+    """Which further columns to write."""
+
+    probabilities: bool = False
+    expert_weights: bool = False
 
 
 def adapt_to_domains(
@@ -57,10 +64,10 @@ def _adaptation(
 
 
 def write_predictions(
-    model: Classifier, adapted: Mapping[str, Classifier], job: Job, all_probabilities: bool
+    model: Classifier, adapted: Mapping[str, Classifier], job: Job, extras: Extras
 ) -> Tally:
     """Write every row with its prediction, by `model` where its domain has no adapted one."""
-    predict = partial(_predicted, model, adapted, all_probabilities)
+    predict = partial(_predicted, model, adapted, extras)
     tally = job.write("Predicting", predict, Tally(model.classes_), model.predictor_.encoder)
     if tally.empty:
         rows = job.source.rows
@@ -69,27 +76,35 @@ def write_predictions(
 
 
 def _predicted(
-    model: Classifier, adapted: Mapping[str, Classifier], all_probabilities: bool, chunk: Chunk
+    model: Classifier, adapted: Mapping[str, Classifier], extras: Extras, chunk: Chunk
 ) -> tuple[pl.DataFrame, Tally]:
     inputs = inputs_of(chunk.dataset, model.predictor_.encoder.spec.kind)
     probabilities = np.empty((len(inputs), len(model.classes_)))
+    sources = model.domains_ if extras.expert_weights else []
+    weights = np.empty((len(inputs), len(sources)))
     for domain, rows in by_domain(chunk.dataset).items():
-        probabilities[rows] = adapted.get(domain, model).predict_proba(inputs[rows])
-    columns = _columns(probabilities, model.classes_.tolist(), all_probabilities)
+        local = adapted.get(domain, model)
+        probabilities[rows] = local.predict_proba(inputs[rows])
+        if sources:
+            weights[rows] = local.expert_weights(inputs[rows])
+    columns = _columns(probabilities, model.classes_.tolist(), extras.probabilities)
+    for source, values in zip(sources, weights.T, strict=True):
+        columns[f"weight_{source}"] = _column(values)
     tally = Tally(model.classes_).add(chunk.dataset.labels, probabilities)
     return with_columns(chunk.table, columns), tally
 
 
-def _columns(probabilities: Scores, classes: list[Any], every: bool) -> dict[str, pl.Series]:
-    def column(values: Scores) -> pl.Series:
-        return pl.Series(values.round(6), nan_to_null=True)
+def _column(values: Scores) -> pl.Series:
+    return pl.Series(values.round(6), nan_to_null=True)
 
-    confidence = column(probabilities.max(axis=1))
+
+def _columns(probabilities: Scores, classes: list[Any], every: bool) -> dict[str, pl.Series]:
+    confidence = _column(probabilities.max(axis=1))
     best = pl.Series(probabilities.argmax(axis=1)).set(confidence.is_null(), None)
     columns = {
         "prediction": pl.Series(classes, strict=False).gather(best),
         "confidence": confidence,
     }
     for label, values in zip(classes if every else [], probabilities.T, strict=False):
-        columns[f"probability_{label_text(label)}"] = column(values)
+        columns[f"probability_{label_text(label)}"] = _column(values)
     return columns

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
-
+from afield.data.cache_folder import cache_folder
 from afield.errors import AfieldError
 
 log = logging.getLogger(__name__)
@@ -88,8 +87,7 @@ def _transaction() -> Iterator[sqlite3.Connection | None]:
 
     The cache only saves time, so its failures never stop the work: `None` stands for no cache.
     """
-    folder = os.environ.get("AFIELD_CACHE") or platformdirs.user_cache_dir("afield")
-    path = Path(folder) / "cache.sqlite"
+    path = cache_folder() / "cache.sqlite"
     try:
         database = _connect(path)
     except (OSError, sqlite3.Error) as error:

@@ -99,6 +99,8 @@ def readouts_of(
         only = GIVEN
     elif options.readout != "auto":
         only = parse_readout(options.readout, encoder.layers)
+        if style.prompt and [tap.pooling for tap in only] != ["mask"]:
+            raise AfieldError("This method reads one layer at its mask. Leave --readout at auto.")
     elif style.search and (encoder.layers > 1 or encoder.spec.kind != "image"):
         readouts, usual = _readouts_to_search(encoder)
         if not options.tune:

@@ -38,12 +38,12 @@ class CompiledRuntime:
         self.layers = self._weights.layers
         self.rows_at_once = (32 if checkpoint.takes_images else 128) * thread_count()
         self._images = ImageReader(checkpoint) if checkpoint.takes_images else None
-        self._stem: Any = (
+        self.stem: Any = (
             ImageStem(self._weights, self._images.size, self._remember)
             if self._images
             else TextStem(checkpoint, self._weights)
         )
-        self._sessions: dict[str, Any] = {}
+        self._sessions: dict[tuple[int, bool], Any] = {}
         self._opening = threading.Lock()
         self._calibrated: tuple[int, list[Floats]] = (0, [])
 
@@ -73,7 +73,7 @@ class CompiledRuntime:
         for row in rows:
             if row.states is None:
                 content = row.pixels(self._images) if self._images else row.content
-                row.states = None if content is None else self._stem.embed(content)
+                row.states = None if content is None else self.stem.embed(content)
         for layer, session, taps in steps:
             for row in rows:
                 if row.states is not None and row.depth < layer:
@@ -81,15 +81,19 @@ class CompiledRuntime:
                     if layer < self.layers:
                         row.states, row.depth = states, layer
                     else:
-                        states = self._stem.finish(states)
+                        states = self.stem.finish(states)
                     row.features |= {tap: pool(states, tap.pooling, row.mask_at) for tap in taps}
 
-    def _session(self, layer: int, *, first_only: bool) -> Any:
+    def graph(self, layer: int, *, first_only: bool) -> bytes:
+        """A layer in ONNX, which is compiled once and then kept in the cache."""
         part = f"layer {layer}{' first' * first_only}"
+        return self._remember(part, partial(self._compile, layer, first_only))
+
+    def _session(self, layer: int, *, first_only: bool) -> Any:
+        part = layer, first_only
         with self._opening:
             if part not in self._sessions:
-                graph = self._remember(part, partial(self._compile, layer, first_only))
-                self._sessions[part] = open_session(graph)
+                self._sessions[part] = open_session(self.graph(layer, first_only=first_only))
         return self._sessions[part]
 
     def _remember(self, part: str, build: Callable[[], bytes]) -> bytes:
@@ -112,7 +116,7 @@ class CompiledRuntime:
 
         reached, states = self._calibrated
         if not 0 < reached < layer:
-            reached, states = 0, [self._stem.embed(x) for x in self._stem.calibration_inputs()]
+            reached, states = 0, [self.stem.embed(x) for x in self.stem.calibration_inputs()]
         for number in range(reached + 1, layer + 1):
             run = partial(open_session(sampling_graph(self._weights.block(number))).run, None)
             results = in_parallel(run, [{"x": state} for state in states])

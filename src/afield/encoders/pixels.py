@@ -23,7 +23,7 @@ class ImageReader:
             settings = checkpoint.config["pretrained_cfg"]
             _, height, width = settings["input_size"]
             mean, deviation = settings["mean"], settings["std"]
-            self._resample = _BICUBIC if settings.get("interpolation") == "bicubic" else _BILINEAR
+            self.resample = _BICUBIC if settings.get("interpolation") == "bicubic" else _BILINEAR
         else:
             settings = checkpoint.read_json("preprocessor_config.json")
             cropped = settings.get("do_center_crop") and settings.get("crop_size")
@@ -31,7 +31,7 @@ class ImageReader:
             normalised = settings.get("do_normalize", True)
             mean = settings.get("image_mean", 0.5) if normalised else 0
             deviation = settings.get("image_std", 0.5) if normalised else 1
-            self._resample = settings.get("resample", _BILINEAR)
+            self.resample = settings.get("resample", _BILINEAR)
         self.size = (checkpoint.image_size or int(height), checkpoint.image_size or int(width))
         self._scale = np.asarray(1 / (255 * np.asarray(deviation)), dtype=np.float32)
         self._offset = np.asarray(np.divide(mean, deviation), dtype=np.float32)
@@ -39,7 +39,7 @@ class ImageReader:
     def __call__(self, source: Any) -> Floats:
         """Decode one image to height x width x 3."""
         image = open_image(source, max(self.size))
-        return self.normalised(image.resize(self.size[::-1], self._resample, reducing_gap=3))
+        return self.normalised(image.resize(self.size[::-1], self.resample, reducing_gap=3))
 
     def normalised(self, resized: Any) -> Floats:
         """The pixels of an RGB image that has the right size."""

@@ -13,7 +13,7 @@ from afield.data.inputs import Inputs
 from afield.encoders.backbone import Backbone, Rows, Usual
 from afield.encoders.checkpoint import Tuned
 from afield.encoders.encoder import Encoder, choose_device
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImageReader, image_key
 from afield.encoders.readout import Floats, Readout, depth_of
 from afield.encoders.runtime import Row, batches, in_parallel
 from afield.encoders.torch_network import Feed, TorchNetwork, padded
@@ -107,6 +107,8 @@ class _Images(_TunedBackbone):
 
     def _open(self, encoder: Encoder) -> None:
         self._reader = ImageReader(encoder.checkpoint)
+        keys = in_parallel(image_key, self._inputs.items)  # a path says nothing of what is there
+        self.lots = np.frombuffer(b"".join(key[:4] for key in keys), dtype="<u4")
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """Pixels, augmented if there is a seed."""

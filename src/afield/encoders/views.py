@@ -22,7 +22,9 @@ def with_words_dropped(inputs: Inputs) -> Inputs:
     """Chance comes from each text's content, so that its view is found in the cache again."""
 
     def shorter(text: str, random: np.random.Generator) -> str:
-        return " ".join(word for word in text.split() if random.random() > _WORDS_DROPPED) or text
+        words = text.split()
+        joint, parts = (" ", words) if len(words) > 1 else ("", list(text))  # as in Chinese
+        return joint.join(part for part in parts if random.random() > _WORDS_DROPPED) or text
 
     def view(item: Any, lot: int) -> Any:
         random = np.random.default_rng(lot)

@@ -1,9 +1,8 @@
 """One protocol on one data set: which models it takes, and how each is scored."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -11,27 +10,18 @@ from afield.classifier import Classifier
 from afield.data.classes import class_codes, number_values
 from afield.data.dataset import Dataset
 from afield.data.labels import label_key
-from afield.errors import AfieldError, listing
+from afield.errors import AfieldError, UntrainableError, listing
 from afield.evaluation.domains import Domains, Rows
+from afield.evaluation.entries import Entry
 from afield.evaluation.results import Failure, Result, Scores
 from afield.evaluation.search import as_in_domainbed, changed_settings, drawn
 from afield.evaluation.selection import ORACLE, RULES, SOURCE_ROWS, find_rule, select, under_rule
 from afield.evaluation.splits import in_and_out, source_sets
 from afield.evaluation.tally import Tally
 from afield.fitting import check_sources
-from afield.methods.method import Method
 
 _MOST_FITS = 200_000
-_READING_CORRECTIONS = ("safe", "mean", "median")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A method with further arguments of `Classifier`. Entries of one label are rivals."""
-
-    method: Method
-    options: Mapping[str, Any] = field(default_factory=dict)
-    label: str = ""
+_READING_CORRECTIONS = ("safe", "mean", "median", "random-scaled")
 
 
 @dataclass(frozen=True)
@@ -89,10 +79,9 @@ class Experiment:
         fits, labels = [], [entry.label for entry in entries]
         for (number, entry), seed, trial in product(enumerate(entries), seeds, range(trials)):
             tuned = bool(entry.options.get("tune"))
-            if method := drawn(entry.method, trial, seed, tuned=tuned):
-                method = (
-                    as_in_domainbed(method) if tuned and self.protocol == "domainbed" else method
-                )
+            if method := drawn(entry.method, trial, seed, tuned=tuned, fixed=entry.fixed):
+                if tuned and self.protocol == "domainbed":
+                    method = as_in_domainbed(method, entry.fixed)
                 rivals = trials > 1 or labels.count(entry.label) > 1
                 ready = replace(entry, method=under_rule(method, self.rule, has_rivals=rivals))
                 place = labels[:number].count(entry.label) * trials + trial
@@ -108,7 +97,10 @@ class Experiment:
 
     def train(self, fit: Fit) -> Classifier:
         """It sees the sources alone."""
-        return self._classifier(fit).fit(*self.training.together(fit.sources))
+        inputs, labels, domains = self.training.together(fit.sources)
+        if len(number_values(labels)[0]) < 2:
+            raise UntrainableError(f"The sources {listing(fit.sources)} hold only one class.")
+        return self._classifier(fit).fit(inputs, labels, domains)
 
     def run(self, fit: Fit) -> list[Result]:
         """Train, then score."""
@@ -177,26 +169,6 @@ class Experiment:
             reads_target=applied in _READING_CORRECTIONS or fit.entry.method.needs.reads_target,
             overlap=int(np.sum([text in known for text in self.testing.texts[name]])),
         )
-
-
-def labelled(entries: Sequence[Entry], *, rivals: bool = False) -> list[Entry]:
-    """Name each entry that has no label by what sets it apart, and drop repeats.
-
-    With `rivals`, those that differ in their method's settings alone share a name.
-    """
-    distinct = list({repr(entry): entry for entry in entries}.values())
-
-    def label(entry: Entry) -> str:
-        name, own = entry.label or entry.method.name, changed_settings(entry.method)
-        kin = [other for other in distinct if (other.label or other.method.name) == name]
-        varied = {k: v for k, v in entry.options.items() if any(o.options.get(k) != v for o in kin)}
-        for key, value in () if rivals else own.items():
-            if any(changed_settings(other.method).get(key) != value for other in kin):
-                varied[key] = value
-        details = ", ".join(f"{key}={value}" for key, value in varied.items())
-        return f"{name} ({details})" if details else name
-
-    return [replace(entry, label=label(entry)) for entry in distinct]
 
 
 def _targets(testing: Domains, wanted: str | None) -> list[str]:

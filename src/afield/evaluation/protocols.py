@@ -6,13 +6,14 @@ from typing import Any
 
 from afield.classifier import Classifier
 from afield.data.dataset import Dataset
-from afield.errors import AfieldError, DivergedError
+from afield.errors import AfieldError, UntrainableError
+from afield.evaluation.entries import Entry, labelled
 from afield.evaluation.evaluation import Evaluation
-from afield.evaluation.experiment import Entry, Experiment, Fit, labelled
+from afield.evaluation.experiment import Experiment, Fit
 from afield.evaluation.results import Failure, Result
 from afield.evaluation.selection import SOURCE_ROWS
 from afield.methods.method import Method
-from afield.methods.registry import find_method
+from afield.methods.registry import find_method, names_given
 
 
 def evaluate(
@@ -26,6 +27,7 @@ def evaluate(
     sources: int | None = None,
     selection: str = SOURCE_ROWS,
     trials: int = 1,
+    fixed: Sequence[str] = (),
     rows: int | None = None,
     random_state: int = 0,
     **settings: Any,
@@ -45,6 +47,7 @@ def evaluate(
         selection: The rule that chooses a checkpoint and a trial: "training-domain",
             "leave-one-domain-out" or "oracle".
         trials: How many sets of settings to try: those given, then random draws.
+        fixed: Settings that no trial may draw. Those that are not at their defaults never are.
         rows: Use at most this many rows of each domain.
         random_state: The first seed.
         **settings: Further arguments of `Classifier`, such as `encoder`.
@@ -67,7 +70,8 @@ def evaluate(
         corrections=corrections,
         rows=rows,
     )
-    entries = labelled([Entry(find_method(method), settings) for method in methods])
+    found = [find_method(method, tuned=bool(settings.get("tune"))) for method in methods]
+    entries = labelled([Entry(each, settings, fixed=names_given(each, fixed)) for each in found])
     fits = experiment.plan(entries, range(random_state, random_state + seeds), trials)
     for fit in {fit.entry.label: fit for fit in fits}.values():
         experiment.check(fit)
@@ -102,7 +106,7 @@ def _results(experiment: Experiment, fits: list[Fit], failures: list[Failure]) -
         for fit in together:
             try:
                 trained.append((fit, experiment.train(fit)))
-            except DivergedError as error:
+            except UntrainableError as error:
                 failures.append(fit.failed(error))
         for fit, model in trained:
             yield from experiment.score(fit, model)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from afield.data.atomic import PARTIAL_PREFIX
+from afield.encoders.checkpoint import find_checkpoint
 from afield.errors import AfieldError
 from afield.evaluation.evaluation import write_text
 from afield.evaluation.experiment import Experiment, Fit
@@ -84,6 +86,10 @@ class RunStore:
 def _identity(experiment: Experiment, fit: Fit) -> dict[str, Any]:
     """It leaves defaults out, so that a release which adds a setting still finds earlier runs."""
     method = fit.entry.method
+    options = {key: value for key, value in fit.entry.options.items() if key != "device"}
+    if "encoder" in options and Path(options["encoder"]).is_dir():
+        with suppress(AfieldError):  # the run itself says what is wrong with it
+            options["encoder"] = find_checkpoint(options["encoder"]).digest
     return {
         "sources": {name: experiment.training.digests[name] for name in fit.sources},
         "targets": {name: experiment.testing.digests[name] for name in fit.targets},
@@ -94,7 +100,7 @@ def _identity(experiment: Experiment, fit: Fit) -> dict[str, Any]:
         if is_registered(method)
         else [method.name, code_digest(type(method))],
         "settings": changed_settings(method),
-        "options": {key: value for key, value in fit.entry.options.items() if key != "device"},
+        "options": options,
         "seed": fit.seed,
     }
 

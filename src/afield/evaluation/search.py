@@ -1,7 +1,8 @@
 """DomainBed's random search over a method's settings."""
 
 import zlib
-from dataclasses import MISSING, fields, is_dataclass, replace
+from collections.abc import Set
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,15 @@ _TUNING_RATES = powers(10, -5, -3.5)
 
 def changed_settings(method: Method) -> dict[str, Any]:
     """Those that differ from the method's defaults."""
-    return {
-        each.name: value
-        for each in (fields(method) if is_dataclass(method) else ())
-        if (value := getattr(method, each.name)) != each.default or each.default is MISSING
-    }
+    if not is_dataclass(method):
+        return {}
+    values = ((each.name, each.default, getattr(method, each.name)) for each in fields(method))
+    return {name: value for name, default, value in values if value != default}
 
 
-def drawn(method: Method, trial: int, seed: int, *, tuned: bool) -> Method | None:
+def drawn(
+    method: Method, trial: int, seed: int, *, tuned: bool, fixed: Set[str] = frozenset()
+) -> Method | None:
     """Trial 0 is the method as given. Later ones draw each setting that the user left alone.
 
     Every setting has a random stream of its own, so all methods meet the same rates and batches.
@@ -32,7 +34,7 @@ def drawn(method: Method, trial: int, seed: int, *, tuned: bool) -> Method | Non
         return method
     if not isinstance(method, Objective):
         return None
-    fixed = changed_settings(method)
+    fixed = fixed | changed_settings(method).keys()
     values: dict[str, Any] = {}
     for each in fields(method):
         if (draw := each.metadata.get("search")) and each.name not in fixed:
@@ -44,12 +46,12 @@ def drawn(method: Method, trial: int, seed: int, *, tuned: bool) -> Method | Non
     return replace(method, **values)
 
 
-def as_in_domainbed(method: Method) -> Method:
+def as_in_domainbed(method: Method, fixed: Set[str]) -> Method:
     """Its length and rate for training an encoder, where nothing else was asked for."""
     if not isinstance(method, Objective):
         return method
     if not (method.steps or method.epochs):
         method = replace(method, steps=5000)
-    if "learning_rate" in changed_settings(method):
+    if "learning_rate" in fixed | changed_settings(method).keys():
         return method
     return replace(method, learning_rate=5e-5, encoder_rate=method.encoder_rate or 5e-5)

@@ -24,6 +24,7 @@ class Sheet:
     lines: list[list[str]]
     notes: list[str]
     names: int = 1
+    failed: bool = False  # it has no figure at all
 
     def text(self) -> str:
         """In columns, and in ASCII but for the names."""

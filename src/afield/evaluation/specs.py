@@ -4,27 +4,33 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import product
+from itertools import islice, product
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from afield.classifier import Classifier
-from afield.data.benchmarks import is_benchmark
 from afield.data.options import ReadOptions
 from afield.errors import AfieldError, listing
-from afield.evaluation.experiment import Entry, Experiment, labelled
-from afield.evaluation.opening import open_data
+from afield.evaluation.entries import Entry, labelled
+from afield.evaluation.experiment import Experiment
+from afield.evaluation.opening import open_data, placed
 from afield.evaluation.selection import SOURCE_ROWS, find_rule
 from afield.evaluation.splits import check_protocol
 from afield.evaluation.tables import METRICS
-from afield.methods.registry import make_methods, method_class
+from afield.methods.registry import make_methods, method_class, names_given, with_settings
 
 Spec = dict[str, Any]
 _MOST_ENTRIES = 1000
 _OPTIONS: dict[str, Any] = {"encoder": str, "tune": (int, str), "readout": str, "max_length": int}
 _OPTIONS |= {"exact": bool, "image_size": int, "device": str}
-_LISTS: dict[str, Any] = {"data": str, "target": str, "protocol": str, "sources": int, "seeds": int}
+_LISTS: dict[str, Any] = {
+    "data": str,
+    "target": (str, int),
+    "protocol": str,
+    "sources": int,
+    "seeds": int,
+}
 _LISTS |= {"method": (str, dict), "correction": str} | _OPTIONS
 _KEYS: dict[str, Any] = {"name": str, "selection": str, "trials": int, "rows": int, "metric": str}
 _KEYS |= {"choose": bool, "settings": dict, "read": dict} | _LISTS
@@ -38,6 +44,7 @@ class Study:
     title: str
     data: str
     targets: Sequence[str]
+    folder: Path  # where the targets' paths start
     reading: ReadOptions
     arguments: Mapping[str, Any]  # of `Experiment`
     entries: Sequence[Entry]
@@ -49,7 +56,7 @@ class Study:
         """Read its data."""
         arguments = dict(self.arguments)
         source, target, arguments["protocol"] = open_data(
-            [self.data], self.targets, arguments["protocol"], self.reading
+            [self.data], self.targets, arguments["protocol"], self.reading, self.folder
         )
         return Experiment(source, target, **arguments)
 
@@ -74,27 +81,40 @@ def experiments_of(spec: Spec) -> list[Spec]:
 
 def merged(under: Spec, over: Spec) -> Spec:
     """Tables, such as the settings, are merged key by key."""
-    both = {_known_key(key): value for key, value in under.items()}
-    for key, value in ((_known_key(key), value) for key, value in over.items()):
-        tables = isinstance(value, dict) and isinstance(both.get(key), dict)
-        both[key] = both[key] | value if tables else value
-    return both
+    return _merged_tables(_with_known_keys(under), _with_known_keys(over))
 
 
-def studies_of(experiments: Sequence[Spec], folder: Path) -> list[Study]:
-    """Check all that can be checked without the data. Paths count from `folder`."""
-    studies = [study for each in experiments for study in _studies(_checked(each), folder)]
-    titles = [study.title for study in studies]
+def studies_of(experiments: Sequence[Spec], folder: Path) -> list[list[Study]]:
+    """Each experiment's, with all checked that can be without the data. Paths count from `folder`.
+
+    Experiments share settings, so one is refused only if no method in the whole spec has it.
+    """
+    names = {method["name"] for each in experiments for method in _methods(_checked(each))}
+    studies = [list(_studies(each, folder, sorted(names))) for each in experiments]
+    titles = [study.title for own in studies for study in own]
     if twice := [title for title in titles if titles.count(title) > 1]:
         raise AfieldError(f"Two experiments would be called {twice[0]!r}. Give each its own name.")
     return studies
 
 
-def _known_key(key: str) -> str:
-    """`methods` is `method`, and `seed` is `seeds`."""
-    spelt = key.lower().replace("-", "_")
-    forms = (spelt, spelt.removesuffix("s"), f"{spelt}s")
-    return next((form for form in forms if form in _KEYS), key)
+def _merged_tables(under: Spec, over: Spec) -> Spec:
+    both = dict(under)
+    for key, value in over.items():
+        tables = isinstance(value, dict) and isinstance(both.get(key), dict)
+        both[key] = _merged_tables(both[key], value) if tables else value
+    return both
+
+
+def _with_known_keys(spec: Spec) -> Spec:
+    """`methods` is `method`. `seed = 7` is that seed, where `seeds = 7` is seven of them."""
+    known = {}
+    for key, value in spec.items():
+        spelt = key.lower().replace("-", "_")
+        forms = (spelt, spelt.removesuffix("s"), f"{spelt}s")
+        known[next((f for f in forms if f in _KEYS), key)] = (
+            listed(value) if spelt == "seed" else value
+        )
+    return known
 
 
 def _checked(spec: Spec) -> Spec:
@@ -119,9 +139,12 @@ def _checked(spec: Spec) -> Spec:
     return spec
 
 
-def _studies(spec: Spec, folder: Path) -> Iterator[Study]:
+def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[Study]:
     seeds, corrections = spec.get("seeds", 1), listed(spec.get("correction", "auto"))
-    entries = labelled(list(_entries(spec, folder)), rivals=spec.get("choose", False))
+    entries = list(islice(_entries(spec, folder, all_methods), _MOST_ENTRIES + 1))
+    if len(entries) > _MOST_ENTRIES:
+        raise _too_large()
+    entries = labelled(entries, rivals=spec.get("choose", False))
     for entry, correction in product(entries, corrections):
         Classifier(method=entry.method, correction=correction, **entry.options).check_settings()
     try:
@@ -129,7 +152,7 @@ def _studies(spec: Spec, folder: Path) -> Iterator[Study]:
     except TypeError:
         known = [key for key in vars(ReadOptions()) if key != "purpose"]
         raise AfieldError(f"Under [read], a spec takes {', '.join(known)}.") from None
-    targets = listed(spec.get("target", []))
+    targets = list(map(str, listed(spec.get("target", []))))
     for point in _grid({key: spec.get(key) for key in ("data", "protocol", "sources")}):
         data, protocol, count = point.values()
         protocol = protocol and check_protocol(protocol.lower())
@@ -137,8 +160,9 @@ def _studies(spec: Spec, folder: Path) -> Iterator[Study]:
         about.append(count and f"{count} source{'s' * (count > 1)}")
         yield Study(
             ": ".join(filter(None, [spec.get("name"), ", ".join(filter(None, about))])),
-            _placed(data, folder, is_data=True),
-            [_placed(target, folder) for target in targets],
+            str(folder / Path(data).expanduser()) if Path(data).suffix else placed(data, folder),
+            targets,
+            folder,
             reading,
             {
                 "protocol": protocol,
@@ -154,31 +178,32 @@ def _studies(spec: Spec, folder: Path) -> Iterator[Study]:
         )
 
 
-def _entries(spec: Spec, folder: Path) -> Iterator[Entry]:
-    """A method is a name, or a table with its `name`, any `label`, and settings of its own."""
-    methods = [
-        m if isinstance(m, dict) else {"name": m} for m in listed(spec.get("method", "auto"))
-    ]
-    if not all(isinstance(method.get("name"), str) for method in methods):
-        raise AfieldError('Give each method its name, as in { name = "ddn", penalty = 5 }.')
-    names = [method["name"] for method in methods]
+def _entries(spec: Spec, folder: Path, others: Sequence[str]) -> Iterator[Entry]:
+    methods, shared = _methods(spec), _flat(spec.get("settings", {}))
     options = {key: spec[key] for key in _OPTIONS if key in spec}
     if "encoder" in options:
-        options["encoder"] = [_placed(each, folder) for each in listed(options["encoder"])]
-    shared, made = _flat(spec.get("settings", {})), 0
-    for common in _grid(shared):
-        for method, base in zip(methods, make_methods(names, common), strict=True):
-            own = {k: v for k, v in method.items() if k not in ("name", "label")}
-            for point, chosen in product(_grid(own), _grid(options)):
-                if (made := made + 1) > _MOST_ENTRIES:
-                    raise _too_large()
-                (built,) = make_methods([method["name"]], vars(base) | point)
-                yield Entry(built, chosen, str(method.get("label", "")))
+        options["encoder"] = [placed(each, folder) for each in listed(options["encoder"])]
+    names = [*(method["name"] for method in methods), *others]
+    for chosen, common in product(_grid(options), _grid(shared)):
+        bases = make_methods(names, common, tuned=bool(chosen.get("tune")))
+        for method, base in zip(methods, bases, strict=False):
+            own = {key: value for key, value in method.items() if key not in ("name", "label")}
+            label, fixed = str(method.get("label", "")), names_given(base, [*common, *own])
+            yield from (Entry(with_settings(base, one), chosen, label, fixed) for one in _grid(own))
+
+
+def _methods(spec: Spec) -> list[Spec]:
+    """A method is a name, or a table with its `name`, any `label`, and settings of its own."""
+    given = listed(spec.get("method", "auto"))
+    methods = [each if isinstance(each, dict) else {"name": each} for each in given]
+    if not all(isinstance(method.get("name"), str) for method in methods):
+        raise AfieldError('Give each method its name, as in { name = "ddn", penalty = 5 }.')
+    return methods
 
 
 def _flat(settings: Spec) -> Spec:
     """TOML reads `ddn.penalty = 5` as a table."""
-    flat = {}
+    flat: Spec = {}
     for key, value in settings.items():
         if isinstance(value, dict):
             flat |= {f"{method_class(key).name}.{name}": each for name, each in value.items()}
@@ -204,10 +229,3 @@ def _too_large() -> AfieldError:
 def listed(value: Any) -> list[Any]:
     """One value stands for a list of one."""
     return value if isinstance(value, list) else [value]
-
-
-def _placed(name: str, folder: Path, *, is_data: bool = False) -> str:
-    """A file or folder beside the spec, or else a name."""
-    path = folder / Path(name).expanduser()
-    is_file = is_data and bool(path.suffix) and not is_benchmark(name)
-    return str(path.resolve()) if path.exists() or is_file else name

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from afield.errors import AfieldError, DivergedError
+from afield.errors import AfieldError, UntrainableError
 from afield.evaluation.evaluation import FORMATS, Evaluation
 from afield.evaluation.experiment import Experiment, Fit
 from afield.evaluation.results import Failure, Scores
@@ -37,10 +37,12 @@ def sweep(
     """
     path = Path(spec).expanduser()
     keys = read_spec(path)
-    studies = studies_of(experiments_of(keys), path.parent)
+    studies = [s for own in studies_of(experiments_of(keys), path.parent.resolve()) for s in own]
     folder = Path(folder).expanduser()
+    if any(folder.resolve() == Path(s.data).resolve() for s in studies if not folder.exists()):
+        raise AfieldError(f"A folder {folder} would hide the data of that name. Give another -o.")
     evaluation = Evaluation(run_studies(studies, RunStore(folder), spread), keys)
-    write_tables(evaluation, folder)
+    write_tables(evaluation, folder / "results")
     return evaluation
 
 
@@ -65,10 +67,10 @@ def run_studies(studies: Sequence[Study], store: RunStore, spread: Spread) -> di
     return found
 
 
-def write_tables(evaluation: Evaluation, folder: Path) -> None:
+def write_tables(evaluation: Evaluation, stem: Path) -> None:
     """In every format."""
     for suffix in FORMATS.values():
-        evaluation.save(folder / f"results{suffix}")
+        evaluation.save(stem.with_suffix(suffix))
 
 
 def _outcomes(
@@ -84,7 +86,7 @@ def _outcomes(
         run = f"{fit.entry.label}, seed {fit.seed}, on {', '.join(fit.targets)}"
         end = "failed" if outcome.failure else f"{outcome.seconds:.1f} s"
         log.info("  %d/%d %s: %s", number, len(missing), run, end)
-    return [outcome for fit in fits if (outcome := store.load(experiment, fit))]
+    return [kept for fit in fits if (kept := store.load(experiment, fit))]
 
 
 def _attempt(experiment: Experiment, fit: Fit) -> Outcome:
@@ -92,5 +94,5 @@ def _attempt(experiment: Experiment, fit: Fit) -> Outcome:
     try:
         outcome = Outcome(experiment.run(fit))
     except Exception as error:  # whatever it is, the other runs go on
-        outcome = Outcome([], fit.failed(error), final=isinstance(error, DivergedError))
+        outcome = Outcome([], fit.failed(error), final=isinstance(error, UntrainableError))
     return replace(outcome, seconds=time.monotonic() - start)

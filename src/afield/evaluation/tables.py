@@ -40,7 +40,7 @@ def wide_table(title: str, scores: Scores) -> Sheet:
     name = METRICS[scores.metric]
     notes = _notes(scores, f"{name[0].upper()}{name[1:]} in percent")
     notes += ["In brackets: the published figure."] * bool(scores.published and targets)
-    return Sheet(title, lines if targets else [], notes, names=2)
+    return Sheet(title, lines if targets else [], notes, names=2, failed=not scores.results)
 
 
 def rows_of(scores: Scores) -> dict[Row, list[Result]]:

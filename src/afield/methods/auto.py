@@ -10,7 +10,6 @@ from afield.data.limits import MAX_FEATURES
 from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
 from afield.errors import AfieldError
-from afield.methods.baselines.erm import ERM
 from afield.methods.calibration import calibrating_scale
 from afield.methods.discriminant import Moments, row_blocks
 from afield.methods.exits import choose_exits
@@ -18,6 +17,7 @@ from afield.methods.folds import Folds, make_folds
 from afield.methods.head import Head, Scores, Stage
 from afield.methods.method import Needs, Trained, TrainingData, Validation
 from afield.methods.metrics import soft_f1
+from afield.methods.training.objective import Objective
 from afield.progress import progress_bar
 
 _SHRINKAGES = (1 / 27, 1 / 9, 1 / 3, 1.0, 3.0, 9.0)  # times the usual one
@@ -54,12 +54,7 @@ class Auto:
             raise AfieldError("The setting shrinkage must be between 0.001 and 1000.")
 
     def train(self, data: TrainingData, seed: int) -> Trained:
-        """Choose the depth, then the stack and the shrinkage. Nothing here is random.
-
-        A tuned encoder has seen its rows, so no held-out domain could choose: it gets ERM.
-        """
-        if data.backbone:
-            return ERM().train(data, seed)
+        """Choose the depth, then the stack and the shrinkage. Nothing here is random."""
         folds = make_folds(data.features[data.usual[-1]], data.labels, data.domains)
         caution = _PRICE_OF_ODDNESS * (1 + _FEW_ROWS / (len(folds.scored) + 1))
         usual_depth = depth_of(data.usual)
@@ -128,6 +123,14 @@ class Auto:
                 _Trial(readout, usual * factor, factor, head.rescaled(scale), scores, score)
             )
         return trials
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedAuto(Objective):
+    """What `auto` is with `tune`: ERM. No domain can be held out from a tuned encoder."""
+
+    name: ClassVar[str] = Auto.name
+    needs: ClassVar[Needs] = Auto.needs
 
 
 def _stacks(data: TrainingData, readout: Readout) -> list[Readout]:

@@ -1,12 +1,13 @@
 """Methods by name. Most of them import PyTorch, so each is imported when it is asked for."""
 
 import pkgutil
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
 from afield.errors import AfieldError
+from afield.methods.auto import Auto, TunedAuto
 from afield.methods.method import Method
 from afield.methods.settings import read_setting
 
@@ -48,16 +49,18 @@ def make_method(name: str, /, **settings: Any) -> Method:
     return make_methods([name], settings)[0]
 
 
-def make_methods(names: Sequence[str], settings: Mapping[str, Any]) -> list[Method]:
+def make_methods(
+    names: Sequence[str], settings: Mapping[str, Any], *, tuned: bool = False
+) -> list[Method]:
     """Each setting goes to the methods that have it, and `ddn.penalty` to that method alone."""
-    kinds = [method_class(name) for name in names]
+    kinds = [method_class(name, tuned=tuned) for name in names]
     given: list[dict[str, Any]] = [{} for _ in kinds]
     for key, value in sorted(settings.items(), key=lambda item: "." in item[0]):
         owner, _, name = key.rpartition(".")
         name = name.replace("-", "_")
         named = [kind for kind in kinds if owner.lower() in ("", kind.name)]
         if not named:
-            raise AfieldError(f"The setting {key} is for {owner}, which is not a --method here.")
+            raise AfieldError(f"The setting {key} is for {owner}, which is not among the methods.")
         if not any(name in _settings_of(kind) for kind in named):
             raise _unknown_setting(name, named)
         for kind, own in zip(kinds, given, strict=True):
@@ -66,15 +69,27 @@ def make_methods(names: Sequence[str], settings: Mapping[str, Any]) -> list[Meth
     return [kind(**own) for kind, own in zip(kinds, given, strict=True)]
 
 
-def find_method(method: str | Method) -> Method:
+def with_settings(method: Any, settings: Mapping[str, Any]) -> Method:
+    """A copy of the method, with these settings changed."""
+    kind, given = type(method), {key.replace("-", "_"): value for key, value in settings.items()}
+    if unknown := given.keys() - set(_settings_of(kind)):
+        raise _unknown_setting(min(unknown), [kind])
+    changed: Method = replace(method, **{k: read_setting(kind, k, v) for k, v in given.items()})
+    return changed
+
+
+def find_method(method: str | Method, *, tuned: bool = False) -> Method:
     """A method object is itself, and a name stands for that method with its usual settings."""
     if isinstance(method, type):
         raise AfieldError(f"Give a method object, {method.__name__}(), rather than its class.")
-    return method if isinstance(method, Method) else make_method(str(method))
+    found = method if isinstance(method, Method) else make_method(str(method))
+    return TunedAuto() if tuned and isinstance(found, Auto) else found
 
 
-def method_class(name: str) -> Any:
+def method_class(name: str, *, tuned: bool = False) -> Any:
     """The class behind a name."""
+    if tuned and name.lower() == Auto.name:
+        return TunedAuto
     if home := METHODS.get(name.lower().replace("_", "-")):
         return pkgutil.resolve_name(f"afield.methods.{home}")
     if ":" not in name:
@@ -91,9 +106,18 @@ def method_class(name: str) -> Any:
     return kind
 
 
+def names_given(method: Method, keys: Iterable[str]) -> frozenset[str]:
+    """Of the keys that `make_methods` took, the names of this method's settings."""
+    parts = (key.replace("-", "_").rpartition(".") for key in keys)
+    own = ("", method.name.replace("-", "_"))
+    return frozenset(
+        name for owner, _, name in parts if owner.lower() in own and name in vars(method)
+    )
+
+
 def is_registered(method: Method) -> bool:
     """Whether its name stands for its own class, and not for one that it derives from."""
-    return method.name in METHODS and type(method) is method_class(method.name)
+    return method.name in METHODS and type(method) in (method_class(method.name), TunedAuto)
 
 
 def _settings_of(kind: Any) -> list[str]:
@@ -105,7 +129,11 @@ def _unknown_setting(name: str, kinds: list[Any]) -> AfieldError:
     trained = name in _settings_of(method_class("erm"))
     return AfieldError(
         f"The method {' or '.join(kind.name for kind in kinds)} has no setting {name!r}."
-        + (" It is one of the trainer's: add --method erm." if trained else _choices(name, known))
+        + (
+            " It is one of the trainer's: add --method erm, or --tune."
+            if trained
+            else _choices(name, known)
+        )
     )
 
 

@@ -1,6 +1,7 @@
 """Notice that a method has been edited, so that nothing of its earlier self is reused."""
 
 import inspect
+import uuid
 from functools import cache
 
 from afield.encoders.cache import content_key
@@ -10,8 +11,6 @@ from afield.encoders.cache import content_key
 def code_digest(kind: type) -> str:
     """A hash of the module that defines a class."""
     try:
-        code = inspect.getsource(inspect.getmodule(kind) or kind)
-    except (OSError, TypeError):  # typed at a prompt, or in a notebook
-        functions = [each.__code__ for each in vars(kind).values() if inspect.isfunction(each)]
-        code = repr([(each.co_code, each.co_consts, each.co_names) for each in functions])
-    return content_key(code).hex()
+        return content_key(inspect.getsource(inspect.getmodule(kind) or kind)).hex()
+    except (OSError, TypeError):  # typed at a prompt, where each new definition counts as an edit
+        return uuid.uuid4().hex

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 from afield.errors import AfieldError
@@ -15,7 +16,6 @@ from afield.evaluation.specs import (
     Spec,
     Study,
     experiments_of,
-    listed,
     merged,
     read_spec,
     studies_of,
@@ -50,31 +50,33 @@ def tables_of(paper: str) -> list[str]:
 
 
 def reproduce(paper: str, folder: Path, part: Part, spread: Spread = one_by_one) -> list[Sheet]:
-    """Write the runs, the tables and the pictures into a folder, and return the tables."""
+    """Return the tables. The runs, and each table as it is finished, go into a folder."""
     chosen = list(_chosen(paper, part))
     if not chosen:
         raise AfieldError(f"No table of {paper} has that data and method. Ask for more.")
     store, published = RunStore(folder), read_spec(_HOME / f"{paper.lower()}_published.toml")
-    experiments: dict[str, Scores] = {}
-    drawn = []
-    for spec, study in chosen:
-        picture = folder / f"{re.sub(r'[^a-z0-9]+', '-', study.title.lower())}.png"
-        if "figure" in spec:
-            log.info("%s: drawing.", study.title)
-            drawn.append(_figure(spec["figure"], study, picture, published.get(study.title, {})))
-            continue
-        experiments |= run_studies([study], store, spread)
-        if spec.get("plot") and experiments[study.title].results:
-            plots.score_bars(study.title, experiments[study.title], picture)
-    experiments |= _cross_dataset_means(experiments, published)
-    evaluation = Evaluation(
-        {title: replace(s, published=published.get(title, {})) for title, s in experiments.items()},
-        {"paper": paper} | vars(part),
-    )
-    write_tables(evaluation, folder)
-    if drawn:
-        write_text(folder / "figures.md", "\n\n".join(sheet.markdown() for sheet in drawn))
-    return evaluation.sheets() + drawn
+    sheets = []
+    for table, group in groupby(chosen, lambda pair: pair[0]["table"]):
+        experiments: dict[str, Scores] = {}
+        drawn = []
+        for spec, study in group:
+            picture = folder / f"{re.sub(r'[^a-z0-9]+', '-', study.title.lower())}.png"
+            if "figure" in spec:
+                log.info("%s: drawing.", study.title)
+                drawn.append(
+                    _figure(spec["figure"], study, picture, published.get(study.title, {}))
+                )
+                write_text(folder / f"{table}.md", "\n\n".join(sheet.markdown() for sheet in drawn))
+                continue
+            experiments |= run_studies([study], store, spread)
+            if spec.get("plot") and experiments[study.title].results:
+                plots.score_bars(study.title, experiments[study.title], picture)
+        if experiments:
+            evaluation = Evaluation(_beside(experiments, published), {"paper": paper} | vars(part))
+            write_tables(evaluation, folder / table)
+            sheets += evaluation.sheets()
+        sheets += drawn
+    return sheets
 
 
 def _experiments(paper: str) -> list[Spec]:
@@ -88,20 +90,24 @@ def _chosen(paper: str, part: Part) -> Iterator[tuple[Spec, Study]]:
     if unknown := tables - set(known := tables_of(paper)):
         raise AfieldError(f"{paper} has no table {min(unknown)!r}. Choose from {', '.join(known)}.")
     methods = {method_class(name).name for name in part.methods}
+    specs = [spec for whole in _experiments(paper) if (spec := _sized(whole, part))]
+    keys = [{k: v for k, v in spec.items() if k not in _OWN_KEYS} for spec in specs]
+    for spec, studies in zip(specs, studies_of(keys, Path()), strict=True):
+        for study in studies if not tables or spec["table"] in tables else ():
+            entries = [e for e in study.entries if not methods or e.method.name in methods]
+            if entries and (not data or study.data in data):
+                yield spec, replace(study, entries=entries)
+
+
+def _sized(whole: Spec, part: Part) -> Spec | None:
+    """An experiment as this part runs it, if it does."""
     size = "small" if part.small else "full"
-    for whole in _experiments(paper):
-        spec = merged(merged(whole, whole["small"] if part.small else {}), part.changes)
-        keys = {"name": spec["table"]} | {k: v for k, v in spec.items() if k not in _OWN_KEYS}
-        keys["data"] = [name for name in listed(spec["data"]) if name in (data or [name])]
-        if (
-            keys["data"]
-            and spec.get("only", size) == size
-            and (not tables or spec["table"] in tables)
-        ):
-            for study in studies_of([keys], Path()):
-                entries = [e for e in study.entries if not methods or e.method.name in methods]
-                if entries:
-                    yield spec, replace(study, entries=entries)
+    if whole.get("only", size) != size:
+        return None
+    spec = merged(merged(whole, whole["small"] if part.small else {}), part.changes)
+    if "name" in whole and "encoder" in part.changes:  # such a name is that of an encoder
+        spec["name"] = f"{whole['name']}, but on {Path(spec['encoder']).name}"
+    return {"name": spec["table"]} | spec
 
 
 def _figure(name: str, study: Study, picture: Path, published: Spec) -> Sheet:
@@ -110,11 +116,16 @@ def _figure(name: str, study: Study, picture: Path, published: Spec) -> Sheet:
         experiment = study.open()
         fits = experiment.plan(study.entries, study.seeds[:1])
         lines, notes = FIGURES[name](Drawing(experiment, fits, picture, published))
-    except AfieldError as error:
-        return Sheet(study.title, [], [f"Failed: {error}"])
+    except Exception as error:  # such as too little memory; the other figures go on
+        return Sheet(study.title, [], [f"Failed: {error}"], failed=True)
     notes += [f"{note}." for note in experiment.training.notes]
     notes += ["In brackets: the published figure."] * bool(published)
     return Sheet(study.title, lines, notes + [f"See {picture.name}."] * picture.exists())
+
+
+def _beside(experiments: dict[str, Scores], published: Spec) -> dict[str, Scores]:
+    every = experiments | _cross_dataset_means(experiments, published)
+    return {title: replace(s, published=published.get(title, {})) for title, s in every.items()}
 
 
 def _cross_dataset_means(experiments: dict[str, Scores], published: Spec) -> dict[str, Scores]:

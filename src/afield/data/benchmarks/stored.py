@@ -4,9 +4,9 @@ from pathlib import Path
 
 import polars as pl
 
-from afield.data.files import parquet_table
 from afield.data.folders import folder_table
 from afield.data.options import ReadOptions
+from afield.data.shards import parquet_table
 from afield.data.table import Table
 
 _OUTLINE = ("path", "domain", "label", "split")

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from afield.data.options import ReadOptions
+from afield.data.shards import Shards, is_parquet, open_shards, with_shards
 from afield.data.source import open_source
 from afield.deploy.cluster.connection import connected
 from afield.deploy.cluster.job import Job
 from afield.deploy.cluster.outputs import open_destination
 from afield.deploy.cluster.ray_job import RayJob
 from afield.deploy.cluster.shard_source import ShardSource
-from afield.deploy.cluster.shards import Shards, is_parquet, open_shards, with_shards
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from functools import partial
 import polars as pl
 
 from afield.data.options import ReadOptions
-from afield.data.parts import _MOST_SPELLINGS, Part
-from afield.data.source import Chunk, Source, _domain_names
+from afield.data.parts import MOST_SPELLINGS, Part
+from afield.data.shards import Shards, Span, frames_of
+from afield.data.source import Chunk, Source, domain_names
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.pipeline import in_order
-from afield.deploy.cluster.shards import Shards, Span, frames_of
 from afield.deploy.cluster.worker import Assignment
 from afield.progress import progress_bar
 
@@ -31,16 +31,16 @@ class _SpanPart(Part):
         self.spans: Sequence[Span] = ()
         super().__init__(table, options, hold=False)
 
-    def _parse(self, size: int) -> Iterator[pl.DataFrame]:
-        return filter(len, map(self._real_rows, frames_of(self.spans, size)))
+    def parse(self, size: int) -> Iterator[pl.DataFrame]:
+        return filter(len, map(self.real_rows, frames_of(self.spans, size)))
 
     def survey(self, span: Span) -> _Survey:
         """Check a span's rows and count them. A mistake is named by its file and its row there."""
         part = copy.copy(self)
-        part.table, part.spans = replace(self.table, name=str(span.path)), [span]
+        part.table, part.spans = replace(self.table, name=span.name), [span]
         part.rows, part.widths, part.labels, part.domains = span.start, set(), Counter(), Counter()
         for frame in part.frames(span.rows):
-            part._survey(frame)
+            part.count_in(frame)
         return part.rows - span.start, part.widths, part.labels, part.domains
 
     def add(self, survey: _Survey) -> None:
@@ -48,11 +48,11 @@ class _SpanPart(Part):
         rows, widths, labels, domains = survey
         self.rows += rows
         for counts, more in ((self.labels, labels), (self.domains, domains)):
-            if len(counts) < _MOST_SPELLINGS:
+            if len(counts) < MOST_SPELLINGS:
                 counts.update(more)
         self.widths |= widths
         if len(self.widths) > 1:
-            self._survey(pl.DataFrame(schema=self.schema))  # which refuses them
+            self.count_in(pl.DataFrame(schema=self.schema))  # which refuses them
 
 
 class ShardSource(Source):
@@ -70,7 +70,7 @@ class ShardSource(Source):
                     bar.update(survey[0])
         for part, table in zip(parts, tables, strict=True):
             part.spans = table.spans
-        super().__init__(parts, _domain_names(tables), options)
+        super().__init__(parts, domain_names(tables), options)
 
     def pieces(self, size: int) -> Iterator[Piece]:
         """All the rows in order, about `size` at a time."""

@@ -1,7 +1,5 @@
 """A compiled encoder in an export: the very graphs that the library runs, one after another."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 
@@ -14,25 +12,13 @@ from afield.encoders.readout import Tap
 from afield.encoders.stems import ImageStem, TextStem
 
 
-class _Graphs(CompiledRuntime):
-    """Hands out what the runtime would run."""
-
-    @property
-    def stem(self) -> Any:
-        return self._stem
-
-    def layer(self, layer: int, *, first_only: bool) -> onnx.ModelProto:
-        part = f"layer {layer}{' first' * first_only}"
-        return onnx.load_from_string(self._remember(part, lambda: self._compile(layer, first_only)))
-
-
 class CompiledLayers:
     """Adds each layer when it is first read, and so inside the branch that needs it."""
 
     def __init__(self, program: Program, encoder: Encoder, row: TokenRow | str) -> None:
         self._program = program
-        self._graphs = _Graphs(encoder.checkpoint, int8=encoder.rounds)
-        stem = self._graphs.stem
+        self._runtime = CompiledRuntime(encoder.checkpoint, int8=encoder.rounds)
+        stem = self._runtime.stem
         self._states = [
             _embed_pixels(program, stem, row)
             if isinstance(row, str)
@@ -42,7 +28,7 @@ class CompiledLayers:
 
     def __call__(self, tap: Tap) -> str:
         """The token states that a tap pools."""
-        last = self._graphs.layers
+        last = self._runtime.layers
         for layer in range(len(self._states), min(tap.layer + 1, last)):
             self._states.append(self._run(layer, first_only=False))
         if tap.layer < last:
@@ -52,11 +38,11 @@ class CompiledLayers:
         return self._final[first]
 
     def _run(self, layer: int, *, first_only: bool) -> str:
-        graph = self._graphs.layer(layer, first_only=first_only)
+        graph = onnx.load_from_string(self._runtime.graph(layer, first_only=first_only))
         return self._program.inline(graph, self._states[layer - 1])[0]
 
     def _finish(self, states: str) -> str:
-        if not isinstance(stem := self._graphs.stem, ImageStem):
+        if not isinstance(stem := self._runtime.stem, ImageStem):
             return states
         return self._program.add("LayerNormalization", states, *stem.norm, epsilon=stem.epsilon)
 

@@ -84,7 +84,7 @@ def _write_preparation(encoder: Encoder, folder: Path) -> dict[str, Any]:
         return {}
     if encoder.spec.kind == "image":
         reader = ImageReader(encoder.checkpoint)
-        return {"height": reader.size[0], "width": reader.size[1], "resample": reader._resample}
+        return {"height": reader.size[0], "width": reader.size[1], "resample": reader.resample}
     tokenizer, edit = framing_tokenizer(encoder)
     (folder / TOKENIZER).write_bytes(tokenizer.to_str().encode())
     return {"edit_for_prompt": edit}

@@ -1,14 +1,13 @@
 """Check an uploaded image by its header, before any memory goes to its pixels."""
 
 import base64
-import functools
 import io
 import math
 import re
 
 from PIL import Image
 
-from afield.data.images import IMAGE_SUFFIXES
+from afield.data.images import FORMATS
 from afield.deploy.server.limits import Limits, Refusal
 
 _DATA_URL = re.compile(r"\Adata:[^,]{0,100};base64,")
@@ -19,7 +18,7 @@ def checked_image(given: str | bytes, row: int, limits: Limits) -> bytes:
     file = given if isinstance(given, bytes) else _decoded(given, row)
     pixels: float
     try:
-        with Image.open(io.BytesIO(file), formats=_formats()) as image:
+        with Image.open(io.BytesIO(file), formats=FORMATS) as image:
             pixels = image.width * image.height
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pixels = math.inf
@@ -44,10 +43,3 @@ def _decoded(text: str, row: int) -> bytes:
             f"inputs[{row}] is not base64. Send the image's content: the server opens no path or "
             "URL.",
         ) from None
-
-
-@functools.cache
-def _formats() -> tuple[str, ...]:
-    """Those that the library decodes."""
-    known = Image.registered_extensions()
-    return tuple(sorted({known[suffix] for suffix in IMAGE_SUFFIXES if suffix in known}))

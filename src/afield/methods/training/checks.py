@@ -39,13 +39,16 @@ def check(scores: Sequence[Scores], labels: Sequence[Codes]) -> Check:
     return Check(float(np.mean(accuracies)), float(np.mean(likelihoods)))
 
 
-def refuse_broken(stage: Stage, features: Floats, labels: Codes) -> None:
-    """A run can blow up without overflowing: its units die, or it is wildly sure of nonsense."""
+def refuse_broken(stage: Stage, features: Floats, labels: Codes, *, standardised: bool) -> None:
+    """A run can blow up without overflowing: its units die, or it is wildly sure of nonsense.
+
+    Wild scores are a sign of that only where the features were standardised.
+    """
     (scores,) = domain_scores(stage, [features])
     if not np.ptp(scores, axis=0).any() and np.ptp(features, axis=0).any():
         raise DivergedError("it gives every row the same scores")
     right, sizes = scores.argmax(axis=1) == labels, np.bincount(labels)
     recall = (np.bincount(labels, right)[sizes > 0] / sizes[sizes > 0]).mean()
-    wild = np.median(np.ptp(scores, axis=1)) > _WILD_LEAD
+    wild = standardised and np.median(np.ptp(scores, axis=1)) > _WILD_LEAD
     if wild and len(labels) >= _LEAST_ROWS_JUDGED and recall < 1.1 / (sizes > 0).sum():
         raise DivergedError("it is certain, and no better than chance")

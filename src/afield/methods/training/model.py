@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from afield.errors import AfieldError
 from afield.methods.head import Head, Stage
 from afield.methods.method import TrainingData
 from afield.methods.network import Layer
@@ -67,6 +68,8 @@ class Model(nn.Module):
     def stage(self, *parts: nn.Module) -> Stage:
         """The stage that runs these parts in a row, of which the last is linear."""
         *adapter, last = self.layers(*parts)
+        if last.activations:
+            raise AfieldError("The head must end in a Linear layer, whose outputs are the scores.")
         return Stage(self.data.usual, Head(last.weight, last.bias), adapter=tuple(adapter))
 
     def state(self) -> dict[str, Tensor]:

@@ -71,7 +71,9 @@ class _Trainer:
         run.model.sources.finish(features)
         stage = run.stage()
         judged = every[:: len(every) // _ROWS_JUDGED + 1]
-        refuse_broken(stage, features[judged], self._data.labels[judged])
+        refuse_broken(
+            stage, features[judged], self._data.labels[judged], standardised=method.standardise
+        )
         trained = self._validated(stage, features)
         return replace(
             trained,

@@ -1,4 +1,4 @@
-"""Many Parquet files as one table, and so as one domain: a folder, or a quoted pattern."""
+"""Parquet files, read a span at a time. A folder or a quoted pattern of them is one table."""
 
 import glob
 import logging
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -27,18 +27,19 @@ class Span(NamedTuple):
     """Some rows of one file, few enough to hold in memory."""
 
     path: Path
+    name: str  # as messages call the file
     start: int
     rows: int
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
         """Its rows, at most `size` at a time."""
-        with _scanning(self.path) as scan:
+        with _scanning(self.path, self.name) as scan:
             return scan.slice(self.start, self.rows).collect().iter_slices(size)
 
     def split(self, size: int) -> Iterator["Span"]:
         """Spans of at most `size` rows that cover it."""
         for skipped in range(0, self.rows, size):
-            yield Span(self.path, self.start + skipped, min(size, self.rows - skipped))
+            yield self._replace(start=self.start + skipped, rows=min(size, self.rows - skipped))
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ class Shards(Table):
         return self.name
 
 
-def with_shards(data: Sequence[str]) -> list[str | Shards]:
+def with_shards(data: Sequence[Any]) -> list[Any]:
     """The arguments, with a table in place of each folder or pattern of Parquet files."""
-    return [open_shards(item, files) if (files := _files_of(item)) else item for item in data]
+    return [open_shards(str(item), files) if (files := _files_of(item)) else item for item in data]
 
 
 def open_shards(name: str, files: Sequence[Path]) -> Shards:
@@ -65,20 +66,23 @@ def open_shards(name: str, files: Sequence[Path]) -> Shards:
     spans: list[Span] = []
     first = None
     for path in files:
-        with _scanning(path) as scan:
-            schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
-            fitting = min(rows * _SPAN_BYTES // path.stat().st_size, _SPAN_ROWS)
+        schema, own = _outline(path, str(path))
         if (first := first or schema) != schema:
             raise AfieldError(
                 f"{path} has other columns or types than {files[0]}, so they are not one table. "
                 "Write them alike, or give them one by one, each as a domain."
             )
-        spans += Span(path, 0, rows).split(_CHUNK_ROWS * max(1, fitting // _CHUNK_ROWS))
+        spans += own
     named = Path(name).expanduser()
     folder = named if named.is_dir() else Path(os.path.commonpath([f.parent for f in files]))
     if any(part.lower().startswith("domain=") for part in files[0].relative_to(folder).parts):
         log.warning("%s: folder names are not columns. Give each domain=... folder as DATA.", name)
     return Shards(name, partial(frames_of, spans), folder, files=files, spans=spans)
+
+
+def parquet_table(path: Path, name: str) -> Table:
+    """Open one file."""
+    return Table(name, partial(frames_of, _outline(path, name)[1]))
 
 
 def frames_of(spans: Sequence[Span], size: int) -> Iterator[pl.DataFrame]:
@@ -91,7 +95,18 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
 
-def _files_of(item: str) -> list[Path]:
+def _outline(path: Path, name: str) -> tuple[pl.Schema, list[Span]]:
+    """Each read has a fixed cost, so a span holds many chunks' worth of narrow rows."""
+    with _scanning(path, name) as scan:
+        schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
+        fitting = min(rows * _SPAN_BYTES // path.stat().st_size, _SPAN_ROWS)
+    size = _CHUNK_ROWS * max(1, fitting // _CHUNK_ROWS)
+    return schema, list(Span(path, name, 0, rows).split(size))
+
+
+def _files_of(item: Any) -> list[Path]:
+    if isinstance(item, Table) or not isinstance(item, str | os.PathLike):
+        return []
     path = os.path.expanduser(item)  # noqa: PTH111 (leaves an unknown ~name alone)
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
         return _files_under(path)
@@ -114,11 +129,11 @@ def _files_under(folder: str) -> list[Path]:
 
 
 @contextmanager
-def _scanning(path: Path) -> Iterator[pl.LazyFrame]:
+def _scanning(path: Path, name: str) -> Iterator[pl.LazyFrame]:
     try:
         yield pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise AfieldError(
-            f"{path} cannot be read as Parquet ({str(error).splitlines()[0]}). Copy or export it "
+            f"{name} cannot be read as Parquet ({str(error).splitlines()[0]}). Copy or export it "
             "again."
         ) from None
