@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parent
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 TASKS = {
     "demo": ["afield demo"],
-    "test": ["pytest -q"],
+    "test": ["pytest -q -n 2 --dist loadfile"],
     "check": ["ruff check", "ruff format --check", "mypy", "lint-imports"],
 }
 
@@ -35,5 +35,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1] not in TASKS:
         sys.exit(f"Usage: python run.py {'|'.join(TASKS)}")
     set_up()
+    if sys.argv[1] == "test":  # two processes, whose maths libraries would fight for the cores
+        os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     for step in TASKS[sys.argv[1]]:
         call(step)

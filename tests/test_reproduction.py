@@ -97,7 +97,7 @@ def test_ddn_gives_every_table_and_picture(stand_ins, run, tiny, tmp_path):
 def test_data_that_is_not_there_says_where_to_get_it(stand_ins, run):
     said = run("reproduce", "ddn", "--table", "swad", "--data", "vlcs", status=2).err
     assert "Nothing could be run" in said
-    assert "AFIELD_DATA" in said
+    assert "prepared copy at" in said
 
 
 def test_an_unknown_paper_or_table_is_refused(run):

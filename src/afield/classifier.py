@@ -19,12 +19,11 @@ from afield.encoders.encoder import PRECOMPUTED
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
 from afield.methods.method import Method
-from afield.methods.registry import METHODS, find_method, is_registered, method_class, with_settings
+from afield.methods.registry import find_method, with_settings
+from afield.methods.stored import plain, restored_method, stored_method
 from afield.methods.training.objective import Objective
 from afield.predictor import Predictor
 from afield.stream import Stream
-
-_OWN_METHOD = "your own"
 
 
 class Classifier:
@@ -265,19 +264,11 @@ class Classifier:
 
     def _settings(self) -> dict[str, Any]:
         """The parameters as JSON holds them. The device belongs to a machine, not to a model."""
-        settings = {name: _plain(value) for name, value in self.get_params().items()}
+        settings = {name: plain(value) for name, value in self.get_params().items()}
         del settings["device"]
         settings["encoder"] = os.fspath(self.encoder)
-        if not isinstance(method := self.method, str):
-            # A user's own class may share a name with ours, and its settings may be anything.
-            ours = is_registered(method)
-            fields = {k: _plain(v) for k, v in vars(method).items()} if ours else None
-            settings["method"] = {"name": method.name, "settings": fields}
+        settings["method"] = stored_method(self.method)
         return settings
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
@@ -285,16 +276,5 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     saved = storage.load(path, device)
     settings = dict(saved.settings)
     with storage.checking(path):
-        settings["method"] = _saved_method(settings["method"])
+        settings["method"] = restored_method(settings["method"])
         return Classifier(device=device, **settings)._holding(saved.predictor)
-
-
-def _saved_method(saved: Any) -> str | Method:
-    """A model predicts without its method, and never says what to import to fit it again."""
-    if not isinstance(saved, dict):
-        return _OWN_METHOD if ":" in saved else str(saved)
-    if saved["name"] not in METHODS or saved["settings"] is None:
-        return _OWN_METHOD
-    kind = method_class(saved["name"], tuned="steps" in saved["settings"])
-    method: Method = kind(**saved["settings"])
-    return method

@@ -1,4 +1,4 @@
-"""A stage as JSON and named arrays, and back."""
+"""A stage or a method as JSON and named arrays, and back."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,36 @@ import numpy as np
 
 from afield.encoders.readout import Tap
 from afield.methods.head import Experts, Head, Stage
+from afield.methods.method import Method
 from afield.methods.network import ACTIVATIONS, Context, Layer
+from afield.methods.registry import METHODS, is_registered, method_class
 
 Arrays = dict[str, np.ndarray]
+_OWN_METHOD = "your own"
+
+
+def plain(value: Any) -> Any:
+    """A setting as JSON can hold it."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def stored_method(method: str | Method) -> Any:
+    """A user's own class may share a name with ours, and its settings may be anything."""
+    if isinstance(method, str):
+        return method
+    settings = {k: plain(v) for k, v in vars(method).items()} if is_registered(method) else None
+    return {"name": method.name, "settings": settings}
+
+
+def restored_method(stored: Any) -> str | Method:
+    """A model predicts without its method, and never says what to import to fit it again."""
+    if not isinstance(stored, dict):
+        return _OWN_METHOD if ":" in stored else str(stored)
+    name, settings = stored["name"], stored["settings"]
+    if name not in METHODS or settings is None:
+        return _OWN_METHOD
+    method: Method = method_class(name, tuned="steps" in settings)(**settings)
+    return method
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
