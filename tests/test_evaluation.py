@@ -189,11 +189,11 @@ def test_a_source_of_one_class_fails_alone(source):
 
 
 def test_tuning_under_domainbed_takes_its_defaults_unless_told_otherwise(source):
-    def planned(method, *fixed):
-        entry = Entry(find_method(method, tuned=True), {"tune": "all"}, fixed=frozenset(fixed))
+    def planned(method):
+        entry = Entry(find_method(method, tuned=True), {"tune": "all"})
         experiment = Experiment(source, protocol="domainbed", selection="oracle")
         method = experiment.plan([entry], [0])[0].entry.method
         return method.steps, method.learning_rate, method.keep
 
     assert planned("erm") == planned("auto") == (5000, 5e-5, "last")
-    assert planned(make_method("erm", steps=9), "learning_rate") == (9, 1e-3, "last")
+    assert planned(make_method("erm", steps=9, learning_rate=1e-3)) == (9, 1e-3, "last")

@@ -403,6 +403,7 @@ def test_a_ddn_expert_learns_from_its_own_domain_alone():
     weights = [expert.weight for expert in model.head]
     one, other = (torch.autograd.grad(method.loss(model, b), weights) for b in (batch, relabelled))
     assert [a.equal(b) for a, b in zip(one, other, strict=True)] == [False, True, True]
+    assert weights[0].equal(weights[1])  # at the start
 
 
 @pytest.mark.parametrize("contrast", ["dpcl", "proxy-anchor", "memory-bank", "none"])

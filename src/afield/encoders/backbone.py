@@ -13,13 +13,15 @@ from afield.encoders.readout import Floats
 
 Rows = NDArray[np.intp]
 _FEATURES_DROPPED = 0.1
+_USUAL_WIDTH = 768
 _ROWS_MEASURED = 20_000
 
 
 class Usual(NamedTuple):
     """How a backbone is trained where the settings leave it open."""
 
-    rate: float
+    learning_rate: float
+    encoder_rate: float
     batch_size: int
     least_steps: int
 
@@ -56,7 +58,6 @@ class Backbone(nn.Module):
 class FrozenBackbone(Backbone):
     """Cached features. Without encoded `views`, a second view loses a tenth of its features."""
 
-    usual = Usual(rate=0.0, batch_size=32, least_steps=500)
     device = torch.device("cpu")  # a step is too small to repay a GPU
 
     def __init__(
@@ -65,6 +66,9 @@ class FrozenBackbone(Backbone):
         super().__init__()
         self._features, self._views, self.lots = features, views, lots
         self.width, self.identity = features.shape[1], f"frozen {views is None}"
+        # Adam moves each weight alike, so a step moves a layer's output more, the wider its input.
+        rate = 1e-3 * min(1.0, _USUAL_WIDTH / self.width) ** 1.5
+        self.usual = Usual(rate, encoder_rate=0.0, batch_size=32, least_steps=500)
         measured = features[:: len(features) // _ROWS_MEASURED + 1]
         self._centre = measured.mean(axis=0, dtype=np.float64).astype(np.float32)
         if standardise:

@@ -103,7 +103,7 @@ class _TunedBackbone(Backbone):
 
 
 class _Images(_TunedBackbone):
-    usual = Usual(rate=5e-5, batch_size=32, least_steps=100)
+    usual = Usual(learning_rate=1e-3, encoder_rate=5e-5, batch_size=32, least_steps=100)
 
     def _open(self, encoder: Encoder) -> None:
         self._reader = ImageReader(encoder.checkpoint)
@@ -130,7 +130,7 @@ class _Images(_TunedBackbone):
 class _Texts(_TunedBackbone):
     """Runs a step's texts in groups of like length, from the cached states of the frozen layers."""
 
-    usual = Usual(rate=2e-5, batch_size=8, least_steps=100)
+    usual = Usual(learning_rate=1e-3, encoder_rate=2e-5, batch_size=8, least_steps=100)
 
     def _open(self, encoder: Encoder) -> None:
         self._tokenise = encoder.tokenise

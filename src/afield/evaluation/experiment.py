@@ -81,7 +81,7 @@ class Experiment:
             tuned = bool(entry.options.get("tune"))
             if method := drawn(entry.method, trial, seed, tuned=tuned, fixed=entry.fixed):
                 if tuned and self.protocol == "domainbed":
-                    method = as_in_domainbed(method, entry.fixed)
+                    method = as_in_domainbed(method)
                 rivals = trials > 1 or labels.count(entry.label) > 1
                 ready = replace(entry, method=under_rule(method, self.rule, has_rivals=rivals))
                 place = labels[:number].count(entry.label) * trials + trial

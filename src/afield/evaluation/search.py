@@ -46,12 +46,12 @@ def drawn(
     return replace(method, **values)
 
 
-def as_in_domainbed(method: Method, fixed: Set[str]) -> Method:
+def as_in_domainbed(method: Method) -> Method:
     """Its length and rate for training an encoder, where nothing else was asked for."""
     if not isinstance(method, Objective):
         return method
     if not (method.steps or method.epochs):
         method = replace(method, steps=5000)
-    if "learning_rate" in fixed | changed_settings(method).keys():
+    if method.learning_rate:
         return method
     return replace(method, learning_rate=5e-5, encoder_rate=method.encoder_rate or 5e-5)

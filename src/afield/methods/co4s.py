@@ -23,7 +23,7 @@ class CO4S(Objective):
 
     epochs: int | None = setting(15, least=1)
     batch_size: int | None = setting(16, least=1, search=powers(2, 3, 5.5))
-    learning_rate: float = positive(2e-2, search=powers(10, -3, -1.5))
+    learning_rate: float | None = positive(2e-2, search=powers(10, -3, -1.5))
     weight_decay: float = setting(1e-2, search=powers(10, -6, -2))
     adapter_width: int | None = setting(0, most=16_384)
     holdout: float = setting(0.0, most=0.9)

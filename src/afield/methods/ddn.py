@@ -1,5 +1,6 @@
 """DDN: an expert for each source domain, mixed by a row's likeness to the domains' prototypes."""
 
+import copy
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,9 +37,12 @@ class DDN(Objective):
     weight_temperature: float = setting(1.0, least=1e-6)
 
     def build(self, model: Model) -> None:
-        """The head becomes an expert for each domain."""
+        """The head becomes an expert for each domain.
+
+        They start alike. From different starts, they would pull each domain's classes elsewhere.
+        """
         width, domains = model.width, range(model.domains)
-        experts = [model.head, *(nn.Linear(width, model.classes) for _ in domains[1:])]
+        experts = [copy.deepcopy(model.head) for _ in domains]
         model.head = nn.ModuleList(
             experts[:1] * len(domains) if self.shared_classifier else experts
         )

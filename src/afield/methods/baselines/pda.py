@@ -35,7 +35,7 @@ class PDA(Objective):
     decoupled_decay: ClassVar[bool] = True
     standardise: ClassVar[bool] = False
 
-    learning_rate: float = positive(1e-4, search=powers(10, -5, -3.5))
+    learning_rate: float | None = positive(1e-4, search=powers(10, -5, -3.5))
     clip: float | None = positive(1.0)
     label_words: str = ""
     vocabulary: int = setting(1000)

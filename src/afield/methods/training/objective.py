@@ -36,7 +36,7 @@ class Objective:
 
     epochs: int | None = setting(None, least=1)
     batch_size: int | None = setting(None, least=2, search=powers(2, 3, 5.5))
-    learning_rate: float = positive(1e-3, search=powers(10, -4, -2.5))
+    learning_rate: float | None = positive(None, search=powers(10, -4, -2.5))
     weight_decay: float = setting(0.0, search=powers(10, -6, -2))
     steps: int | None = setting(None, least=1)
     encoder_rate: float | None = positive(None)

@@ -15,10 +15,11 @@ class Optimiser:
     """Adam leaves a weight with no gradient alone, so one serves both sides of a game."""
 
     def __init__(self, method: Objective, model: Model) -> None:
-        encoder_rate = method.encoder_rate or min(method.learning_rate, model.encoder.usual.rate)
+        new_rate = method.learning_rate or model.encoder.usual.learning_rate
+        encoder_rate = method.encoder_rate or min(new_rate, model.encoder.usual.encoder_rate)
         tuned = set(model.encoder.parameters())
         self._rates: dict[Tensor, float] = {
-            weight: encoder_rate if weight in tuned else method.learning_rate
+            weight: encoder_rate if weight in tuned else new_rate
             for weight in model.parameters()
             if weight.requires_grad
         }
