@@ -22,8 +22,8 @@ class DomainMap:
     source_domains: Codes
     source_classes: Codes  # labels, or predictions if the model kept none
     new: Floats
-    moved: Floats | None  # the same rows after a correction that moves the features
-    predictions: Codes
+    moved: Floats | None  # other rows, after a correction that moves the features
+    predictions: Codes  # of the moved rows, if there are any
     changed: np.ndarray  # whether the correction changed the prediction
 
 
@@ -34,8 +34,10 @@ def draw_map(
     source = predictor.source
     known, rows = some_of(len(source.sample), _SOURCE_ROWS), some_of(len(features), _NEW_ROWS)
     groups = [source.sample[known], features[rows]]
-    if shift is not None:
-        groups.append(features[rows] + shift)
+    if shift is not None:  # A row and its own shifted copy would be mapped side by side.
+        both = np.random.default_rng(0).permutation(len(features))[: 2 * _NEW_ROWS]
+        rows = both[len(both) // 2 :]
+        groups[1:] = [features[both[: len(rows)]], features[rows] + shift]
     old, new, *moved = tsne([source.standardised(group) for group in groups])
     classes = source.sample_labels
     if classes is None:

@@ -77,6 +77,8 @@ def domain_maps(drawing: Drawing) -> Table:
             )
             continue
         shifted = groups[target] + model.predictor_.source.centroid - groups[target].mean(axis=0)
+        # Other rows on each side: a row's nearest neighbour would be its own shifted copy.
+        groups[target], shifted = groups[target][::2], shifted[1::2]
         *points, moved = diagnostics.tsne([*groups.values(), shifted])
         panels["before the shift"] = dict(zip(groups, points, strict=True))
         panels["after the shift"] = panels["before the shift"] | {target: moved}
