@@ -137,13 +137,14 @@ def main() -> None:
     """Print a row for each job, with the best of the repeats on each side."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--only", default="", help="a part of a job's name")
+    given = parser.parse_args()
     print_row(["Trains", "Steps", "Plain loop, s", "Ours, s", "Times as fast", "Our whole fit, s"])
-    for name, job in JOBS.items():
+    for name, job in (item for item in JOBS.items() if given.only in item[0]):
         rows, seconds = read(job.data), []
         labels = torch.tensor(np.unique(rows.labels, return_inverse=True)[1])
         plain = plain_images if rows.inputs.kind == "image" else plain_texts
-        for _ in range(repeats):
+        for _ in range(given.repeats):
             steps, whole, drawn = ours(job, rows)
             seconds.append([plain(job, rows, drawn, labels), steps, whole])
         theirs, steps, whole = np.min(seconds, axis=0)
