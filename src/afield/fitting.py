@@ -148,9 +148,7 @@ def _decodable(inputs: Inputs) -> NDArray[np.bool_]:
     if inputs.kind != "image":
         return inputs.present
     problems = in_parallel(problem, inputs.items)
-    reasons, note = [found for found in problems if found], Problems(len(inputs))
-    note.add(Problems(0, len(reasons), reasons))
-    note.report()
+    Problems.of(len(inputs), [found for found in problems if found]).report()
     return np.array([found is None for found in problems])
 
 

@@ -114,7 +114,7 @@ class Predictor:
         head, shares = CORRECTIONS[correction].correct(final.head, self.source, target)
         if head is not final.head:
             final = replace(final, head=head)
-            exits = _following(exits, final, features)
+            exits = _following(exits, final, features) if exits else []
         stages = (*exits, final)
         adaptation = Adaptation(correction, int(whole.sum()), shares.tolist(), stages)
         return replace(self, adaptation=adaptation)

@@ -204,7 +204,7 @@ class Encoder:
                         for row, item in zip(rows, items, strict=True)
                         if row and row.problem
                     ]
-                    problems.add(Problems(0, len(reasons), reasons))
+                    problems.add(Problems.of(0, reasons))
                 bar.update(len(items))
         if not quiet:
             problems.report()

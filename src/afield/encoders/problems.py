@@ -20,6 +20,11 @@ class Problems:
     broken: int = 0
     reasons: list[str] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, rows: int, reasons: list[str]) -> "Problems":
+        """From the reason of each broken row."""
+        return cls(rows, len(reasons), sorted(reasons)[:_NAMED])
+
     def add(self, other: "Problems") -> None:
         """Count some more rows."""
         self.rows += other.rows
