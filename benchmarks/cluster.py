@@ -17,7 +17,7 @@ import polars as pl
 from sets import DATA, print_row
 
 import afield
-from afield.encoders.runtime import thread_count
+from afield.encoders.threads import thread_count
 
 FEW, FITTED, SHARDS = 400, 600, 8
 GOAL = 10**8

@@ -17,7 +17,7 @@ from peers import LENGTH, seconds
 from sets import E5, Rows, print_row, read, score
 
 import afield
-from afield.encoders.encoder import _open_runtime
+from afield.encoders.devices import open_runtime
 
 SETFIT_STEPS = 50
 _scratch = tempfile.TemporaryDirectory()
@@ -29,7 +29,7 @@ def cold(work: Any, warm_up: Rows) -> tuple[float, Any]:
     cache = SCRATCH / "cache"
     os.environ["AFIELD_CACHE"] = str(cache)
     shutil.rmtree(cache, ignore_errors=True)
-    _open_runtime.cache_clear()
+    open_runtime.cache_clear()
     for exact in (False, True):
         afield.Classifier(exact=exact).fit(warm_up.inputs, warm_up.labels)
     return seconds(work)

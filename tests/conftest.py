@@ -47,7 +47,7 @@ def photos(tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """The rows that a compiled encoder has been asked to compute, as (key, depth)."""
-    from afield.encoders.compiled import CompiledRuntime
+    from afield.encoders.compiled.runtime import CompiledRuntime
 
     seen, advance = [], CompiledRuntime.advance
 

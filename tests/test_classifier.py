@@ -80,7 +80,7 @@ def test_confident_rows_leave_early_unless_exact(tiny, empty_cache, encoded):
 
 
 def test_the_exact_path_is_kept_where_int8_would_cost_accuracy(tiny, empty_cache, monkeypatch):
-    from afield.encoders.compiled import CompiledRuntime
+    from afield.encoders.compiled.runtime import CompiledRuntime
 
     advance, random = CompiledRuntime.advance, np.random.default_rng(0)
 

@@ -9,7 +9,7 @@ from samples import World, reviews
 
 from afield import AfieldError, Classifier
 from afield.deploy.export import export, texts
-from afield.encoders.torch_network import TorchNetwork
+from afield.encoders.pytorch.network import TorchNetwork
 
 
 @pytest.fixture

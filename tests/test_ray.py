@@ -220,7 +220,7 @@ def test_spread_yields_results_and_failures(cluster, tmp_path, caplog):
     def work(shared, item):
         import logging
 
-        from afield.encoders.runtime import thread_count
+        from afield.encoders.threads import thread_count
 
         if item == "dies once" and not (shared / item).exists():
             (shared / item).touch()

@@ -17,8 +17,8 @@ from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.problems import Problems
 from afield.encoders.readout import joined, readable, taps_of
-from afield.encoders.runtime import in_parallel
-from afield.encoders.views import encode_views
+from afield.encoders.threads import in_parallel
+from afield.encoders.training.views import encode_views
 from afield.errors import AfieldError
 from afield.methods.method import Method, Trained, TrainingData
 from afield.methods.metrics import fold_scores
@@ -68,7 +68,7 @@ def fit_predictor(
         masked_words=words,
     )
     if options.tune:
-        from afield.encoders.tuning import open_tuned
+        from afield.encoders.training.tuning import open_tuned
 
         layers = None if options.tune == "all" else options.tune
         data = replace(data, backbone=open_tuned(encoder, kept, usual, layers))
@@ -130,7 +130,7 @@ def check_encoder(method: Method, kind: Kind, options: EncoderOptions) -> None:
 
 
 def _masked_words(encoder: Encoder) -> Any:
-    from afield.encoders.masked_words import masked_words
+    from afield.encoders.training.masked_words import masked_words
 
     return masked_words(encoder.checkpoint)
 

@@ -13,7 +13,7 @@ from samples import World, reviews
 
 import afield
 from afield import AfieldError, Classifier, Objective, make_method
-from afield.encoders.tuning import _Texts
+from afield.encoders.training.tuning import _Texts
 from afield.methods.co4s import CO4S
 from afield.methods.training.swad import Swad
 

@@ -1,39 +1,33 @@
 """An encoder: inputs in, features out, depth by depth and through the cache."""
 
-import logging
 import os
-import platform
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from afield.data.images import BrokenImage
 from afield.data.inputs import KIND_NAMES, Inputs, Kind
-from afield.encoders.architectures import NotCompilableError
 from afield.encoders.checkpoint import Checkpoint, Tuned, find_checkpoint
+from afield.encoders.delegate import Traits, current_delegate
+from afield.encoders.devices import choose_device, open_runtime
 from afield.encoders.pixels import image_key
 from afield.encoders.problems import Problems, gathered_problems
 from afield.encoders.reading import EncodedReading, GivenReading, Reading
 from afield.encoders.readout import Features, Readout, Tap
-from afield.encoders.runtime import Row, Runtime, in_parallel
+from afield.encoders.runtime import Row, Runtime
+from afield.encoders.threads import in_parallel
 from afield.encoders.tokens import TextReader
 from afield.errors import AfieldError
 from afield.progress import progress_bar
-
-log = logging.getLogger(__name__)
 
 PRECOMPUTED = "precomputed"
 GIVEN: Readout = (Tap(1, "first"),)
 """The one readout of precomputed features."""
 _GIVEN_ROWS_AT_ONCE = 8192
-_delegate: ContextVar["Delegate | None"] = ContextVar("delegate", default=None)
 
 
 @dataclass(frozen=True)
@@ -49,35 +43,6 @@ class EncoderSpec:
     prompt: bool = False
     exact: bool = False
     image_size: int | None = None
-
-
-class Traits(NamedTuple):
-    """What only an opened runtime can tell of an encoder."""
-
-    layers: int
-    rounds: bool
-
-
-class Delegate(Protocol):
-    """Runs encoders in other processes, which may have devices that this one lacks."""
-
-    def traits(self, encoder: "Encoder") -> Traits:
-        """As they are where it runs."""
-
-    def pieces(
-        self, encoder: "Encoder", inputs: Inputs, taps: Readout
-    ) -> Iterator[tuple[slice, Features]]:
-        """What `encode` gives for each of some slices that cover the inputs, in any order."""
-
-
-@contextmanager
-def delegating(delegate: Delegate) -> Iterator[None]:
-    """Hand every `Encoder.encode` in the block to a delegate."""
-    token = _delegate.set(delegate)
-    try:
-        yield
-    finally:
-        _delegate.reset(token)
 
 
 class Encoder:
@@ -124,7 +89,7 @@ class Encoder:
         """The fastest code that runs it on the device."""
         checkpoint, spec = self.checkpoint, self.spec
         device = choose_device(self.device)
-        return _open_runtime(checkpoint, checkpoint.digest, device, spec.exact)
+        return open_runtime(checkpoint, checkpoint.digest, device, spec.exact)
 
     @cached_property
     def tokenise(self) -> TextReader:
@@ -140,7 +105,7 @@ class Encoder:
     @property
     def traits(self) -> Traits:
         """Those of the runtime that `encode` uses."""
-        if (delegate := _delegate.get()) is not None:
+        if (delegate := current_delegate.get()) is not None:
             return delegate.traits(self)
         return Traits(self.runtime.layers, self.runtime.rounds)
 
@@ -172,7 +137,7 @@ class Encoder:
         return features or dict.fromkeys(taps, np.empty((len(inputs), 0), np.float32))
 
     def _pieces(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Features]]:
-        if (delegate := _delegate.get()) is not None:
+        if (delegate := current_delegate.get()) is not None:
             return delegate.pieces(self, inputs, taps)
         return (
             (place, reading.read(taps, np.arange(len(reading))))
@@ -232,28 +197,3 @@ def _image_row(source: Any) -> Row:
         return Row(image_key(source), source)
     except BrokenImage as error:
         return Row(b"", source, problem=str(error))
-
-
-def choose_device(device: str) -> str:
-    """Importing PyTorch takes seconds, so it is asked only where an accelerator may be."""
-    apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    if device == "cpu" or (device == "auto" and not apple and not shutil.which("nvidia-smi")):
-        return "cpu"
-    from afield.encoders.pytorch import usable_device
-
-    return usable_device(device)
-
-
-@lru_cache(maxsize=2)
-def _open_runtime(checkpoint: Checkpoint, digest: str, device: str, exact: bool) -> Runtime:
-    """Models on one encoder share its runtime; `digest` keeps a changed folder apart."""
-    if device == "cpu":
-        from afield.encoders.compiled import CompiledRuntime
-
-        try:
-            return CompiledRuntime(checkpoint, int8=not exact)
-        except NotCompilableError:
-            log.debug("%s runs on PyTorch.", checkpoint.name)
-    from afield.encoders.pytorch import TorchRuntime
-
-    return TorchRuntime(checkpoint, device, exact=exact)

@@ -1,18 +1,13 @@
 """What an encoder asks of the code that runs its layers."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from afield.data.images import BrokenImage
 from afield.encoders.pixels import ImageReader
 from afield.encoders.readout import Floats, Readout, Tap
 from afield.encoders.tokens import Tokens
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -55,23 +50,6 @@ class Runtime(Protocol):
 
     def advance(self, rows: Sequence[Row], taps: Readout, depth: int) -> None:
         """Fill in each row's features, at least for the taps up to this depth."""
-
-
-def thread_count() -> int:
-    """The cores that this process may use, or `OMP_NUM_THREADS` if that is set."""
-    setting = os.environ.get("OMP_NUM_THREADS", "")
-    if setting.isdigit() and int(setting) > 0:
-        return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Spread work that releases the GIL over the cores."""
-    items = list(items)
-    if len(items) < 2:  # a lone row would wait longer for a thread than for a small layer
-        return [work(item) for item in items]
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return list(pool.map(work, items))
 
 
 def batches(rows: Sequence[Row], tokens: int) -> list[list[Row]]:

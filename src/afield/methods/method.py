@@ -10,8 +10,8 @@ from afield.encoders.readout import Features, Floats, Readout
 from afield.methods.head import Scores, Stage
 
 if TYPE_CHECKING:
-    from afield.encoders.backbone import Backbone
-    from afield.encoders.masked_words import MaskedWords
+    from afield.encoders.training.backbone import Backbone
+    from afield.encoders.training.masked_words import MaskedWords
 
 
 @dataclass(frozen=True)

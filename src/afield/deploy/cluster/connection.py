@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from afield.deploy.cluster.encoding import ClusterEncoding
 from afield.deploy.cluster.session import LOCAL, ray_session
 from afield.deploy.cluster.tasks import spreading
-from afield.encoders.encoder import delegating
+from afield.encoders.delegate import delegating
 
 
 @contextmanager

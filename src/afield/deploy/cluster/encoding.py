@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from afield.data.inputs import Inputs, as_inputs
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.tasks import on_ray, spread
-from afield.encoders.encoder import Encoder, EncoderSpec, Traits
+from afield.encoders.delegate import Traits
+from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.encoders.problems import gathered_problems
 from afield.encoders.readout import Features, Readout
 from afield.progress import progress_bar

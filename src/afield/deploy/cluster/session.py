@@ -20,7 +20,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from afield.deploy.cluster.worker import thread_settings
-from afield.encoders.runtime import thread_count
+from afield.encoders.threads import thread_count
 from afield.errors import AfieldError
 
 log = logging.getLogger(__name__)

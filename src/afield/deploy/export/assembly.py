@@ -10,7 +10,7 @@ from onnx import TensorProto
 from afield.deploy.export import heads, texts
 from afield.deploy.export.compiled import CompiledLayers
 from afield.deploy.export.program import Program
-from afield.encoders.compiled import CompiledRuntime
+from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImageReader
 from afield.encoders.readout import Readout, Tap, taps_of

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer
 
 from afield.data.inputs import as_inputs
 from afield.deploy.export.folder import GRAPH, TOKENIZER
-from afield.encoders import onnx_session
-from afield.encoders.stems import CALIBRATION_TEXTS
+from afield.encoders.compiled import onnx_session
+from afield.encoders.compiled.stems import CALIBRATION_TEXTS
 from afield.encoders.tokens import prompted
 from afield.errors import AfieldError
 from afield.predictor import Predictor

@@ -6,10 +6,10 @@ import onnx
 from afield.deploy.export.norm import layer_norm
 from afield.deploy.export.program import Program
 from afield.deploy.export.texts import TokenRow
-from afield.encoders.compiled import CompiledRuntime
+from afield.encoders.compiled.runtime import CompiledRuntime
+from afield.encoders.compiled.stems import ImageStem, TextStem
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Tap
-from afield.encoders.stems import ImageStem, TextStem
 
 
 class CompiledLayers:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from afield.deploy.export.program import Program
-from afield.encoders.architectures import Affine
+from afield.encoders.compiled.architectures import Affine
 
 # NumPy halves a row until a part has at most 128 numbers, and sums such a part in 8 lanes.
 _BLOCK = 128
@@ -17,7 +17,7 @@ _LANES = 8
 
 
 def layer_norm(program: Program, x: str, norm: Affine, epsilon: float) -> str:
-    """What `encoders.stems.layer_norm` gives."""
+    """What `encoders.compiled.stems.layer_norm` gives."""
     add, width = program.add, len(norm.weight)
 
     def mean(rows: str) -> str:

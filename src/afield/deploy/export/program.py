@@ -19,7 +19,7 @@ from onnx import (
 )
 
 from afield.deploy.export.folder import GRAPH, WEIGHTS
-from afield.encoders.graphs import Graph, as_model
+from afield.encoders.compiled.graphs import Graph, as_model
 
 _BATCH = "batch"
 _MOST_BYTES_INSIDE = 2_000_000_000  # a protobuf message ends at 2 GiB

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from afield.deploy.export.program import Program
 from afield.deploy.export.texts import TokenRow
+from afield.encoders.compiled.graphs import OPSET
 from afield.encoders.encoder import Encoder
-from afield.encoders.graphs import OPSET
 from afield.encoders.pixels import ImageReader
+from afield.encoders.pytorch.network import TorchNetwork
 from afield.encoders.readout import Readout, Tap
-from afield.encoders.torch_network import TorchNetwork
 from afield.errors import AfieldError
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from afield.data.inputs import Inputs, Kind
 from afield.data.labels import label_text
-from afield.encoders.compiled import CompiledRuntime
+from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.problems import gathered_problems
 from afield.encoders.reading import features_uncached
 from afield.encoders.readout import Floats, taps_of
-from afield.encoders.runtime import thread_count
+from afield.encoders.threads import thread_count
 from afield.methods.head import Scores
 from afield.predictor import Predictor
 from afield.progress import one_bar, progress_bar

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from afield.encoders.backbone import FrozenBackbone, Rows
+from afield.encoders.training.backbone import FrozenBackbone, Rows
 from afield.methods.head import Stage
 from afield.methods.training.checkpoints import Checkpoints
 from afield.methods.training.checks import Check, check, domain_scores

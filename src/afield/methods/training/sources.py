@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from afield.data.classes import Codes
-from afield.encoders.backbone import Backbone, Rows
 from afield.encoders.readout import Floats
+from afield.encoders.training.backbone import Backbone, Rows
 
 _MOST_HELD_OUT = 2000  # of a domain
 _SAMPLED_DURING_A_RUN = 256

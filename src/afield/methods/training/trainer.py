@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from afield.data.inputs import Inputs
-from afield.encoders.backbone import Backbone, FrozenBackbone, Rows
 from afield.encoders.readout import Floats, joined
+from afield.encoders.training.backbone import Backbone, FrozenBackbone, Rows
 from afield.errors import DivergedError
 from afield.methods.calibration import calibrating_scale
 from afield.methods.head import Stage

@@ -10,9 +10,10 @@ import torch
 
 from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.pixels import ImageReader
+from afield.encoders.pytorch.network import Feed, TorchNetwork, padded
 from afield.encoders.readout import Readout
-from afield.encoders.runtime import Row, batches, thread_count
-from afield.encoders.torch_network import Feed, TorchNetwork, padded
+from afield.encoders.runtime import Row, batches
+from afield.encoders.threads import thread_count
 from afield.errors import AfieldError
 
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from afield.encoders import cache
-from afield.encoders.architectures import Weights
 from afield.encoders.checkpoint import Checkpoint
-from afield.encoders.onnx_session import open_session
+from afield.encoders.compiled.architectures import Weights
+from afield.encoders.compiled.onnx_session import open_session
+from afield.encoders.compiled.stems import ImageStem, TextStem
 from afield.encoders.pixels import ImageReader
 from afield.encoders.readout import Floats, Readout, Tap, pool
-from afield.encoders.runtime import Row, batches, in_parallel, thread_count
-from afield.encoders.stems import ImageStem, TextStem
+from afield.encoders.runtime import Row, batches
+from afield.encoders.threads import in_parallel, thread_count
 
 _GRAPH_VERSION = 1  # raise it with any change to the numbers that the graphs give
 _TOKENS_A_TASK = (
@@ -105,14 +106,14 @@ class CompiledRuntime:
         return graph
 
     def _compile(self, layer: int, first_only: bool) -> bytes:
-        from afield.encoders.graphs import layer_graph
+        from afield.encoders.compiled.graphs import layer_graph
 
         samples = self._calibrate(layer) if self.rounds else None
         return layer_graph(self._weights.block(layer), samples, first_only=first_only)
 
     def _calibrate(self, layer: int) -> list[Floats]:
         """What each linear part of a layer reads, exactly, on the stem's fixed inputs."""
-        from afield.encoders.graphs import sampling_graph
+        from afield.encoders.compiled.graphs import sampling_graph
 
         reached, states = self._calibrated
         if not 0 < reached < layer:

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor, nn
 
 from afield.data.inputs import Inputs
-from afield.encoders.backbone import Backbone, Rows, Usual
 from afield.encoders.checkpoint import Tuned
-from afield.encoders.encoder import Encoder, choose_device
+from afield.encoders.devices import choose_device
+from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImageReader, image_key
+from afield.encoders.pytorch.network import Feed, TorchNetwork, padded
 from afield.encoders.readout import Floats, Readout, depth_of
-from afield.encoders.runtime import Row, batches, in_parallel
-from afield.encoders.torch_network import Feed, TorchNetwork, padded
-from afield.encoders.views import augmented, with_words_dropped
+from afield.encoders.runtime import Row, batches
+from afield.encoders.threads import in_parallel
+from afield.encoders.training.backbone import Backbone, Rows, Usual
+from afield.encoders.training.views import augmented, with_words_dropped
 from afield.errors import AfieldError
 from afield.progress import progress_bar
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from afield.encoders.architectures import Affine, Weights
 from afield.encoders.checkpoint import Checkpoint
-from afield.encoders.onnx_session import open_session
+from afield.encoders.compiled.architectures import Affine, Weights
+from afield.encoders.compiled.onnx_session import open_session
 from afield.encoders.readout import Floats
 from afield.encoders.tokens import TextReader, Tokens, position_offset
 
@@ -95,7 +95,7 @@ class ImageStem:
         """Flattened patches `x` in, their states out."""
 
         def build() -> bytes:
-            from afield.encoders.graphs import linear_graph
+            from afield.encoders.compiled.graphs import linear_graph
 
             weight = self._projection.weight.transpose(0, 2, 3, 1).reshape(self._weights.width, -1)
             return linear_graph(Affine(weight, self._projection.bias + self._positions()))
@@ -103,7 +103,7 @@ class ImageStem:
         return self._remember("patches", build)
 
     def _positions(self) -> Floats:
-        from afield.encoders.graphs import resize_graph
+        from afield.encoders.compiled.graphs import resize_graph
 
         stored = self._weights["embeddings.position_embeddings"][0, 1:]
         side, width = math.isqrt(len(stored)), self._weights.width

@@ -10,7 +10,7 @@ from afield.data.inputs import Inputs
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImageReader
 from afield.encoders.readout import Floats, Readout, joined
-from afield.encoders.runtime import in_parallel
+from afield.encoders.threads import in_parallel
 from afield.progress import one_bar
 
 _WORDS_DROPPED = 0.1

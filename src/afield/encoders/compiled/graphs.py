@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from afield.encoders.architectures import Affine, Block
+from afield.encoders.compiled.architectures import Affine, Block
 from afield.encoders.readout import Floats
 
 OPSET = 20

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from afield.encoders.checkpoint import Checkpoint
+from afield.encoders.pytorch.network import quiet_loading
 from afield.encoders.tokens import load_tokenizer
-from afield.encoders.torch_network import quiet_loading
 from afield.errors import AfieldError
 
 

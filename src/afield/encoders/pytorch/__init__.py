@@ -1,0 +1,1 @@
+"""Every other architecture, tuned encoders and GPUs."""

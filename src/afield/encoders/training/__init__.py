@@ -1,0 +1,1 @@
+"""What the trainer needs of an encoder beyond its features."""
