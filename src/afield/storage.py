@@ -16,8 +16,8 @@ import numpy as np
 import safetensors.numpy
 
 from afield.corrections.source import SourceStatistics
-from afield.data.atomic import PARTIAL_PREFIX, replacing
 from afield.data.classes import value_array
+from afield.data.output.atomic import PARTIAL_PREFIX, replacing
 from afield.encoders.checkpoint import Checkpoint, Tuned
 from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.errors import AfieldError

@@ -13,7 +13,8 @@ from PIL import Image, ImageFile
 
 from afield.data.benchmarks import is_benchmark, is_present, places, stored
 from afield.data.images import BrokenImage, open_image
-from afield.data.reading import ReadOptions, read
+from afield.data.options import ReadOptions
+from afield.data.reading import read
 from afield.errors import AfieldError
 
 SHARED = os.environ.get("AFIELD_DATA")
@@ -145,7 +146,7 @@ def test_ordinary_files_do_not_load_the_benchmarks(data):
     table(data, "own")
     code = "import sys, afield; afield.read('data/text/own.parquet'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).split()
-    assert "afield.data.source" in loaded
+    assert "afield.data.reading" in loaded
     assert "afield.data.benchmarks" not in loaded
 
 

@@ -11,9 +11,9 @@ from datetime import date
 import polars as pl
 import pytest
 
-from afield.data.atomic import check_writable, replacing
+from afield.data.output.atomic import check_writable, replacing
+from afield.data.output.tables import open_output, with_columns
 from afield.data.reading import open_source
-from afield.data.writing import open_output, with_columns
 from afield.errors import AfieldError
 
 RUNS = ["=1+1", " =A1", "+SUM(A1)", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "@A1 + SUM(1)"]
@@ -79,7 +79,7 @@ def test_a_failure_leaves_the_earlier_output(tmp_path, suffix):
 
 FULL_DISK = """
 import resource, sys, numpy, polars
-from afield.data.writing import AfieldError, open_output
+from afield.data.output.tables import AfieldError, open_output
 resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 for path in sys.argv[1:]:
     try:
@@ -101,7 +101,7 @@ def test_a_full_disk_gets_a_message(tmp_path):
 
 def test_leftovers_of_a_killed_run_go_but_those_of_a_live_one_stay(tmp_path):
     script = (
-        "import os, sys; from afield.data.atomic import replacing\n"
+        "import os, sys; from afield.data.output.atomic import replacing\n"
         "with replacing(sys.argv[1]) as path: path.write_text('half'); os._exit(1)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "a"], check=False)

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from afield.data.labels import label_key
+from afield.data.output.tables import open_output
 from afield.data.reading import open_source, read
-from afield.data.writing import open_output
 from afield.errors import AfieldError
 
 TEXTS = [f"this is text number {number}" for number in range(12)]

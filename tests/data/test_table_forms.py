@@ -15,8 +15,9 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from afield.data.reading import ReadOptions, open_source, read
-from afield.data.writing import open_output
+from afield.data.options import ReadOptions
+from afield.data.output.tables import open_output
+from afield.data.reading import open_source, read
 from afield.errors import AfieldError
 
 TEXTS = ["The café was good, truly", 'Said "never"; left', "NA", "007", "two\nlines", "null"]

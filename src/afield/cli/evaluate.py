@@ -43,7 +43,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score methods on domains that they were not trained on."""
-    from afield.data.atomic import check_writable
+    from afield.data.output.atomic import check_writable
     from afield.evaluation import protocols
     from afield.evaluation.evaluation import find_format
     from afield.evaluation.opening import open_data

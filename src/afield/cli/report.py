@@ -13,7 +13,7 @@ from afield.data.options import ReadOptions
 from afield.errors import listing
 
 if TYPE_CHECKING:
-    from afield.data.source import Source
+    from afield.data.reading import Source
     from afield.report.sample import Sample
 
 

@@ -8,8 +8,8 @@ import polars as pl
 
 from afield.data.languages import TEXTS_READ, languages_of
 from afield.data.names import name_key
-from afield.data.source import FEATURES_BY, Chunk
-from afield.data.writing import with_columns
+from afield.data.output.tables import with_columns
+from afield.data.reading import FEATURES_BY, Chunk
 from afield.deploy.cluster.job import Job
 from afield.deploy.sampling import inputs_of, sample_domains
 from afield.encoders.choice import SEARCHED, EncoderOptions, open_encoder, readouts_of

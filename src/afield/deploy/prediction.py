@@ -14,8 +14,8 @@ from afield.classifier import Classifier
 from afield.corrections.registry import balance_shares, find_correction
 from afield.data.inputs import Inputs
 from afield.data.labels import label_text
-from afield.data.source import Chunk
-from afield.data.writing import with_columns
+from afield.data.output.tables import with_columns
+from afield.data.reading import Chunk
 from afield.deploy.cluster.job import Job
 from afield.deploy.sampling import by_domain, inputs_of, sample_domains
 from afield.evaluation.tally import Tally

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from afield.data.classes import rows_of_domains
 from afield.data.dataset import Dataset
 from afield.data.inputs import Inputs, Kind, as_inputs
-from afield.data.source import Chunk
+from afield.data.reading import Chunk
 from afield.deploy.cluster.job import Job
 
 Choose = Callable[[Inputs], NDArray[np.intp]]

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from afield.data.atomic import replacing
-from afield.data.writing import csv_text
+from afield.data.output.atomic import replacing
+from afield.data.output.tables import csv_text
 from afield.errors import AfieldError
 from afield.evaluation.results import Failure, Result, Scores
 from afield.evaluation.sheets import Sheet

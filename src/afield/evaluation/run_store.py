@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from afield.data.atomic import PARTIAL_PREFIX
+from afield.data.output.atomic import PARTIAL_PREFIX
 from afield.encoders.checkpoint import find_checkpoint
 from afield.errors import AfieldError
 from afield.evaluation.evaluation import write_text

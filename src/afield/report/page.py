@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from afield.data.atomic import check_writable, replacing
 from afield.data.images import open_image
 from afield.data.labels import label_text
+from afield.data.output.atomic import check_writable, replacing
 from afield.errors import AfieldError
 from afield.report import charts
 from afield.report.worksheet import UNNAMED, adapt_command

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from afield.data.atomic import check_writable
 from afield.data.classes import has_label
 from afield.data.images import open_image
 from afield.data.inputs import Kind
-from afield.data.reading import read
-from afield.data.source import FEATURES_BY
-from afield.data.writing import open_output
+from afield.data.output.atomic import check_writable
+from afield.data.output.tables import open_output
+from afield.data.reading import FEATURES_BY, read
 from afield.errors import AfieldError
 from afield.report.rows import Row
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from afield.data.atomic import replacing
+from afield.data.output.atomic import replacing
 from afield.evaluation.results import Scores
 from afield.evaluation.tables import METRICS, rows_of
 

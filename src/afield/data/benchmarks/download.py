@@ -5,13 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from afield.data.atomic import replacing
 from afield.data.benchmarks import places
 from afield.data.benchmarks.archives import ARCHIVE_SUFFIXES, unpack
 from afield.data.benchmarks.facts import Benchmark, HubCopy, Official
 from afield.data.benchmarks.stored import outline, stored_table
 from afield.data.benchmarks.transfer import fetch, hub_files
 from afield.data.options import ReadOptions
+from afield.data.output.atomic import replacing
 from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)

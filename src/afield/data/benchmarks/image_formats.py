@@ -10,8 +10,8 @@ import polars as pl
 
 from afield.data.benchmarks.archives import inside
 from afield.data.benchmarks.facts import Benchmark
+from afield.data.formats.parquet import parquet_table
 from afield.data.images import IMAGE_SUFFIXES
-from afield.data.shards import parquet_table
 from afield.progress import progress_bar
 
 

@@ -6,9 +6,9 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from afield.data.atomic import replacing
 from afield.data.benchmarks.places import make_in_cache, mended_folder
 from afield.data.images import BrokenImage, open_image
+from afield.data.output.atomic import replacing
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from afield.data.benchmarks.facts import Benchmark
 from afield.data.benchmarks.mending import whole_jpeg
 from afield.data.benchmarks.places import downloaded_path, find_benchmark, own_copy
 from afield.data.benchmarks.stored import outline, stored_table
+from afield.data.formats.table import Table
 from afield.data.labels import label_key
 from afield.data.options import ReadOptions
-from afield.data.table import Table
 
 logger = logging.getLogger(__name__)
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import polars as pl
 
-from afield.data.folders import folder_table
+from afield.data.formats.folders import folder_table
+from afield.data.formats.parquet import parquet_table
+from afield.data.formats.table import Table
 from afield.data.options import ReadOptions
-from afield.data.shards import parquet_table
-from afield.data.table import Table
 
 _OUTLINE = ("path", "domain", "label", "split")
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import polars as pl
 
 from afield.data.inputs import Inputs
-from afield.data.source import Chunk, Source
-from afield.data.writing import Writer
+from afield.data.output.tables import Writer
+from afield.data.reading import Chunk, Source
 from afield.deploy.cluster.outputs import PartFolder
 from afield.encoders.encoder import Encoder
 from afield.encoders.problems import gathered_problems

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from afield.data.formats.parquet import Shards, is_parquet, open_shards, with_shards
 from afield.data.options import ReadOptions
-from afield.data.shards import Shards, is_parquet, open_shards, with_shards
-from afield.data.source import open_source
+from afield.data.reading import open_source
 from afield.deploy.cluster.connection import connected
 from afield.deploy.cluster.job import Job
 from afield.deploy.cluster.outputs import open_destination

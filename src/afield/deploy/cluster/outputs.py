@@ -9,8 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
-from afield.data.atomic import check_writable, replacing
-from afield.data.writing import Writer, open_output
+from afield.data.output.atomic import check_writable, replacing
+from afield.data.output.tables import Writer, open_output
 from afield.errors import AfieldError
 
 

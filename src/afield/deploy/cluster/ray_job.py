@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from afield.data.inputs import Inputs
-from afield.data.source import Chunk
-from afield.data.writing import Writer
+from afield.data.output.tables import Writer
+from afield.data.reading import Chunk
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.encoding import paths_needed
 from afield.deploy.cluster.job import Job, Result, Transform

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from afield.data.atomic import replacing
+from afield.data.output.atomic import replacing
 from afield.errors import AfieldError, listing
 
 GRAPH = "model.onnx"

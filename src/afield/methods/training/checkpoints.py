@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from afield.data.atomic import replacing
 from afield.data.cache_folder import cache_folder
+from afield.data.output.atomic import replacing
 from afield.encoders.cache import content_key
 from afield.methods.source_code import code_digest
 from afield.methods.training.objective import Objective

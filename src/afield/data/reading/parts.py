@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from afield.data import cells
-from afield.data.columns import find_roles
+from afield.data.formats.table import SAMPLE_ROWS, Table
 from afield.data.labels import label_key
 from afield.data.limits import check_columns
 from afield.data.options import ReadOptions
-from afield.data.table import SAMPLE_ROWS, Table
+from afield.data.reading import cells
+from afield.data.reading.columns import find_roles
 from afield.errors import AfieldError, listing
 
 _SURVEY_ROWS = 4096

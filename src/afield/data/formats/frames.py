@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from afield.data.header import column_names
-from afield.data.json_tables import exact_series
+from afield.data.formats.header import column_names
+from afield.data.formats.json_tables import exact_series
+from afield.data.formats.table import Table
 from afield.data.names import STANDARD
 from afield.data.options import ReadOptions
-from afield.data.table import Table
 from afield.errors import AfieldError, listing
 
 

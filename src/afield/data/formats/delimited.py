@@ -9,12 +9,12 @@ from itertools import islice
 
 import polars as pl
 
-from afield.data.dialect import ONE_COLUMN, find_delimiter, sample_rows
-from afield.data.header import column_names, filled, find_header
+from afield.data.formats.dialect import ONE_COLUMN, find_delimiter, sample_rows
+from afield.data.formats.header import column_names, filled, find_header
+from afield.data.formats.lines import TextFile
+from afield.data.formats.table import SAMPLE_ROWS, Table, batched
 from afield.data.limits import MAX_LINE_CHARACTERS, check_columns
-from afield.data.lines import TextFile
 from afield.data.options import ReadOptions
-from afield.data.table import SAMPLE_ROWS, Table, batched
 from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)

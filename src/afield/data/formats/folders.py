@@ -9,9 +9,9 @@ from pathlib import Path
 
 import polars as pl
 
+from afield.data.formats.table import Table
 from afield.data.images import IMAGE_SUFFIXES
 from afield.data.options import ReadOptions
-from afield.data.table import Table
 from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)

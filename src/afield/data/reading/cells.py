@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from afield.data.columns import Roles
+from afield.data.formats.table import Table
 from afield.data.labels import label_text
 from afield.data.limits import MAX_TEXT_CHARACTERS
-from afield.data.table import Table
+from afield.data.reading.columns import Roles
 from afield.errors import AfieldError
 
 

@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from afield.data.delimited import delimited_table
-from afield.data.json_tables import json_table
+from afield.data.formats.delimited import delimited_table
+from afield.data.formats.json_tables import json_table
+from afield.data.formats.lines import TextFile
+from afield.data.formats.parquet import parquet_table
+from afield.data.formats.table import Table
+from afield.data.formats.workbook import workbook_table
 from afield.data.limits import check_unpacked
-from afield.data.lines import TextFile
 from afield.data.options import ReadOptions
-from afield.data.shards import parquet_table
-from afield.data.table import Table
-from afield.data.workbook import workbook_table
 from afield.errors import AfieldError
 
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')

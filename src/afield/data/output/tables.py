@@ -13,9 +13,9 @@ from typing import Any
 
 import polars as pl
 
-from afield.data.atomic import check_writable, replacing
-from afield.data.cells import flat
 from afield.data.names import name_key
+from afield.data.output.atomic import check_writable, replacing
+from afield.data.reading.cells import flat
 from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
@@ -188,7 +188,7 @@ def _parquet(path: Path) -> Iterator[Write]:
 
 @contextmanager
 def _workbook(path: Path) -> Iterator[Write]:
-    from afield.data.sheet_writer import SheetWriter
+    from afield.data.output.workbook import SheetWriter
 
     with SheetWriter(path) as sheet:
         yield lambda frame: sheet.write(pl.DataFrame([flat(column) for column in frame]))

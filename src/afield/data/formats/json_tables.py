@@ -9,9 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from afield.data.formats.lines import TextFile
+from afield.data.formats.table import Table, batched
 from afield.data.limits import MAX_NESTING, check_columns
-from afield.data.lines import TextFile
-from afield.data.table import Table, batched
 from afield.errors import AfieldError, listing
 
 Record = dict[str, Any]

@@ -10,11 +10,11 @@ from typing import Any
 import polars as pl
 
 from afield.data import names
+from afield.data.formats.table import Table
 from afield.data.images import IMAGE_SUFFIXES
 from afield.data.inputs import Kind
 from afield.data.labels import is_number, label_text
 from afield.data.options import ReadOptions
-from afield.data.table import Table
 from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Sequence
 
-from afield.data.header import Rows, filled, named_header
+from afield.data.formats.header import Rows, filled, named_header
 from afield.data.options import ReadOptions
 from afield.errors import AfieldError
 

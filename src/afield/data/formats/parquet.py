@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from afield.data.formats.table import Table
 from afield.data.images import IMAGE_SUFFIXES
-from afield.data.table import Table
 from afield.errors import AfieldError
 
 log = logging.getLogger(__name__)

@@ -13,19 +13,19 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
-from afield.data import cells
 from afield.data.dataset import Dataset
-from afield.data.files import file_table
-from afield.data.folders import folder_table
-from afield.data.frames import hub_table, is_saved_dataset, object_table
+from afield.data.formats.files import file_table
+from afield.data.formats.folders import folder_table
+from afield.data.formats.frames import hub_table, is_saved_dataset, object_table
+from afield.data.formats.parquet import with_shards
+from afield.data.formats.table import Table
 from afield.data.images import IMAGE_SUFFIXES
 from afield.data.inputs import KIND_NAMES, Kind
 from afield.data.labels import lookalikes, usual_spellings, why_not_classes
 from afield.data.names import name_key
 from afield.data.options import ReadOptions
-from afield.data.parts import Part
-from afield.data.shards import with_shards
-from afield.data.table import Table
+from afield.data.reading import cells
+from afield.data.reading.parts import Part
 from afield.errors import AfieldError, listing
 
 logger = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from afield.data.header import column_names, find_header, named_header
+from afield.data.formats.header import column_names, find_header, named_header
+from afield.data.formats.table import SAMPLE_ROWS, Table
 from afield.data.limits import MAX_SHEET_CELLS, check_columns, check_unpacked
 from afield.data.options import ReadOptions
-from afield.data.table import SAMPLE_ROWS, Table
 from afield.errors import AfieldError, listing
 
 if TYPE_CHECKING:

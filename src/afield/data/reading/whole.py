@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 
 from afield.data.dataset import Dataset
 from afield.data.options import Purpose, ReadOptions
-from afield.data.source import Chunk, Source, open_source
-
-__all__ = ["Chunk", "ReadOptions", "Source", "open_source", "read", "read_with"]
+from afield.data.reading.source import Source, open_source
 
 
 def read(

@@ -1,0 +1,1 @@
+"""Files and tables out, written whole or not at all."""
