@@ -114,6 +114,26 @@ def test_adapt_reads_labels_only_when_asked(run, model):
     assert told.mean() > blind.mean() + 0.02
 
 
+def test_labels_from_another_table_count_as_if_they_stood_in_the_data(run, model):
+    table = NEW.unique("text", maintain_order=True).with_row_index()
+    table.drop("label").write_csv("new.csv")
+    table.head(30).select("text", "label", "domain").write_excel("rows.xlsx")
+    domain = table["domain"][0]
+    own = table.filter(domain=domain)
+    said = run("adapt", model, "new.csv", "--labels", "rows.xlsx", "--only", domain, "-o", "a").out
+    labels = [label if index < 30 else None for index, label in own["index", "label"].rows()]
+    assert f"Learnt from {sum(map(bool, labels))} labelled rows" in said
+    wanted = afield.load(model).adapt(own["text"], labels).predict_proba(own["text"])
+    np.testing.assert_allclose(afield.load("a").predict_proba(own["text"]), wanted, atol=1e-4)
+
+
+def test_adapt_refuses_a_table_whose_labels_were_not_filled_in(run, model):
+    NEW.head(20).select("text", label=None).write_csv("rows.csv")
+    NEW.select("text").write_csv("new.csv")
+    result = run("adapt", model, "new.csv", "--labels", "rows.csv", "-o", "a", status=2)
+    assert "No row of rows.csv has a label" in result.err
+
+
 def test_image_folders_with_a_broken_file(run, tiny, photos):
     (photos / "day" / "red" / "cut.JPG").write_bytes(b"\xff\xd8\xff")
     (photos / "day" / ".DS_Store").write_bytes(b"x")
@@ -198,6 +218,7 @@ def test_evaluate_prints_json_and_encodes_nothing_the_second_time(run, tiny, enc
         ("predict photos new.csv", "no model"),
         ("adapt model new.csv -o model", "also an input"),
         ("adapt model new.csv -o m", "serves one domain"),
+        ("adapt model new.csv -o m --only mars", "has no domain 'mars'"),
         ("embed new.csv -o new.csv", "also an input"),
         ("evaluate new.csv --target toys", "no domain 'toys'"),
         ("evaluate photos/day", "at least two"),

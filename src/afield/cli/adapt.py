@@ -9,7 +9,7 @@ from typer import Option, echo
 from afield.cli import options
 from afield.cli.wording import describe_shares
 from afield.data.options import ReadOptions
-from afield.errors import AfieldError, listing
+from afield.errors import AfieldError
 
 
 @options.with_options(reading=options.reading_options)
@@ -18,9 +18,16 @@ def adapt(
     data: options.Data,
     output: Annotated[str, Option("--output", "-o", help="The folder for the adapted model.")],
     reading: ReadOptions,
+    labels: Annotated[
+        str | None,
+        Option(help="A table of a few labelled rows to learn from, as report --to-label writes."),
+    ] = None,
     use_labels: Annotated[
-        bool, Option("--use-labels", help="Learn from the rows that have a label.")
+        bool, Option("--use-labels", help="Learn from the rows of DATA that have a label.")
     ] = False,
+    only: Annotated[
+        str | None, Option(metavar="DOMAIN", help="The domain to adapt to, if there are several.")
+    ] = None,
     correction: options.Correction = None,
     balance: options.Balance = None,
     device: options.Device = "auto",
@@ -28,8 +35,8 @@ def adapt(
 ) -> None:
     """Save a copy of a model that is corrected for one new domain."""
     from afield.classifier import load
-    from afield.data.reading import read_with
-    from afield.deploy.origin import check_origin
+    from afield.data.classes import has_label
+    from afield.deploy.adaptation import read_domain, together
     from afield.storage import check_model_folder
 
     classifier = load(model, device=device)
@@ -37,15 +44,13 @@ def adapt(
         raise AfieldError(f"{output} is also an input. Give another name with -o.")
     check_model_folder(output)
     options.choose_correction(classifier, correction)
-    target = read_with(data, replace(reading, purpose="fit" if use_labels else "predict"))
-    check_origin(classifier, target.features_by)
-    domains = set() if target.domains is None else set(target.domains) - {None}
-    if len(domains) > 1:
-        raise AfieldError(
-            f"An adapted model serves one domain, but the data has {listing(sorted(domains))}. "
-            "Give one domain's rows, or use predict, which adapts to each."
-        )
-    labels = target.labels if use_labels else None
-    local = classifier.adapt(target.inputs, labels, balance=options.parse_balance(balance))
+    reading = replace(reading, purpose="fit" if use_labels else "predict")
+    parts = [read_domain(classifier, data, reading, only)]
+    if labels is not None:  # first, so that a row which is in both counts as labelled
+        parts.insert(0, read_domain(classifier, [labels], ReadOptions(purpose="fit"), only))
+    inputs, known = together(parts)
+    local = classifier.adapt(inputs, known, balance=options.parse_balance(balance))
     local.save(output, with_encoder=with_encoder)
+    if labelled := int(has_label(known).sum()):
+        echo(f"Learnt from {labelled:,} labelled row{'s' * (labelled > 1)}.")
     echo(f"{describe_shares(local.class_shares_ or {})}\nSaved to {output}.")
