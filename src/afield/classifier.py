@@ -1,7 +1,6 @@
-"""The estimator. It keeps scikit-learn's contract without importing it, to start quickly."""
+"""The classifier, which joins an encoder, a method and a correction."""
 
 import copy
-import inspect
 import os
 from collections.abc import Mapping
 from numbers import Integral
@@ -18,6 +17,7 @@ from afield.encoders.choice import EncoderOptions
 from afield.encoders.encoder import PRECOMPUTED
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
+from afield.estimator import Estimator
 from afield.methods.method import Method
 from afield.methods.registry import find_method, with_settings
 from afield.methods.stored import plain, restored_method, stored_method
@@ -26,7 +26,7 @@ from afield.predictor import Predictor
 from afield.stream import Stream
 
 
-class Classifier:
+class Classifier(Estimator):
     """Classifies texts, pairs of texts, images or precomputed features, on new domains too.
 
     Args:
@@ -117,11 +117,12 @@ class Classifier:
         """Each row's probability of each of `classes_`; NaN where it has no input."""
         return self._fitted.probabilities(self._inputs(X))
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
         best = self.predict_proba(X)
         labels, _ = match_classes(as_column(y, len(best), "labels"), self.classes_)
-        return float(np.mean((best.argmax(axis=1) == labels) & np.isfinite(best[:, 0])))
+        right = (best.argmax(axis=1) == labels) & np.isfinite(best[:, 0])
+        return float(np.average(right, weights=sample_weight))
 
     def stream(self, *, half_life: float | None = None) -> Stream:
         """Start correcting for a domain whose rows arrive over time; see `Stream`."""
@@ -195,10 +196,6 @@ class Classifier:
 
         check_encoder(self.check_settings(), kind, self._encoder_options())
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-
     def set_params(self, **params: Any) -> Self:
         """Change the constructor's arguments, or as in `method__penalty` the method's settings."""
         nested = {key: params.pop(key) for key in list(params) if key.startswith("method__")}
@@ -207,30 +204,12 @@ class Classifier:
             tuned = bool(params.get("tune", self.tune))
             method = find_method(params.get("method", self.method), tuned=tuned)
             params["method"] = with_settings(method, own)
-        if unknown := sorted(params.keys() - self.get_params()):
-            raise AfieldError(
-                f"Classifier has no parameter {unknown[0]!r}. "
-                f"It has {', '.join(self.get_params())}."
-            )
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        usual = Classifier().get_params()
-        changed = (
-            f"{k}={v!r}" for k, v in self.get_params().items() if repr(v) != repr(usual.get(k))
-        )
-        return f"{type(self).__name__}({', '.join(changed)})"
+        return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
-
-        return Tags(
-            estimator_type="classifier",
-            target_tags=TargetTags(required=True),
-            classifier_tags=ClassifierTags(),
-            input_tags=InputTags(string=self.encoder != PRECOMPUTED),
-        )
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = self.encoder != PRECOMPUTED
+        return tags
 
     @property
     def _fitted(self) -> Predictor:

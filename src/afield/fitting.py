@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.corrections.source import describe_source
-from afield.data.classes import check_classes, has_label, number_domains, number_values
+from afield.data.classes import Codes, check_classes, has_label, number_domains, number_values
 from afield.data.images import BrokenImage, open_image
 from afield.data.inputs import Inputs, Kind
 from afield.data.labels import label_text
@@ -47,7 +47,7 @@ def fit_predictor(
             log.warning("Left out %d of %d rows that have no %s.", lacking.sum(), len(inputs), what)
     rows = np.flatnonzero(labelled & has_input)
     kept = inputs if len(rows) == len(inputs) else inputs[rows]
-    _check_needs(method, labels[rows], domains[rows], options)
+    classes, codes, names, groups = _numbered(method, labels[rows], domains[rows], options)
     languages = languages_of(kept)
     needs = method.needs
     encoder = open_encoder(inputs.kind, languages, options, needs.reading)
@@ -58,9 +58,7 @@ def fit_predictor(
     if not whole.all():
         features = {tap: matrix[whole] for tap, matrix in features.items()}
         rows, kept = rows[whole], kept[whole]
-        _check_needs(method, labels[rows], domains[rows], options)
-    classes, codes = number_values(labels[rows])
-    names, groups = number_domains(domains[rows])
+        classes, codes, names, groups = _numbered(method, labels[rows], domains[rows], options)
 
     data = TrainingData(
         *(features, readouts, usual, codes, groups, encoder.spec.exact),
@@ -102,12 +100,15 @@ def fit_predictor(
     return Predictor(encoder, classes, trained.stages, source, summary)
 
 
-def _check_needs(
+def _numbered(
     method: Method, labels: NDArray[Any], domains: NDArray[Any], options: EncoderOptions
-) -> None:
+) -> tuple[NDArray[Any], Codes, list[str], Codes]:
+    """The classes and the domains, each with every row's number, if the method can use them."""
     classes, codes = number_values(labels)
+    names, groups = number_domains(domains)
     check_classes(classes, codes)
-    check_sources(method, classes, len(number_domains(domains)[0]), tuned=bool(options.tune))
+    check_sources(method, classes, len(names), tuned=bool(options.tune))
+    return classes, codes, names, groups
 
 
 def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned: bool) -> None:
