@@ -1,6 +1,7 @@
 """Features equal the reference libraries', on every runtime."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import timm
 import torch
 import transformers
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from samples import reviews
 from tiny_encoders import DECODERS, build
 from tokenizers import Tokenizer
@@ -18,6 +20,7 @@ from tokenizers import Tokenizer
 import afield
 
 TEXTS = ["great", "the plot is dull and the actor is awful", "fine drill", "a poor , poor sequel"]
+COLOURS = [Image.new("RGB", (32, 32), colour) for colour in ("red", "blue")]
 
 
 @pytest.fixture
@@ -132,3 +135,42 @@ def test_damaged_weights_get_a_clear_error(tiny, tmp_path):
     weights.write_bytes(weights.read_bytes()[:20_000])
     with pytest.raises(afield.AfieldError, match="does not load"):
         afield.Classifier(folder).fit(["great", "dull"], [0, 1])
+
+
+@pytest.mark.parametrize("name", ["embeddings.LayerNorm.bias", "encoder.layer.1.output.dense.bias"])
+def test_a_missing_weight_is_named(name, tiny, tmp_path):
+    folder = Path(shutil.copytree(tiny("bert"), tmp_path / "encoder"))
+    weights = load_file(Path(tiny("bert"), "model.safetensors"))
+    del weights[name]
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(afield.AfieldError, match=f"lacks weights, such as {name}"):
+        afield.Classifier(folder).fit(["great", "dull"], [0, 1])
+
+
+def test_an_image_size_below_one_patch_is_refused(tiny, tmp_path):
+    folder = shutil.copytree(tiny("vit"), tmp_path / "encoder")
+    config = transformers.ViTConfig.from_pretrained(folder, patch_size=32)
+    transformers.ViTModel(config).save_pretrained(folder)
+    with pytest.raises(afield.AfieldError, match="at least 32"):
+        afield.Classifier(folder, image_size=16).fit(COLOURS, [0, 1])
+
+
+@pytest.mark.parametrize("family", ["vit", "resnet"])
+def test_each_copy_of_a_broken_image_is_named(family, tiny, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    model, copies = afield.Classifier(tiny(family)).fit(COLOURS, [0, 1]), [Path("a"), Path("b")]
+    for path in copies:
+        path.write_bytes(b"no image")
+    assert model.predict([*copies, b"no image", COLOURS[1]]).tolist() == [None, None, None, 1]
+    assert "3 of 4 images" in caplog.text
+    for name in (*copies, "An image in memory"):
+        assert f"\n{name} is not a JPEG" in caplog.text
+
+
+def test_a_file_that_may_not_be_read_is_a_broken_image(tiny, tmp_path, caplog):
+    (locked := tmp_path / "locked.png").touch(mode=0)
+    if os.access(locked, os.R_OK):
+        pytest.skip("this user may read every file")
+    model = afield.Classifier(tiny("vit")).fit(COLOURS, [0, 1])
+    assert model.predict([locked, COLOURS[1]]).tolist() == [None, 1]
+    assert "locked.png cannot be read" in caplog.text

@@ -15,6 +15,7 @@ from afield.errors import AfieldError
 log = logging.getLogger(__name__)
 
 DEFAULT_GIGABYTES = 4
+_KEYS_A_QUERY = 999  # the most that every SQLite takes
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 _reported: set[Path] = set()
 
@@ -34,10 +35,10 @@ def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
     found = {}
     with _transaction() as database:
         if database is not None:
-            database.execute("BEGIN")
-            for key in keys:
-                row = database.execute("SELECT value, crc FROM entries WHERE key = ?", (key,))
-                for value, crc in row.fetchall():
+            for start in range(0, len(keys), _KEYS_A_QUERY):
+                some = keys[start : start + _KEYS_A_QUERY]
+                query = f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(some))})"
+                for key, value, crc in database.execute(query, some):
                     if isinstance(value, bytes) and crc == _checksum(key, value):
                         found[key] = value
     return found

@@ -1,6 +1,9 @@
-"""An encoder: inputs in, features out, depth by depth and through the cache."""
+"""An encoder: inputs in, features out, depth by depth and through the cache.
 
-import os
+Each input of a lot becomes a `Row` with a key. The cache fills in what it knows, a `Reading` has
+the `Runtime` advance the rows that lack what is asked for, and the cache takes what is new.
+"""
+
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +19,7 @@ from afield.encoders.delegate import Traits, current_delegate
 from afield.encoders.devices import choose_device, open_runtime
 from afield.encoders.pixels import image_key
 from afield.encoders.problems import Problems, gathered_problems
-from afield.encoders.reading import EncodedReading, GivenReading, Reading
+from afield.encoders.reading import EncodedReading, GivenReading, Reading, through_cache
 from afield.encoders.readout import Features, Readout, Tap
 from afield.encoders.runtime import Row, Runtime
 from afield.encoders.threads import in_parallel
@@ -144,35 +147,23 @@ class Encoder:
             for place, reading in self.readings(inputs, taps)
         )
 
-    def readings(
-        self, inputs: Inputs, taps: Readout, *, quiet: bool = False
-    ) -> Iterator[tuple[slice, Reading]]:
+    def readings(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Reading]]:
         """The inputs a few at a time, each lot ready to be read at any of these taps.
 
-        Broken images are named in a warning, unless `quiet`.
+        Broken images are named in a warning at the end.
         """
-        given = self.spec.kind == "features"
-        step = _GIVEN_ROWS_AT_ONCE if given else self.runtime.rows_at_once
-        problems = Problems(len(inputs))
-        with progress_bar("Encoding", len(inputs)) as bar:
-            for start in range(0, len(inputs), step):
-                place = slice(start, start + step)
-                items = inputs.items[place]
-                if given:
-                    yield place, GivenReading(items)
-                else:
-                    rows = self._rows(items)
-                    identity = f"{self.checkpoint.digest} {self.runtime.name}"
-                    yield place, EncodedReading(rows, taps, self.runtime, identity)
-                    reasons = [
-                        _problem(row, item)
-                        for row, item in zip(rows, items, strict=True)
-                        if row and row.problem
-                    ]
-                    problems.add(Problems.of(0, reasons))
-                bar.update(len(items))
-        if not quiet:
-            problems.report()
+        if self.spec.kind == "features":
+            for place in _lots(len(inputs), _GIVEN_ROWS_AT_ONCE):
+                yield place, GivenReading(inputs.items[place])
+            return
+        identity, problems = f"{self.checkpoint.digest} {self.runtime.name}", Problems(len(inputs))
+        for place in _lots(len(inputs), self.runtime.rows_at_once):
+            rows = self._rows(inputs.items[place])
+            distinct = [row for row in dict.fromkeys(rows) if row]
+            with through_cache(distinct, taps, identity):
+                yield place, EncodedReading(rows, taps, self.runtime)
+            problems.add(Problems.of(0, [reason for row in distinct for reason in row.problems]))
+        problems.report()
 
     def _rows(self, items: Any) -> list[Row | None]:
         """A row for each item. Equal items share one."""
@@ -181,19 +172,29 @@ class Encoder:
             rows = in_parallel(_image_row, present)
         else:
             rows = [Row(tokens.key, tokens) for tokens in self.tokenise(present)]
-        distinct: dict[bytes, Row] = {}
-        shared = iter([row if row.problem else distinct.setdefault(row.key, row) for row in rows])
+        shared = _shared(rows)
         return [None if item is None else next(shared) for item in items]
 
 
-def _problem(row: Row, item: Any) -> str:
-    """Copies of a file share a row, but each is named."""
-    named = isinstance(item, str | os.PathLike)
-    return str(row.problem).replace(str(row.content), str(item)) if named else str(row.problem)
+def _lots(count: int, size: int) -> Iterator[slice]:
+    with progress_bar("Encoding", count) as bar:
+        for start in range(0, count, size):
+            yield slice(start, start + size)
+            bar.update(min(size, count - start))
+
+
+def _shared(rows: list[Row]) -> Iterator[Row]:
+    """For each row, the first that has its key."""
+    firsts: dict[bytes, Row] = {}
+    for row in rows:
+        first = row if row.problems else firsts.setdefault(row.key, row)
+        if first is not row:
+            first.copies.append(row.content)
+        yield first
 
 
 def _image_row(source: Any) -> Row:
     try:
         return Row(image_key(source), source)
     except BrokenImage as error:
-        return Row(b"", source, problem=str(error))
+        return Row(b"", source, problems=[str(error)])

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def image_key(source: Any) -> bytes:
     if isinstance(source, bytes):
         return content_key(hashlib.sha256(source).digest())
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113
-        with Path(source).open("rb") as file:
+        with suppress(OSError), Path(source).open("rb") as file:  # decoding says what is wrong
             return content_key(hashlib.file_digest(file, "sha256").digest())
     image = open_image(source)
     return content_key(str(image.size), image.tobytes())

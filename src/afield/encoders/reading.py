@@ -1,6 +1,6 @@
 """A few inputs held part of the way through an encoder, to be read depth by depth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.encoders import cache
-from afield.encoders.readout import Features, Floats, Readout, Tap, depth_of
+from afield.encoders.readout import Features, Floats, Readout, depth_of
 from afield.encoders.runtime import Row, Runtime
 
 _caching = ContextVar("caching", default=True)
@@ -49,49 +49,38 @@ class GivenReading:
 
 
 class EncodedReading:
-    """Takes from the cache what is there, and has the runtime compute the rest."""
+    """Has the runtime compute the features that rows lack."""
 
-    def __init__(
-        self, rows: Sequence[Row | None], taps: Readout, runtime: Runtime, identity: str
-    ) -> None:
+    def __init__(self, rows: Sequence[Row | None], taps: Readout, runtime: Runtime) -> None:
         self._rows, self._taps, self._runtime = rows, taps, runtime
-        self._suffixes = {tap: cache.content_key(identity, str(tuple(tap)))[:12] for tap in taps}
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def read(self, readout: Readout, rows: NDArray[np.intp]) -> Features:
         """Rows that cannot be read are NaN; if none can, the matrices have no columns."""
-        chosen = [self._rows[row] for row in rows]
-        distinct = [row for row in dict.fromkeys(chosen) if row and not row.problem]
-        wanted = self._lacking(distinct, readout)
-        found = cache.fetch(list(wanted)) if _caching.get() else {}
-        for key, value in found.items():
-            row, tap = wanted.pop(key)
-            row.features[tap] = np.frombuffer(value, dtype=np.float32)
-        if wanted:
-            self._compute(list(dict.fromkeys(row for row, _ in wanted.values())), depth_of(readout))
+        chosen, wanted = [self._rows[row] for row in rows], set(readout)
+        distinct = (row for row in dict.fromkeys(chosen) if row and not row.problems)
+        if lacking := [row for row in distinct if not row.features.keys() >= wanted]:
+            self._runtime.advance(lacking, self._taps, depth_of(readout))
         return {tap: _stacked([row and row.features.get(tap) for row in chosen]) for tap in readout}
 
-    def _lacking(self, rows: list[Row], taps: Readout) -> dict[bytes, tuple[Row, Tap]]:
-        return {
-            row.key + self._suffixes[tap]: (row, tap)
-            for row in rows
-            for tap in taps
-            if tap not in row.features
-        }
 
-    def _compute(self, rows: list[Row], depth: int) -> None:
-        to_store = self._lacking(rows, self._taps) if _caching.get() else {}
-        self._runtime.advance(rows, self._taps, depth)
-        if to_store:
-            cache.store(
-                {
-                    key: row.features[tap].tobytes()
-                    for key, (row, tap) in to_store.items()
-                    if tap in row.features
-                }
-            )
+@contextmanager
+def through_cache(rows: Iterable[Row], taps: Readout, identity: str) -> Iterator[None]:
+    """Give rows the features that are cached, and store those that they gain in the block."""
+    if not _caching.get():
+        yield
+        return
+    suffixes = {tap: cache.content_key(identity, str(tuple(tap)))[:12] for tap in taps}
+    places = {row.key + suffixes[tap]: (row, tap) for row in rows for tap in taps}
+    for key, value in cache.fetch(list(places)).items():
+        row, tap = places.pop(key)
+        row.features[tap] = np.frombuffer(value, dtype=np.float32)
+    yield
+    gained = ((key, row.features.get(tap)) for key, (row, tap) in places.items())
+    if entries := {key: vector.tobytes() for key, vector in gained if vector is not None}:
+        cache.store(entries)
 
 
 def _stacked(vectors: list[Floats | None]) -> Floats:

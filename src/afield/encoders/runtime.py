@@ -19,7 +19,8 @@ class Row:
     features: dict[Tap, Floats] = field(default_factory=dict)
     states: Floats | None = None  # after `depth` layers, where the runtime can go on from there
     depth: int = 0
-    problem: str | None = None
+    copies: list[Any] = field(default_factory=list)  # the content of equal inputs
+    problems: list[str] = field(default_factory=list)  # why it and each copy cannot be read
 
     @property
     def length(self) -> int:
@@ -33,11 +34,14 @@ class Row:
 
     def pixels(self, read: ImageReader) -> Floats | None:
         """Decode its image, or note why that fails."""
-        try:
-            return read(self.content)
-        except BrokenImage as error:
-            self.problem = str(error)
-            return None
+        problems = []
+        for source in (self.content, *self.copies):
+            try:
+                return read(source)
+            except BrokenImage as error:
+                problems.append(str(error))
+        self.problems = problems
+        return None
 
 
 class Runtime(Protocol):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from afield.encoders.readout import Floats
 
 
 class NotCompilableError(Exception):
-    """The encoder must run on PyTorch."""
+    """The encoder must run on PyTorch, which also explains a damaged one."""
 
 
 class Affine(NamedTuple):
@@ -85,20 +86,24 @@ class Weights:
             raise NotCompilableError
         self._names = _LAYER_NAMES[config["model_type"]].split()
         self._norm_first = checkpoint.takes_images
-        self._heads = int(config.get("num_attention_heads") or config["n_heads"])
-        self.layers = int(config.get("num_hidden_layers") or config["n_layers"])
-        self.width = int(config.get("hidden_size") or config["dim"])
         self.epsilon = float(config.get("layer_norm_eps", 1e-12))
         try:
+            self._heads = int(config.get("num_attention_heads") or config["n_heads"])
+            self.layers = int(config.get("num_hidden_layers") or config["n_layers"])
+            self.width = int(config.get("hidden_size") or config["dim"])
             self._tensors = _map_tensors(np.asarray(np.memmap(file, mode="r")), self._names[0])
-            self.block(self.layers)
         except (ValueError, KeyError, StopIteration) as error:
             raise NotCompilableError from error
+        parts = product(self._names[:1], range(self.layers), self._names[1:], ("weight", "bias"))
+        if not all(".".join(map(str, part)) in self for part in parts):
+            raise NotCompilableError
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def __getitem__(self, name: str) -> Floats:
+        if name not in self:
+            raise NotCompilableError
         return self._tensors[name].astype(np.float32, copy=False)
 
     def affine(self, name: str) -> Affine:

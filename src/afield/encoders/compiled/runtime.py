@@ -18,9 +18,9 @@ from afield.encoders.runtime import Row, batches
 from afield.encoders.threads import in_parallel, thread_count
 
 _GRAPH_VERSION = 1  # raise it with any change to the numbers that the graphs give
-_TOKENS_A_TASK = (
-    512  # a task runs layer by layer, so short rows find the weights in the CPU's cache
-)
+# A task runs layer by layer, so short rows find the weights in the CPU's cache. A larger one would
+# keep the other cores waiting for longer at the end of each depth.
+_TOKENS_A_TASK = 256
 
 
 class _Step(NamedTuple):
@@ -52,7 +52,7 @@ class CompiledRuntime:
         """Take each row on from the layer that it has reached to this depth."""
         steps = [step for layer in range(1, depth + 1) for step in self._steps(layer, taps)]
         share = sum(row.length for row in rows) // thread_count()
-        tasks = batches(rows, min(_TOKENS_A_TASK // (2 if self._images else 1), share))
+        tasks = batches(rows, min(_TOKENS_A_TASK, share))
         in_parallel(partial(self._run, steps=steps), tasks)
 
     def _steps(self, layer: int, taps: Readout) -> list[_Step]:

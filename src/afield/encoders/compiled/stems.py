@@ -12,6 +12,7 @@ from afield.encoders.compiled.architectures import Affine, Weights
 from afield.encoders.compiled.onnx_session import open_session
 from afield.encoders.readout import Floats
 from afield.encoders.tokens import TextReader, Tokens, position_offset
+from afield.errors import AfieldError
 
 Remember = Callable[[str, Callable[[], bytes]], bytes]
 """Looks a named part of the compiled encoder up in the cache, or builds it."""
@@ -80,6 +81,8 @@ class ImageStem:
         self._projection = weights.affine("embeddings.patch_embeddings.projection")
         self.patch = int(self._projection.weight.shape[-1])
         self.grid = (size[0] // self.patch, size[1] // self.patch)
+        if not all(self.grid):
+            raise AfieldError(f"This encoder needs an --image-size of at least {self.patch}.")
         self.norm = weights.affine("layernorm")
         self.epsilon = weights.epsilon
         positions = weights["embeddings.position_embeddings"][0]

@@ -1,9 +1,10 @@
 """The PyTorch runtime: any transformers or timm encoder, on the CPU, CUDA or MPS."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Any
+from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from afield.encoders.pixels import ImageReader
 from afield.encoders.pytorch.network import Feed, TorchNetwork, padded
 from afield.encoders.readout import Readout
 from afield.encoders.runtime import Row, batches
-from afield.encoders.threads import thread_count
+from afield.encoders.threads import in_parallel
 from afield.errors import AfieldError
 
 
@@ -32,24 +33,24 @@ class TorchRuntime:
 
     def advance(self, rows: Sequence[Row], taps: Readout, depth: int) -> None:
         """Fill in all the taps. Later images are decoded while earlier ones are encoded."""
-        with ThreadPoolExecutor(thread_count()) as pool:
-            prepared = _one_ahead(pool, self._prepare, batches(rows, self._batch_tokens))
-            for batch, feed in prepared:
-                if batch:
-                    self._run(batch, feed, taps)
+        groups = batches(rows, self._batch_tokens)
+        with ThreadPoolExecutor(1) as ahead:
+            coming = ahead.submit(self._feed, groups[0])
+            for batch, following in zip_longest(groups, groups[1:]):
+                feed = coming.result()
+                if following:
+                    coming = ahead.submit(self._feed, following)
+                if feed:
+                    self._run([row for row in batch if not row.problems], feed, taps)
 
-    def _prepare(self, pool: ThreadPoolExecutor, rows: list[Row]) -> Any:
+    def _feed(self, rows: list[Row]) -> Feed:
+        """Broken images are left out, so it may be empty."""
         if self._images is None:
-            return lambda: (rows, padded(rows))
-        decoding = [pool.submit(row.pixels, self._images) for row in rows]
-
-        def collect() -> tuple[list[Row], Feed]:
-            pixels = [image for job in decoding if (image := job.result()) is not None]
-            whole = [row for row in rows if row.problem is None]
-            stacked = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2) if whole else None
-            return whole, {} if stacked is None else {"pixel_values": stacked}
-
-        return collect
+            return padded(rows)
+        decoded = in_parallel(partial(Row.pixels, read=self._images), rows)
+        if not (whole := [pixels for pixels in decoded if pixels is not None]):
+            return {}
+        return {"pixel_values": torch.from_numpy(np.stack(whole)).permute(0, 3, 1, 2)}
 
     def _run(self, rows: list[Row], feed: Feed, taps: Readout) -> None:
         feed = {name: tensor.to(self._device) for name, tensor in feed.items()}
@@ -77,13 +78,3 @@ def usable_device(device: str) -> str:
             f"The device {device!r} is not available here. Use auto, cpu, cuda, cuda:N or mps."
         ) from error
     return device
-
-
-def _one_ahead(pool: ThreadPoolExecutor, prepare: Any, groups: list[list[Row]]) -> Iterator[Any]:
-    waiting = None
-    for group in groups:
-        ready, waiting = waiting, prepare(pool, group)
-        if ready:
-            yield ready()
-    if waiting:
-        yield waiting()
