@@ -76,6 +76,17 @@ def test_a_file_of_that_name_wins(data):
     assert read("imdb").inputs == ["my own words"]
 
 
+def test_a_model_is_no_data(data):
+    table(data, "imdb")
+    for folder in map(Path, ("imdb", "mine")):
+        folder.mkdir()
+        (folder / "model.json").touch()
+        (folder / "weights.safetensors").touch()
+    assert len(read("imdb")) == 4
+    with pytest.raises(AfieldError, match="mine is a model, not data"):
+        read("mine")
+
+
 def test_an_image_folder_is_not_a_text_benchmark(data):
     jpeg(data / "images/amazon/mug/1.jpg")
     assert not is_present("amazon")

@@ -86,13 +86,16 @@ def test_domains_and_classes_match_by_name(tmp_path):
     assert data.labels.tolist() == ["dog", "cat", "dog", "dog"]
     assert data.domains.tolist() == ["art", "photo", "photo", "photo"]
     with open_source(tmp_path) as source:
-        assert next(source.chunks()).table.columns == source.input_columns == ["path"]
+        assert next(source.chunks()).table.columns == ["path"]
 
 
 def test_shallower_layouts(tmp_path):
     folder(tmp_path, "train/cat/1.png", "train/dog/1.png", "test/cat/2.png")
     data = read(tmp_path, split="train")
     assert (data.labels.tolist(), data.domains) == (["cat", "dog"], None)
+    with pytest.raises(AfieldError, match=r"the splits 'test', 'train'.*--split"):
+        read(tmp_path)
+    assert len(read(tmp_path, purpose="predict")) == 3
     assert read(tmp_path / "test/cat").labels is None
     assert read(tmp_path / "test/cat/2.png").inputs == [tmp_path / "test/cat/2.png"]
     with pytest.raises(AfieldError, match="no classes"):

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from afield.data.output.atomic import check_writable, replacing
-from afield.data.output.tables import open_output, with_columns
+from afield.data.output.tables import check_output, open_output, with_columns
 from afield.data.reading import open_source
 from afield.errors import AfieldError
 
@@ -129,3 +129,21 @@ def test_bad_outputs_are_refused_early(tmp_path):
         check_writable(tmp_path, [])
     with pytest.raises(AfieldError, match=r"\.parquet"), open_output(tmp_path / "out.doc"):
         pass
+
+
+def test_remedies_name_the_callers_option(tmp_path):
+    for name in ("out.doc", "gone/out.csv"):
+        with pytest.raises(AfieldError, match="--to-label"):
+            check_output(tmp_path / name, option="--to-label")
+        with (
+            pytest.raises(AfieldError, match="--to-label"),
+            open_output(tmp_path / name, option="--to-label"),
+        ):
+            pass
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs file modes")
+def test_a_private_output_stays_private(tmp_path):
+    (path := tmp_path / "t.csv").touch(0o600)
+    written(path, pl.DataFrame({"text": ["a"]}))
+    assert path.stat().st_mode & 0o777 == 0o600

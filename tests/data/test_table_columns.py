@@ -45,12 +45,46 @@ def test_columns_are_found_only_where_unambiguous(table):
     assert (read(path).inputs, read(path).labels.tolist()) == (TEXTS, moods)
     assert read(path, purpose="predict").labels is None
     assert read(path, purpose="predict", label="dropped").labels is None
-    path = table(blurb=TEXTS, mood=moods, shop=moods)
+    path = table(blurb=TEXTS, mood=moods, tone=moods)
     assert read(path).labels is None
-    with pytest.raises(AfieldError, match=r"no label column.*'mood', 'shop'.*--label"):
+    with pytest.raises(AfieldError, match=r"'mood', 'tone' could be it.*--label"):
         read(path, purpose="fit")
-    with pytest.raises(AfieldError, match=r"several columns.*--text"):
-        read(table(subject=TEXTS, body=TEXTS))
+    with pytest.raises(AfieldError, match=r"no label column.*'blurb', 'Airline'.*--label"):
+        read(table(blurb=TEXTS, Airline=moods), purpose="fit")
+    longer = [f"{text}, and more" for text in TEXTS]
+    for columns in ({"subject": TEXTS, "body": longer}, {"comment": TEXTS, "post": longer}):
+        with pytest.raises(AfieldError, match=r"several columns.*--text"):
+            read(table(**columns))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("Tweet", "Sentiment", "Airline"),
+        ("Headline", "Category", "Source"),
+        ("Review Text", "Rating", "Product ID"),
+        ("Message", "Intent", "Category"),
+    ],
+)
+def test_a_spreadsheets_own_names(table, caplog, names):
+    labels, places = ["up", "down"] * 6, ["north"] * 6 + ["south"] * 6
+    times = [f"Tue 24 Feb 11:{minute}" for minute in range(12)]
+    path = table(**dict(zip(names, (TEXTS, labels, places), strict=True)), Posted=times)
+    data = read(path, purpose="fit")
+    assert (data.inputs, data.labels.tolist(), data.domains) == (TEXTS, labels, None)
+    assert f"If {names[2]!r} says where a row comes from, name it with --domain" in caplog.text
+    caplog.clear()
+    assert read(path, domain=names[2]).domains.tolist() == places
+    assert read([path, path]).domains is not None
+    assert "--domain" not in caplog.text
+
+
+def test_a_domain_is_suggested_only_if_it_varies_however_late(table, caplog):
+    texts = [f"text number {number}" for number in range(5001)]
+    assert read(table(text=texts, Airline=["Delta"] * 5000 + ["delta"])).labels is None
+    assert not caplog.text
+    read(table(text=texts, Airline=["Delta"] * 5000 + ["United"]))
+    assert "If 'Airline' says" in caplog.text
 
 
 def test_one_spelling_a_class_in_any_order_and_chunk(table):
@@ -97,11 +131,25 @@ def test_half_stars_and_commas_can_be_classes(table):
     assert read(table(text=TEXTS, label=["Food, drink", "Toys"] * 6)).labels[0] == "Food, drink"
 
 
-def test_split(table):
+def test_split(table, caplog):
     path = table("t.parquet", text=["a", "b", "c"], split=["train", "Dev", "train"])
     assert (len(read(path)), read(path, split="dev").inputs) == (3, ["b"])
     with pytest.raises(AfieldError, match="no split 'test'; it has 'dev', 'train'"):
         read(path, split="test")
+    path = table(text=TEXTS, label=["a", "b"] * 6, split=["train"] * 8 + ["test"] * 4)
+    assert len(read(path, purpose="fit", split="train")) == 8
+    assert not caplog.text
+    read(path, purpose="fit")
+    assert "reading every split" in caplog.text
+
+
+def test_partition_folders_are_columns(tmp_path):
+    top = tmp_path / "label=above"
+    for name in ("007", "New%20York", "__HIVE_DEFAULT_PARTITION__"):
+        (top / f"domain={name}").mkdir(parents=True)
+        pl.DataFrame({"text": ["a"]}).write_parquet(top / f"domain={name}/0.parquet")
+    data = read(top)
+    assert (data.domains.tolist(), data.labels) == (["007", "New York", None], None)
 
 
 def test_each_file_is_a_domain(table):

@@ -61,6 +61,9 @@ UNTIDY = {
     "other names": [["blurb", "mood"], *ROWS[1:]],
     "title and other names": [["Reviews"], ["blurb", "mood"], *ROWS[1:]],
     "no header": ROWS[1:],
+    "title and no header": [["Reviews of May"], [], *ROWS[1:]],
+    "total": [*ROWS, [], ["Total", "6"]],
+    "total and no header": [*ROWS[1:], ["TOTAL:", ""]],
 }
 
 
@@ -80,6 +83,21 @@ def test_encodings(saved, encoding, suffix):
     frame = pl.DataFrame({"text": TEXTS, "label": LABELS})
     content = {"csv": frame.write_csv, "json": frame.write_json, "jsonl": frame.write_ndjson}
     assert contents(saved(content[suffix]().encode(encoding), f"t.{suffix}")) == (TEXTS, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1250", "Výborný výrobek, děkuji, doporučuji všem"),
+        ("cp1251", "Очень хороший товар, спасибо"),
+        ("cp1252", "Le colis est arrivé très tôt, merci à vous"),
+        ("cp1254", "Ürün çok güzel, teşekkürler, kargo hızlı"),
+        ("cp932", "とても良い商品です。ありがとう"),
+    ],
+)
+def test_windows_code_pages(saved, caplog, encoding, text):
+    assert read(saved(f"text;label\n{text};a\n".encode(encoding))).inputs == [text]
+    assert f"read as {encoding}" in caplog.text
 
 
 def test_an_accent_far_into_the_file_decides_the_encoding(saved):
@@ -134,6 +152,8 @@ def test_any_output_reads_back(tmp_path_factory, suffix, rows, size):
         ("t.csv", "sep=;\ntext;label\na, b;1\ntext;label\nc;0\n", ["a, b", "c"], "10"),
         ("t.csv", ",blurb\n0,it is good\n1,it is bad\n", ["it is good", "it is bad"], None),
         ("t.csv", "a b c,image\nd e f,image\n", ["a b c", "d e f"], ["image"] * 2),
+        ("t.csv", "text,label\nTotal,1\nTotal,bad\n", ["Total"] * 2, ["1", "bad"]),
+        ("t.csv", "It broke.,\nUp we go,1\n", ["It broke.", "Up we go"], [None, "1"]),
         ("t.json", '{"data": [{"text": "a", "label": 1.0}], "v": 2}', ["a"], "1"),
         ("t.json", '{"text": {"0": "a", "1": "b"}, "label": {"0": 1, "1": 0}}', ["a", "b"], "10"),
         ("t.json", '{"text": ["a", "b"], "label": [1, "0"]}', ["a", "b"], "10"),

@@ -71,8 +71,9 @@ def rows_of_domains(domains: NDArray[Any]) -> dict[str, Codes]:
 
 def value_array(values: list[Any]) -> NDArray[Any]:
     """Numbers of one type keep it; anything else is held as objects."""
-    numbers = len({type(value) for value in values}) == 1 and not isinstance(values[0], str)
-    return np.array(values, dtype=None if numbers else object)
+    if set(map(type, values)) in ({int}, {float}, {bool}):
+        return np.array(values)
+    return np.fromiter(values, dtype=object, count=len(values))
 
 
 def check_classes(classes: NDArray[Any], codes: Codes) -> None:

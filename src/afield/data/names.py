@@ -7,6 +7,14 @@ TEXT = frozenset(
 )
 PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"))
 LABEL = frozenset({"class", "gold_label", "intent", "labels", "sentiment", "target"})
+# Where a row comes from. Such a column is suggested as the domain, and is not taken for the label.
+ORIGIN = frozenset(
+    {"airline", "brand", "camera", "channel", "city", "company", "country", "dataset", "language"}
+    | {"location", "market", "platform", "product", "publisher", "region", "shop", "site"}
+    | {"source", "store"}
+)
+HEADING = frozenset({"headline", "subject", "summary", "title"})  # may belong with the text
+SPLITS = frozenset({"dev", "test", "train", "val", "valid", "validation"})
 # Never taken for the text or the label unless the user says so.
 BOOKKEEPING = frozenset(
     {"afield_confidence", "afield_prediction", "confidence", "date", "id", "idx", "index"}

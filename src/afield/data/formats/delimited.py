@@ -2,7 +2,6 @@
 
 import csv
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,7 +9,7 @@ from itertools import islice
 import polars as pl
 
 from afield.data.formats.dialect import ONE_COLUMN, find_delimiter, sample_rows
-from afield.data.formats.header import column_names, filled, find_header
+from afield.data.formats.header import column_names, filled, find_header, skips_total
 from afield.data.formats.lines import TextFile
 from afield.data.formats.table import SAMPLE_ROWS, Table, batched
 from afield.data.limits import MAX_LINE_CHARACTERS, check_columns
@@ -34,6 +33,7 @@ class _Layout:
     skipped_lines: int  # the header and what stands above it
     width: int
     quoted: bool = True
+    data_rows: int | None = None  # if a total follows them
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each data row, no wider than the table, with the number of lines that it took."""
@@ -66,7 +66,7 @@ class _Layout:
         headers = [
             [mark + name for name in self.header[:1]] + self.header[1:] for mark in ("", "\ufeff")
         ]
-        for _, row in self.records():
+        for _, row in islice(self.records(), self.data_rows):
             if not row:
                 gaps += self.width == 1
             elif row not in headers or self.width == 1:
@@ -95,15 +95,12 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
     rows = sample_rows(lines, delimiter)
     check_columns(max(map(len, rows), default=0), file.name)
     prose = prose and delimiter == ONE_COLUMN
-    place = find_header(rows, options, file.name, prose=prose)
-    if place is None:
-        widths = [len(row) for row in rows if filled(row)] or [1]
-        layout = _Layout(file, delimiter, [], 0, max(sorted(set(widths)), key=widths.count))
-    else:
-        reader = csv.reader(lines, delimiter=delimiter)
-        header = next(islice(reader, place, None))
-        layout = _Layout(file, delimiter, header, reader.line_num, len(header))
-    layout = _checked(layout, prose and place is None)
+    header, start = find_header(rows, options, file.name, prose=prose)
+    widths = [len(row) for row in rows[start:] if filled(row)] or [1]
+    width = len(header) or max(sorted(set(widths)), key=widths.count)
+    above = csv.reader(lines, delimiter=delimiter)
+    list(islice(above, start))  # A row may take several lines.
+    layout = _checked(_Layout(file, delimiter, header, above.line_num, width), prose and not header)
     schema = dict.fromkeys(column_names(layout.header, layout.width, file.name), pl.String)
 
     def frames(size: int) -> Iterator[pl.DataFrame]:
@@ -111,7 +108,7 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
             frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
             yield frame.select(pl.all().replace("", None))
 
-    return Table(file.name, frames, has_header=place is not None)
+    return Table(file.name, frames, has_header=bool(header))
 
 
 def _first_lines(file: TextFile) -> list[str]:
@@ -125,24 +122,30 @@ def _first_lines(file: TextFile) -> list[str]:
 
 
 def _checked(layout: _Layout, prose: bool) -> _Layout:
-    """Read every row once, and settle whether quotes are CSV's or just text.
+    """Read every row once, to find a total and to settle whether quotes are CSV's or just text.
 
     They are text in many published TSV files. Read as CSV, such a file silently loses the rows
     between two stray quotes.
     """
     literal, name = replace(layout, quoted=False), layout.file.name
+    spans_lines, short = False, 0
+    last: tuple[int, list[str]] = (0, [])
     try:
-        shapes = Counter((lines > 1, len(row)) for lines, row in layout.records())
+        for place, (lines, row) in enumerate(layout.records()):
+            spans_lines |= lines > 1
+            short += 0 < len(row) < layout.width
+            if any(row):
+                last = place, row
     except _BadQuotes:
-        if not _lines_are_rows(layout):
+        if not layout.quoted or not _lines_are_rows(layout):
             raise
         if layout.delimiter in ",;":
             logger.warning("%s: its quotes do not pair up, so they stay text.", name)
-        return literal
+        return _checked(literal, prose)
     usually_quoted = layout.delimiter in ",;" or (layout.width == 1 and not prose)
-    if any(spans for spans, _ in shapes) and not usually_quoted and _lines_are_rows(layout):
-        return literal
-    if short := sum(count for (_, cells), count in shapes.items() if 0 < cells < layout.width):
+    if spans_lines and not usually_quoted and _lines_are_rows(layout):
+        return _checked(literal, prose)
+    if short:
         logger.warning(
             "%s: rows with fewer than %d cells, whose last are taken as empty: %d. Look for notes, "
             "or line breaks outside quotes.",
@@ -150,7 +153,8 @@ def _checked(layout: _Layout, prose: bool) -> _Layout:
             layout.width,
             short,
         )
-    return layout
+    has_total = layout.width > 1 and skips_total(last[1], name)
+    return replace(layout, data_rows=last[0]) if has_total else layout
 
 
 def _lines_are_rows(layout: _Layout) -> bool:

@@ -11,6 +11,7 @@ import polars as pl
 
 from afield.data.formats.table import Table
 from afield.data.images import IMAGE_SUFFIXES
+from afield.data.names import SPLITS
 from afield.data.options import ReadOptions
 from afield.errors import AfieldError, listing
 
@@ -18,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
 _OTHER_IMAGE_SUFFIXES = {".avif", ".cr2", ".dcm", ".dng", ".heic", ".heif", ".jxl", ".nef"}
-_SPLITS = {"train", "test", "val", "valid", "validation", "dev"}
 _LEVELS = ("domain", "label")
 
 
@@ -72,6 +72,12 @@ def _layout_depth(folder: Path, images: list[tuple[str, ...]], options: ReadOpti
     depth = Counter(len(parts) - 1 for parts in images).most_common(1)[0][0]
     usual = next("/".join(parts) for parts in images if len(parts) == depth + 1)
     strays = ["/".join(parts) for parts in images if len(parts) != depth + 1]
+    tops = {parts[0] for parts in images if len(parts) > 1}
+    if depth and options.purpose != "predict" and set(map(str.lower, tops)) <= SPLITS:
+        raise AfieldError(
+            f"{folder} has the splits {listing(sorted(tops))}. Name one with --split, or give "
+            "several as paths of their own."
+        )
     if depth > len(_LEVELS) or len(strays) > max(1, len(images) / 10):
         if options.purpose == "predict":
             return 0
@@ -81,6 +87,4 @@ def _layout_depth(folder: Path, images: list[tuple[str, ...]], options: ReadOpti
         )
     if strays and depth:
         logger.warning("%s: no class for %s, unlike %r.", folder, listing(strays, 3), usual)
-    if depth and {parts[0].lower() for parts in images if len(parts) > 1} <= _SPLITS:
-        logger.warning("%s: its top folders look like splits; --split chooses one.", folder)
     return depth

@@ -1,8 +1,10 @@
-"""Find the header among the first rows of delimited text or a sheet."""
+"""Tell the data of delimited text or a sheet from its titles, its header and its total."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from afield.data import names
 from afield.data.labels import is_number, label_key
@@ -14,6 +16,8 @@ logger = logging.getLogger(__name__)
 Rows = Sequence[Sequence[str]]
 
 _MOST_TITLE_ROWS = 20
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_SUM = re.compile(r"[\W\d]+")
 
 
 def filled(row: Sequence[str]) -> int:
@@ -43,16 +47,28 @@ def named_header(rows: Rows, options: ReadOptions) -> int | None:
     return max(found, key=found.__getitem__, default=None)
 
 
-def find_header(rows: Rows, options: ReadOptions, name: str, *, prose: bool = False) -> int | None:
-    """Return the place of the header, or None. With `prose`, a doubtful first row is data."""
-    if options.no_header:
-        return None
-    place = named_header(rows, options)
-    if place is None:
+def find_header(
+    rows: Rows, options: ReadOptions, name: str, *, prose: bool = False
+) -> tuple[list[str], int]:
+    """Return the header, which may be empty, and how many rows stand above the data.
+
+    With `prose`, a doubtful first row is data.
+    """
+    place = None if options.no_header else named_header(rows, options)
+    if place is None and not options.no_header:
         place = _unfamiliar_header(rows, name, prose)
-    if titles := [" ".join(row).strip() for row in rows[: place or 0] if filled(row)]:
-        logger.warning("%s: skipped what stands above the header: %s.", name, listing(titles, 3))
-    return place
+    top = _titles_set_apart(rows) if place is None else place
+    if titles := [" ".join(row).strip() for row in rows[:top] if filled(row)]:
+        logger.warning("%s: skipped what stands above the table: %s.", name, listing(titles, 3))
+    return ([], top) if place is None else (list(rows[place]), place + 1)
+
+
+def skips_total(last_row: Sequence[str], name: str) -> bool:
+    """Whether a table's last row is a spreadsheet's sum, which a note then says."""
+    first, *others = [cell for cell in last_row if cell.strip()] or [""]
+    if is_total := bool(_TOTAL.fullmatch(first.strip())) and all(map(_SUM.fullmatch, others)):
+        logger.warning("%s: skipped the last row, %r.", name, " ".join([first, *others])[:80])
+    return is_total
 
 
 def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
@@ -98,6 +114,13 @@ def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
         f"The first row of {name} ({listing(first)}) could be a header or data. If it is a "
         "header, name the text column with --text; if not, pass --no-header."
     )
+
+
+def _titles_set_apart(rows: Rows) -> int:
+    """With no header, only an empty row below tells a title from an input that has no label."""
+    usual = _usual_width(rows)
+    top = takewhile(lambda row: usual > 1 and _is_title(row, usual), rows[:_MOST_TITLE_ROWS])
+    return max((place for place, row in enumerate(top, 1) if not filled(row)), default=0)
 
 
 def _usual_width(rows: Rows) -> int:

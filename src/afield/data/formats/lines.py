@@ -11,8 +11,9 @@ from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
 
-# Left to choose among all code pages, the detector takes Western text for Baltic or Polish.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"]
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+# What Windows saves in each region. With older ones to choose from, the detector errs more often.
+_CODE_PAGES = ["cp874", "cp932", "cp949", "gb18030", "big5hkscs", *(f"cp125{n}" for n in range(9))]
 _BLOCK = 2**16
 
 
@@ -44,15 +45,17 @@ class TextFile:
         import chardet
 
         sample = self._telling_bytes()
-        found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
+        known = _UNICODE + _CODE_PAGES
+        found = chardet.detect(sample, include_encodings=known, compat_names=False)["encoding"]
         if found is None:
             raise self._unreadable()
-        if found == "cp1252":
-            words = (word for word in sample.split() if not word.isascii())
+        if found in _CODE_PAGES:
+            words = (word for word in sample.decode(found, "replace").split() if not word.isascii())
             logger.warning(
-                "%s: read as Windows-1252. If %r looks wrong, save the file as UTF-8.",
+                "%s: read as %s. If %r looks wrong, save the file as UTF-8.",
                 self.name,
-                next(words, b"").decode(found, "replace")[:40],
+                found,
+                next(words, "")[:40],
             )
         return found
 
@@ -66,6 +69,6 @@ class TextFile:
 
     def _unreadable(self) -> AfieldError:
         return AfieldError(
-            f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252, or it mixes them. "
+            f"{self.name} is not text in UTF-8, UTF-16 or a Windows code page, or it mixes them. "
             "Save it as UTF-8."
         )

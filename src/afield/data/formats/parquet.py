@@ -1,7 +1,6 @@
 """Parquet files, read a span at a time. A folder or a quoted pattern of them is one table."""
 
 import glob
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -16,11 +16,12 @@ from afield.data.formats.table import Table
 from afield.data.images import IMAGE_SUFFIXES
 from afield.errors import AfieldError
 
-log = logging.getLogger(__name__)
-
 _CHUNK_ROWS = 4096
 _SPAN_BYTES = 2**25
 _SPAN_ROWS = 2**15
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+
+Partition = dict[str, str | None]  # columns that the folders above a file stand for
 
 
 class Span(NamedTuple):
@@ -30,10 +31,11 @@ class Span(NamedTuple):
     name: str  # as messages call the file
     start: int
     rows: int
+    partition: Partition
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
         """Its rows, at most `size` at a time."""
-        with _scanning(self.path, self.name) as scan:
+        with _scanning(self.path, self.name, self.partition) as scan:
             return scan.slice(self.start, self.rows).collect().iter_slices(size)
 
     def split(self, size: int) -> Iterator["Span"]:
@@ -63,26 +65,24 @@ def with_shards(data: Sequence[Any]) -> list[Any]:
 
 def open_shards(name: str, files: Sequence[Path]) -> Shards:
     """Read the files' footers, and check that they have the same columns."""
+    named = Path(name).expanduser()
+    folder = named if named.is_dir() else Path(os.path.commonpath([f.parent for f in files]))
     spans: list[Span] = []
     first = None
     for path in files:
-        schema, own = _outline(path, str(path))
+        schema, own = _outline(path, str(path), _partition(path.parent.relative_to(folder)))
         if (first := first or schema) != schema:
             raise AfieldError(
                 f"{path} has other columns or types than {files[0]}, so they are not one table. "
                 "Write them alike, or give them one by one, each as a domain."
             )
         spans += own
-    named = Path(name).expanduser()
-    folder = named if named.is_dir() else Path(os.path.commonpath([f.parent for f in files]))
-    if any(part.lower().startswith("domain=") for part in files[0].relative_to(folder).parts):
-        log.warning("%s: folder names are not columns. Give each domain=... folder as DATA.", name)
     return Shards(name, partial(frames_of, spans), folder, files=files, spans=spans)
 
 
 def parquet_table(path: Path, name: str) -> Table:
     """Open one file."""
-    return Table(name, partial(frames_of, _outline(path, name)[1]))
+    return Table(name, partial(frames_of, _outline(path, name, {})[1]))
 
 
 def frames_of(spans: Sequence[Span], size: int) -> Iterator[pl.DataFrame]:
@@ -95,13 +95,19 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
 
 
-def _outline(path: Path, name: str) -> tuple[pl.Schema, list[Span]]:
+def _partition(folders: Path) -> Partition:
+    """Spark and others move a column into folder names, such as `domain=north`."""
+    pairs = (map(unquote, part.split("=", 1)) for part in folders.parts if "=" in part)
+    return {column: None if value == _NO_VALUE else value for column, value in pairs}
+
+
+def _outline(path: Path, name: str, partition: Partition) -> tuple[pl.Schema, list[Span]]:
     """Each read has a fixed cost, so a span holds many chunks' worth of narrow rows."""
-    with _scanning(path, name) as scan:
+    with _scanning(path, name, partition) as scan:
         schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()
         fitting = min(rows * _SPAN_BYTES // path.stat().st_size, _SPAN_ROWS)
     size = _CHUNK_ROWS * max(1, fitting // _CHUNK_ROWS)
-    return schema, list(Span(path, name, 0, rows).split(size))
+    return schema, list(Span(path, name, 0, rows, partition).split(size))
 
 
 def _files_of(item: Any) -> list[Path]:
@@ -129,9 +135,14 @@ def _files_under(folder: str) -> list[Path]:
 
 
 @contextmanager
-def _scanning(path: Path, name: str) -> Iterator[pl.LazyFrame]:
+def _scanning(path: Path, name: str, partition: Partition) -> Iterator[pl.LazyFrame]:
     try:
-        yield pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        # Polars would also take the folders above the table, and guess each file's types anew.
+        scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+        own = scan.collect_schema() if partition else {}
+        yield scan.with_columns(
+            pl.lit(value, pl.String).alias(c) for c, value in partition.items() if c not in own
+        )
     except (pl.exceptions.PolarsError, OSError) as error:
         raise AfieldError(
             f"{name} cannot be read as Parquet ({str(error).splitlines()[0]}). Copy or export it "

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from afield.data.formats.header import column_names, find_header, named_header
+from afield.data.formats.header import column_names, find_header, named_header, skips_total
 from afield.data.formats.table import SAMPLE_ROWS, Table
 from afield.data.limits import MAX_SHEET_CELLS, check_columns, check_unpacked
 from afield.data.options import ReadOptions
@@ -35,17 +35,17 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
         book = fastexcel.read_excel(path.read_bytes())
         sheet, cells = _choose_sheet(book, name, options)
         check_columns(cells.width, name)
-        rows = _first_rows(cells)
-        place = find_header(rows, options, name)
-        start = 0 if place is None else place + 1
-        body = cells[start:]
-        typed = _typed_rows(book, sheet, body.height) if body.height else body
+        header, start = find_header(_first_rows(cells), options, name)
+        end = cells.height
+        if cells.width > 1 and skips_total(_first_rows(cells.tail(1))[0], name):
+            end -= 1
+        body = cells[start:end]
+        typed = _typed_rows(book, sheet, cells.height - start, body.height) if body.height else body
     except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
         raise AfieldError(
             f"{name} cannot be read as a workbook ({str(error).splitlines()[0]}). Save it again "
             "as .xlsx, with no password."
         ) from None
-    header = [] if place is None else rows[place]
     columns = column_names(header, cells.width, name)
     frame = pl.DataFrame(
         {
@@ -54,14 +54,14 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
             if column in map(str.strip, header) or text.null_count() < len(text)
         }
     )
-    return replace(Table.of(name, frame), has_header=place is not None)
+    return replace(Table.of(name, frame), has_header=bool(header))
 
 
-def _typed_rows(book: ExcelReader, sheet: str, last: int) -> pl.DataFrame:
-    """Read the last rows again, now that the header cannot turn every column into text."""
+def _typed_rows(book: ExcelReader, sheet: str, from_end: int, rows: int) -> pl.DataFrame:
+    """Read the data again, now that the header cannot turn every column into text."""
     height = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").height
     return book.load_sheet(
-        sheet, header_row=None, skip_rows=height - last, schema_sample_rows=None
+        sheet, header_row=None, skip_rows=height - from_end, n_rows=rows, schema_sample_rows=None
     ).to_polars()
 
 

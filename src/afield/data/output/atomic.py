@@ -38,32 +38,41 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             for file in filter(Path.is_file, [temporary, *temporary.glob("**/*")]):
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
+            if target.is_file():  # A private file stays private.
+                with suppress(OSError):  # Some file systems have no modes.
+                    shutil.copymode(target, temporary)
             temporary.replace(target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_writable(
-    path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()
+    path: str | os.PathLike[str],
+    inputs: Iterable[str | os.PathLike[str]] = (),
+    *,
+    option: str = "-o",
 ) -> None:
-    """Refuse an output file that cannot be written, or that is one of `inputs`."""
+    """Refuse an output file that cannot be written, or that is one of `inputs`.
+
+    `option` is what the user gave the path with.
+    """
     target = Path(path)
     try:
         if target.exists():
             if any(_is_same(target, other) for other in inputs):
-                raise AfieldError(f"{path} is also an input. Give another name with -o.")
+                raise AfieldError(f"{path} is also an input. Give another name with {option}.")
             if not target.is_file():
-                raise AfieldError(f"{path} is a folder or a device. Give a file name with -o.")
+                raise AfieldError(f"{path} is a folder or a device. Name a file with {option}.")
             if not os.access(target, os.W_OK):
-                raise AfieldError(f"{path} is read-only. Give another name with -o.")
+                raise AfieldError(f"{path} is read-only. Give another name with {option}.")
         tempfile.TemporaryFile(dir=target.resolve().parent).close()
     except FileNotFoundError:
         raise AfieldError(
-            f"The folder {target.parent} does not exist. Create it, or give another with -o."
+            f"The folder {target.parent} does not exist. Create it, or give another with {option}."
         ) from None
     except OSError as error:
         raise AfieldError(
-            f"{path} cannot be written ({error.strerror}). Give another place with -o."
+            f"{path} cannot be written ({error.strerror}). Give another place with {option}."
         ) from None
 
 

@@ -1,10 +1,9 @@
-"""Write a table chunk by chunk, whole or not at all."""
+"""Write a table chunk by chunk, in the format that its name says."""
 
 import gzip
-import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,17 +14,17 @@ import polars as pl
 
 from afield.data.names import name_key
 from afield.data.output.atomic import check_writable, replacing
-from afield.data.reading.cells import flat
+from afield.data.output.text import Emit, Write, delimited, json_lines, json_list
 from afield.errors import AfieldError
 
-logger = logging.getLogger(__name__)
-
-Write = Callable[[pl.DataFrame], object]
-Emit = Callable[[str], object]
-
-_CALL = r"(?:\w\(|\w\|.*!)"  # a function, or a program as in cmd|'/c calc'!A0
-# After @, a space ends the formula unless an operator joins it: that is a mention and a message.
-_FORMULA = rf"""(?s)^\s*(?:=|[-+].*{_CALL}|@\s*(?:\S|"[^"]*"|\s*[-+*/&^=<>]\s*)*{_CALL})"""
+_TextFormat = Callable[[Emit], AbstractContextManager[Write]]
+_TEXT_FORMATS: dict[str, _TextFormat] = {
+    ".csv": delimited,
+    ".tsv": partial(delimited, separator="\t"),
+    ".json": json_list,
+    ".jsonl": json_lines,
+    ".ndjson": json_lines,
+}
 
 
 @dataclass(frozen=True)
@@ -50,51 +49,57 @@ def with_columns(table: pl.DataFrame, columns: Mapping[str, Any]) -> pl.DataFram
     return table.with_columns(added)
 
 
+def check_output(
+    path: str | os.PathLike[str],
+    inputs: Iterable[str | os.PathLike[str]] = (),
+    *,
+    option: str = "-o",
+) -> None:
+    """Refuse a name that says no format, and what `check_writable` refuses."""
+    check_writable(path, inputs, option=option)
+    _format_of(Path(path), option)
+
+
 @contextmanager
-def open_output(path: str | os.PathLike[str] | None) -> Iterator[Writer]:
-    """Open a table in the format of its extension; None is CSV on standard output."""
+def open_output(path: str | os.PathLike[str] | None, *, option: str = "-o") -> Iterator[Writer]:
+    """Open a table; None is CSV on standard output. Remedies name the path's `option`."""
     if path is None:
-        with _delimited(_to_standard_output, ",") as write:
+        with delimited(_to_standard_output) as write:
             yield Writer(write)
         return
-    open_format = _format_of(Path(path))
-    check_writable(path)
+    open_format = _format_of(Path(path), option)
+    check_writable(path, option=option)
     try:
         with replacing(path) as temporary, open_format(temporary) as write:
             yield Writer(write)
     except OSError as error:
         raise AfieldError(
             f"{path} was not written ({error}); an earlier version is untouched. Check the free "
-            "space, or give another place with -o."
+            f"space, or give another place with {option}."
         ) from error
 
 
 def csv_text(frame: pl.DataFrame) -> str:
     """A small table as CSV."""
     parts: list[str] = []
-    with _delimited(parts.append, ",") as write:
+    with delimited(parts.append) as write:
         write(frame)
     return "".join(parts)
 
 
-def _format_of(path: Path) -> Callable[[Path], AbstractContextManager[Write]]:
+def _format_of(path: Path, option: str) -> Callable[[Path], AbstractContextManager[Write]]:
     name = path.name.lower()
-    text_formats: dict[str, Callable[[Emit], AbstractContextManager[Write]]] = {
-        ".csv": partial(_delimited, separator=","),
-        ".tsv": partial(_delimited, separator="\t"),
-        ".json": _json,
-        ".jsonl": _json_lines,
-        ".ndjson": _json_lines,
-    }
-    if text_format := text_formats.get(Path(name.removesuffix(".gz")).suffix):
+    if text_format := _TEXT_FORMATS.get(Path(name.removesuffix(".gz")).suffix):
         return partial(_text_file, text_format=text_format, packed=name.endswith(".gz"))
     if name.endswith(".parquet"):
         return _parquet
     if name.endswith(".xlsx"):
-        return _workbook
+        from afield.data.output.workbook import workbook
+
+        return workbook
     raise AfieldError(
-        f"The name {path} does not say its format. End -o in .csv, .tsv, .json or .jsonl (each "
-        "with .gz if you like), .parquet or .xlsx."
+        f"The name {path} does not say its format. End {option} in .csv, .tsv, .json or .jsonl "
+        "(each with .gz if you like), .parquet or .xlsx."
     )
 
 
@@ -107,65 +112,12 @@ def _to_standard_output(text: str) -> None:
 
 
 @contextmanager
-def _text_file(
-    path: Path, text_format: Callable[[Emit], AbstractContextManager[Write]], packed: bool
-) -> Iterator[Write]:
+def _text_file(path: Path, text_format: _TextFormat, packed: bool) -> Iterator[Write]:
     with (
         gzip.open(path, "wb", compresslevel=6) if packed else path.open("wb") as file,
         text_format(lambda text: file.write(text.encode())) as write,
     ):
         yield write
-
-
-@contextmanager
-def _delimited(emit: Emit, separator: str) -> Iterator[Write]:
-    formulas, started = 0, False
-
-    def defused(column: pl.Series) -> pl.Series:
-        nonlocal formulas
-        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-            return column
-        text = column.cast(pl.String)
-        runs = text.str.contains(_FORMULA).fill_null(False)
-        formulas += int(runs.sum())
-        return ("'" + text).zip_with(runs, text).alias(column.name)
-
-    def write(frame: pl.DataFrame) -> None:
-        nonlocal started
-        if not started:
-            header = defused(pl.Series(frame.columns)).to_frame().transpose()
-            emit(header.write_csv(separator=separator, include_header=False))
-            started = True
-        # Numbered, because Polars takes a name such as ^a$ for a pattern.
-        cells = pl.DataFrame([defused(flat(c.alias(str(i)))) for i, c in enumerate(frame)])
-        emit(cells.write_csv(separator=separator, include_header=False))
-
-    yield write
-    if formulas:
-        logger.warning(
-            "Put an apostrophe before %s that a spreadsheet would run as a formula.",
-            "1 cell" if formulas == 1 else f"{formulas:,} cells",
-        )
-
-
-@contextmanager
-def _json_lines(emit: Emit) -> Iterator[Write]:
-    yield lambda frame: emit(_records(frame))
-
-
-@contextmanager
-def _json(emit: Emit) -> Iterator[Write]:
-    before = "\n"
-
-    def write(frame: pl.DataFrame) -> None:
-        nonlocal before
-        if frame.height:
-            emit(before + _records(frame).rstrip("\n").replace("\n", ",\n"))
-            before = ",\n"
-
-    emit("[")
-    yield write
-    emit("\n]\n")
 
 
 @contextmanager
@@ -184,16 +136,3 @@ def _parquet(path: Path) -> Iterator[Write]:
         pl.concat(scans, how="vertical_relaxed").sink_parquet(path, row_group_size=8192)
     except pl.exceptions.ComputeError as error:  # which is how Polars reports a full disk
         raise OSError(str(error)) from error
-
-
-@contextmanager
-def _workbook(path: Path) -> Iterator[Write]:
-    from afield.data.output.workbook import SheetWriter
-
-    with SheetWriter(path) as sheet:
-        yield lambda frame: sheet.write(pl.DataFrame([flat(column) for column in frame]))
-
-
-def _records(frame: pl.DataFrame) -> str:
-    plain = [flat(column) if "Binary" in str(column.dtype) else column for column in frame]
-    return pl.DataFrame(plain).write_ndjson()

@@ -1,42 +1,43 @@
 """Write rows to an Excel workbook, in which text is always a string cell."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Self
 
 import polars as pl
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
+from afield.data.flat import flat
+from afield.data.output.text import Write
 from afield.errors import AfieldError
 
 _EXACT_INTEGERS = 10**15  # Excel rounds longer numbers, such as ids.
 
 
-class SheetWriter:
+@contextmanager
+def workbook(path: Path) -> Iterator[Write]:
     """One sheet, written row by row in flat memory."""
+    settings = {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}
+    try:
+        with xlsxwriter.Workbook(str(path), settings) as book:
+            yield _Sheet(book).write
+    except FileCreateError as error:
+        raise OSError(str(error)) from error
 
-    def __init__(self, path: Path) -> None:
-        settings = {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}
-        self._book = xlsxwriter.Workbook(str(path), settings)
-        self._sheet = self._book.add_worksheet()
-        self._day = self._book.add_format({"num_format": "yyyy-mm-dd"})
-        self._moment = self._book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+
+class _Sheet:
+    def __init__(self, book: xlsxwriter.Workbook) -> None:
+        self._sheet = book.add_worksheet()
+        self._day = book.add_format({"num_format": "yyyy-mm-dd"})
+        self._moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
         self._row = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            self._book.close()
-        except FileCreateError as error:
-            raise OSError(str(error)) from error
-
     def write(self, frame: pl.DataFrame) -> None:
-        """Add rows that hold no nested values."""
+        frame = pl.DataFrame([flat(column) for column in frame])
         # Through text, so that 0.9 is not widened to 0.899999976.
         frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
         header = [] if self._row else [tuple(frame.columns)]
@@ -45,7 +46,7 @@ class SheetWriter:
                 if value is not None and self._write_cell(column, value):
                     raise AfieldError(
                         f"Row {self._row:,} does not fit a workbook, which holds 1,048,576 rows "
-                        "and 32,767 characters a cell. End -o in .csv or .parquet."
+                        "and 32,767 characters a cell. Write .csv or .parquet instead."
                     )
             self._row += 1
 

@@ -1,6 +1,5 @@
 """Turn a table's cells into inputs and labels."""
 
-import base64
 import json
 import os
 from pathlib import Path
@@ -83,28 +82,6 @@ def label_texts(column: pl.Series) -> list[str]:
     return [label_text(value) for value in label_values(column)]
 
 
-def label_array(values: list[Any]) -> NDArray[Any]:
-    """Return numbers of one type as such, and anything else as objects."""
-    if set(map(type, values)) in ({int}, {float}, {bool}):
-        return np.array(values)
-    return np.fromiter(values, dtype=object, count=len(values))
-
-
-def flat(column: pl.Series) -> pl.Series:
-    """Spell what a cell cannot hold as text: lists and objects in JSON, bytes in Base64."""
-    if column.dtype == pl.Binary:
-        return column.bin.encode("base64")
-    if column.dtype == pl.Duration:
-        return column.dt.to_string("iso")
-    if not column.dtype.is_nested():
-        return column
-    cells = [
-        None if cell is None else json.dumps(cell, ensure_ascii=False, default=_json_text)
-        for cell in column.to_list()
-    ]
-    return pl.Series(column.name, cells, dtype=pl.String)
-
-
 def _texts(column: pl.Series) -> list[str | None]:
     cells = column.to_list()
     if column.dtype != pl.String:
@@ -126,7 +103,3 @@ def _image(cell: Any, table: Table) -> Any:
         f"The image column of {table.name} holds {cell!r:.40}, which is neither a path nor an "
         "image. Name another with --image."
     )
-
-
-def _json_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -34,10 +34,15 @@ class Part:
         self.widths: set[int] = set()  # of the features
         self.labels: Counter[str] = Counter()
         self.domains: Counter[str] = Counter()
+        # Values of the columns that may group the rows. The sample of a sorted file has but one.
+        watched = (*self.roles.likely_domains, *filter(None, [self.roles.split]))
+        self.groups: dict[str, set[str]] = {column: set() for column in watched}
         self._split = None if table.is_split else options.split
         if self._split is None:
             self._split = table.default_split
-        if self._split is not None and self.roles.split is None:
+        if self._split is None:
+            self._note_groups(sample)  # which is all that a cluster's driver reads
+        elif self.roles.split is None:
             raise AfieldError(
                 f"{table.name} has no column 'split'; its columns are {listing(sample.columns)}. "
                 "Leave out --split."
@@ -96,7 +101,13 @@ class Part:
         for name, counts in ((self.roles.label, self.labels), (self.roles.domain, self.domains)):
             if name is not None and len(counts) < MOST_SPELLINGS:
                 counts.update(filter(None, cells.label_texts(frame[name])))
+        self._note_groups(frame)
         self.rows += frame.height
+
+    def _note_groups(self, frame: pl.DataFrame) -> None:
+        for column, seen in self.groups.items():
+            if len(seen) < 2:
+                seen.update(filter(None, map(label_key, set(cells.label_texts(frame[column])))))
 
     def _check_features(self, vectors: pl.Series) -> None:
         lengths = vectors.arr.len() if vectors.dtype == pl.Array else vectors.list.len()

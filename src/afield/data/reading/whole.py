@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from afield.data.dataset import Dataset
 from afield.data.options import Purpose, ReadOptions
-from afield.data.reading.source import Source, open_source
+from afield.data.reading.opening import open_source
+from afield.data.reading.source import Source
 
 
 def read(
