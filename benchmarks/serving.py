@@ -35,6 +35,7 @@ TURNS = 2
 SETS = {"amazon": ("kitchen", 320), "airline_tweets": ("united", 500)}  # target, requests
 SOAK_REQUESTS = 20_000
 SOAK_READINGS = 10
+TIMINGS = ["Requests/s", "p50, ms", "p99, ms", "Failed"]
 
 
 @dataclass
@@ -145,11 +146,11 @@ def started(*arguments: str) -> Iterator[int]:
 
 
 @contextmanager
-def ours(source: Rows, encoder: str) -> Iterator[int]:
+def ours(source: Rows) -> Iterator[int]:
     """Fit with default settings, and serve the model unadapted."""
     with tempfile.TemporaryDirectory() as folder:
         model, state = f"{folder}/model", f"{folder}/state"
-        afield.Classifier(encoder).fit(source.inputs, source.labels, source.domains).save(model)
+        afield.Classifier(E5).fit(source.inputs, source.labels, source.domains).save(model)
         with started("-m", "afield", "serve", model, "--port", "0", "--state", state) as port:
             yield port
 
@@ -159,7 +160,7 @@ def compare(name: str, share: float) -> None:
     source, target = split(name)
     bodies = [{"inputs": [text]} for text in target.inputs.items]
     count = int(SETS[name][1] * share) // TURNS
-    with ours(source, E5) as own_port, started(__file__, "--peer", name) as peer_port:
+    with ours(source) as own_port, started(__file__, "--peer", name) as peer_port:
         servers = {
             "afield": (own_port, "/predict"),
             "Plain handler, `def`": (peer_port, "/def"),
@@ -177,21 +178,31 @@ def compare(name: str, share: float) -> None:
         print_row([name, server, *load.cells(), accuracy, ratio])
 
 
-def soak(encoder: str, share: float) -> None:
-    """Print the server's memory as it goes. One request in eight names one of two domains."""
-    texts, load = read("airline_tweets").inputs.items, Load()
-    bodies = [
-        {"inputs": [texts[n % len(texts)]], "domain": {0: "a", 8: "b"}.get(n % 16)}
-        for n in range(int(SOAK_REQUESTS * share))
-    ]
-    step = len(bodies) // SOAK_READINGS
-    with ours(split("airline_tweets")[0], encoder) as port:
-        print_row(["Requests", "Requests/s", "p50, ms", "p99, ms", "Failed", "Memory, MB"])
-        for start in range(0, len(bodies), step):
+def soak(share: float) -> None:
+    """Print the server's speed and memory for each tenth of the requests.
+
+    The texts are shuffled, so that the tenths are alike. One request in four names one of two
+    domains, whose samples are full at 1,024 rows. Soon after that, nothing should grow.
+    """
+    texts, count = read("airline_tweets").inputs.items, int(SOAK_REQUESTS * share)
+    texts = np.resize(np.random.default_rng(0).permutation(texts), count)
+    bodies = [{"inputs": [t], "domain": {0: "a", 4: "b"}.get(n % 8)} for n, t in enumerate(texts)]
+    step = count // SOAK_READINGS
+    with ours(split("airline_tweets")[0]) as port:
+        print_row(["Requests", *TIMINGS, "CPU a request, ms", "Rows a domain", "Memory, MB"])
+        for start in range(0, count, step):
+            load, before = Load(), metric(port, "process_cpu_seconds_total")
             load.send(port, "/predict", bodies[start : start + step])
-            with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
-                memory = re.search(rb"^process_resident_memory_bytes (\S+)", page.read(), re.M)
-            print_row([len(load.labels), *load.cells(), float(memory[1]) / 1e6])
+            cpu = 1000 * (metric(port, "process_cpu_seconds_total") - before) / len(load.labels)
+            rows = int(metric(port, 'afield_domain_rows_total{domain="a"}'))
+            memory = metric(port, "process_resident_memory_bytes") / 1e6
+            print_row([start + len(load.labels), *load.cells(), cpu, rows, memory])
+
+
+def metric(port: int, name: str) -> float:
+    """One of the server's own figures."""
+    with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+        return float(page.read().decode().partition(f"\n{name} ")[2].split()[0])
 
 
 def main() -> None:
@@ -199,17 +210,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*SETS, "soak"], help=f"{list(SETS)} or soak")
     parser.add_argument("--share", type=float, default=1, help="of the usual number of requests")
-    parser.add_argument("--soak-encoder", default=E5)
     parser.add_argument("--peer", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.peer:
         return peer(given.peer)
     if names := [case for case in given.cases if case != "soak"]:
-        timings = ["Requests/s", "p50, ms", "p99, ms", "Failed"]
-        print_row(["Texts", "Server", *timings, "Accuracy", "Ratio"])
+        print_row(["Texts", "Server", *TIMINGS, "Accuracy", "Ratio"])
     for name in names:
         compare(name, given.share)
-    return soak(given.soak_encoder, given.share) if "soak" in given.cases else None
+    return soak(given.share) if "soak" in given.cases else None
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def limit_options(
     ] = Limits.read_seconds,
 ) -> Limits:
     """How much the server takes on."""
-    return Limits(**{name.removeprefix("max_"): value for name, value in locals().items()})
+    return Limits(max_body_mb, max_rows, max_queue, max_domains, max_megapixels, max_read_seconds)
 
 
 @options.with_options(limits=limit_options)

@@ -1,13 +1,15 @@
-"""One domain's streaming correction."""
+"""One domain's streaming correction, and its drift from the source."""
 
 import hashlib
 import math
 import re
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from afield.corrections.reservoir import Reservoir
-from afield.deploy.server.drift import Drift
+from afield.corrections.source import Shares, SourceStatistics
 from afield.deploy.server.limits import Refusal
 from afield.deploy.server.model import ServedModel
 from afield.deploy.server.schema import DomainSummary
@@ -17,6 +19,37 @@ from afield.methods.stored import Arrays, under
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _FARTHEST = 1000  # deviations; beyond, a row would break the correction's float32 arithmetic
+_DRIFT_ROWS = 500
+
+
+@dataclass(eq=False)
+class Drift:
+    """Running means that favour recent rows. Each field is an array, so that it can be saved."""
+
+    mean: NDArray[np.float64]
+    shares: Shares
+    noise: NDArray[np.float64]  # the variance of `mean`, over that of one row
+    rows: NDArray[np.int64]
+
+    @classmethod
+    def empty(cls, source: SourceStatistics) -> "Drift":
+        """The state before the first row."""
+        return cls(source.centroid, source.shares, np.ones(1), np.zeros(1, np.int64))
+
+    def add(self, rows: Floats, probabilities: Scores) -> None:
+        """Take in these rows, in order."""
+        for row, classes in zip(rows, probabilities, strict=True):
+            self.rows += 1
+            weight = 1 / min(int(self.rows[0]), _DRIFT_ROWS)
+            self.mean += weight * (row - self.mean)
+            self.shares += weight * (classes - self.shares)
+            self.noise = (1 - weight) ** 2 * self.noise + weight**2
+
+    def size(self, source: SourceStatistics) -> float:
+        """The features' root mean squared shift, beyond what chance and class shares explain."""
+        moved = (self.mean - self.shares @ source.class_means) / source.deviations
+        chance = self.noise[0] + self.shares**2 @ (1 / source.class_sizes)
+        return float(np.sqrt(max(np.mean(moved**2) - chance, 0)))
 
 
 class Domain:

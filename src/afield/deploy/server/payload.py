@@ -1,24 +1,30 @@
 """A request's body to a model's inputs. A string in it is never taken for a path or a URL."""
 
 import asyncio
+import base64
+import io
 import json
+import math
+import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from pydantic import ValidationError
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from afield.data.images import FORMATS
 from afield.data.inputs import KIND_NAMES, Inputs, Kind, as_inputs, is_missing
 from afield.deploy.server.limits import Limits, Refusal
 from afield.deploy.server.schema import Question, question_for
-from afield.deploy.server.uploads import checked_image
 from afield.errors import AfieldError
 
 JSON, MULTIPART = "application/json", "multipart/form-data"
 _BYTES_AT_ONCE = 65_536  # more would hold up the event loop
 _MOST_CONTAINERS = 100_000
+_DATA_URL = re.compile(r"\Adata:[^,]{0,100};base64,")
 
 Asked = tuple[Inputs, str | None]
 """The inputs, and their domain."""
@@ -109,7 +115,39 @@ class PayloadReader:
             return None
         if self._kind == "pair":
             return None if any(map(is_missing, item)) else tuple(item)
-        return checked_image(item, row, self._limits) if self._kind == "image" else item
+        return _checked_image(item, row, self._limits) if self._kind == "image" else item
+
+
+def _checked_image(given: str | bytes, row: int, limits: Limits) -> bytes:
+    """The file's bytes, from an upload or from base64. Only its header is decoded here."""
+    file = given if isinstance(given, bytes) else _decoded(given, row)
+    pixels: float
+    try:
+        with Image.open(io.BytesIO(file), formats=FORMATS) as image:
+            pixels = image.width * image.height
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        pixels = math.inf
+    except Exception:  # Pillow's decoders raise many types on damaged files.
+        raise Refusal(
+            422,
+            f"inputs[{row}] is not a JPEG, PNG, WebP, TIFF, BMP or GIF image. Send the content of "
+            "such a file.",
+        ) from None
+    if pixels > limits.megapixels * 1_000_000:
+        raise Refusal(413, f"inputs[{row}] has over {limits.megapixels} megapixels. Scale it down.")
+    return file
+
+
+def _decoded(text: str, row: int) -> bytes:
+    try:
+        lines = _DATA_URL.sub("", text).encode("ascii")
+        return base64.b64decode(lines.translate(None, b" \r\n"), validate=True)
+    except ValueError:
+        raise Refusal(
+            422,
+            f"inputs[{row}] is not base64. Send the image's content: the server opens no path or "
+            "URL.",
+        ) from None
 
 
 def _media_type(headers: Headers) -> str:

@@ -13,8 +13,8 @@ import uvicorn
 from afield.classifier import load
 from afield.deploy.server.access import Access, listen, read_token
 from afield.deploy.server.app import create_app
-from afield.deploy.server.connections import BoundedProtocol
 from afield.deploy.server.domains import Domains
+from afield.deploy.server.intake import BoundedProtocol
 from afield.deploy.server.limits import Limits
 from afield.deploy.server.model import ServedModel
 from afield.deploy.server.service import Service
