@@ -16,9 +16,8 @@ from PIL import Image
 from sets import Rows, print_row, read, splits
 
 import afield
-from afield.report.diagnosis import diagnose
-from afield.report.distance import Likeness
 from afield.report.estimate import REACH, Estimate, Evidence
+from afield.report.likeness import Likeness
 
 TASKS = (
     *("amazon", "amazon:sst2", "amazon:imdb", "pheme", "airline_tweets", "news_languages"),
@@ -40,7 +39,7 @@ class Case:
     verdict: str
     truth: float
     source: float  # the accuracy on held-out source rows
-    share_errors: tuple[float, float]  # the report's and the correction's, in total variation
+    share_error: float  # of `class_shares_`, in total variation
 
     @property
     def family(self) -> str:
@@ -88,15 +87,13 @@ def cases_of(task: str, given: argparse.Namespace) -> Iterator[Case]:
     """Diagnose each form of each target."""
     for number, (model, target) in enumerate(fitted(task, given)):
         for form, rows in forms(target, number).items():
-            found = diagnose(model, rows.inputs, rows.labels)
+            found = afield.diagnose(model, rows.inputs, rows.labels)
             true = Counter(rows.labels.tolist())
-            share_errors = tuple(
-                sum(abs(share - true[label] / len(rows)) for label, share in shares.items()) / 2
-                for shares in (found.class_shares, found.model.class_shares_)
-            )
+            shares = found.class_shares.items()
+            share_error = sum(abs(share - true[label] / len(rows)) for label, share in shares) / 2
             verdict = "unrelated" if found.verdict.unrelated else found.verdict.level
-            truth, source = found.measured.accuracy, found.reference.accuracy
-            yield Case(task, form, found.evidence, verdict, truth, source, share_errors)
+            truth, source = found.measured.accuracy, found.yardstick.accuracy
+            yield Case(task, form, found.evidence, verdict, truth, source, share_error)
 
 
 def fit_reach(cases: list[Case]) -> float:
@@ -122,7 +119,7 @@ def print_group(name: str, judged: list[tuple[Case, Estimate]]) -> None:
             abs(estimate.expected - case.truth),
             (estimate.high - estimate.low) / 2,
             abs(case.source - case.truth),
-            *case.share_errors,
+            case.share_error,
         )
         for case, estimate in judged
     ]
@@ -139,7 +136,7 @@ def print_estimates(cases: list[Case], refit: bool) -> None:
     }
     judged = [(case, case.evidence.estimate(reaches[case.family])) for case in cases]
     heading = ["Targets", "In range", "True", "Expected", "Error", "Half width"]
-    print_row([*heading, "Source score's error", "Shares' error", "Correction's shares' error"])
+    print_row([*heading, "Source score's error", "Shares' error"])
     natural = [pair for pair in judged if pair[0].form == "Natural"]
     for task, group in itertools.groupby(natural, lambda pair: pair[0].task):
         print_group(task, list(group))
@@ -154,17 +151,20 @@ def print_estimates(cases: list[Case], refit: bool) -> None:
 
 
 def print_labelling(given: argparse.Namespace) -> None:
-    """The accuracy gained on the other rows by adapting to the labelled rows alone."""
+    """The accuracy that a few labels add to the correction, on the rows that got no label."""
     print_row(["Task", "Chosen rows", "Random rows"])
     by_task = []
     for task in given.tasks:
         gains = []
         for model, target in fitted(task, given):
-            found = diagnose(model, target.inputs)
-            chosen = [row.index for row in found.to_label]
-            drawn = np.random.default_rng(0).permutation(len(target))[: len(chosen)]
-            rest = target[np.setdiff1d(np.arange(len(target)), [*chosen, *drawn])]
-            taught = [model.adapt(target.inputs[r], target.labels[r]) for r in (chosen, drawn)]
+            found, every = afield.diagnose(model, target.inputs), np.arange(len(target))
+            chosen = np.isin(every, [row.index for row in found.to_label])
+            drawn = np.random.default_rng(0).permutation(chosen)
+            rest = target[~chosen & ~drawn]
+            taught = [
+                model.adapt(target.inputs, np.where(known, target.labels, None))
+                for known in (chosen, drawn)
+            ]
             unaided, *scores = (m.score(rest.inputs, rest.labels) for m in (found.model, *taught))
             gains.append(100 * (np.array(scores) - unaided))
         by_task.append(np.mean(gains, axis=0))
@@ -206,7 +206,7 @@ def print_unrelated(given: argparse.Namespace) -> None:
     }.items():
         model, _ = next(fitted(task, given))
         for name in names:
-            found = diagnose(model, data[name])
+            found = afield.diagnose(model, data[name])
             signs = (f"{sign:.2f}" for sign in vars(found.likeness).values())
             print_row([task.partition(":")[0], name, found.verdict.level, *signs])
 

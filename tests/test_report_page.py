@@ -85,8 +85,7 @@ def test_images_have_thumbnails_and_can_be_labelled_elsewhere(browser, run, tiny
     table = pl.read_csv("out/rows.csv")
     labels = pl.Series([Path(image).parent.name for image in table["image"]])
     table.with_columns(label=labels).write_csv("out/rows.csv")
-    run(*advised(result))
-    assert afield.load("adapted").predictor_.adaptation.rows == 12
+    assert "12 labelled rows" in run(*advised(result)).out
 
     found = diagnose(afield.load("model"), [Image.open(image) for image in table["image"]])
     with pytest.raises(afield.AfieldError, match=r"\.parquet"):
@@ -116,16 +115,31 @@ def test_the_labelled_rows_mend_a_model(run):
 
 def test_each_domain_is_judged_and_labelled_by_itself(run, small_model):
     table = reviews(90, seed=1).rename({"text": "body", "label": "mood"})
+    table = table.with_columns(pl.col("domain").replace(table["domain"][0], None))
     table.write_csv("new.csv")
     result = run("report", small_model, "new.csv", "--text", "body", "--to-label", "rows.csv")
     model, page = afield.load(small_model), Path("report.html").read_text("utf-8")
     for (domain,), rows in table.group_by("domain"):
-        assert f"{domain}: {diagnose(model, rows['body']).summary}" in result.out
+        assert f"{domain or 'unnamed'}: {diagnose(model, rows['body']).summary}" in result.out
     assert page.count("<article") == 3 and "With labels" not in page
     written = fill_in("rows.csv", table["mood"])
     assert written["text"].equals(table["body"][written["row"] - 1], check_names=False)
-    run(*advised(result))
-    assert afield.load("adapted").predictor_.adaptation.rows == 20
+    assert "--text=body" in advised(result) and "--text=body" in page
+    assert "20 labelled rows" in run(*advised(result)).out
+    assert afield.load("adapted").predictor_.adaptation.rows > 20
+
+
+@pytest.mark.parametrize(("strange", "effect"), [(3, "count as errors"), (12, "there is no score")])
+def test_a_label_that_is_no_class_is_named(run, strange, effect):
+    world = World()
+    afield.Classifier("precomputed").fit(*world.sources(4)).save("model")
+    features, labels = world.draw(12)
+    labels = ["other"] * strange + list(map(str, labels[strange:]))
+    pl.DataFrame({"features": features, "label": labels}).write_parquet("new.parquet")
+    result = run("report", "model", "new.parquet")
+    assert result.err.count("'other'") == 1 and effect in result.err
+    assert ("labelled rows show" in result.out) == (strange < 12)
+    assert "is not a class" in Path("report.html").read_text("utf-8")
 
 
 def test_a_long_file_of_many_classes_makes_a_small_page(run):

@@ -1,6 +1,6 @@
 """afield report."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,9 @@ from afield.data.options import ReadOptions
 from afield.errors import listing
 
 if TYPE_CHECKING:
+    from afield.classifier import Classifier
     from afield.data.reading import Source
-    from afield.report.sample import Sample
+    from afield.report.domain_sample import DomainSample
 
 
 @options.with_options(reading=options.reading_options)
@@ -35,9 +36,9 @@ def report(
     from afield.data.inputs import check_kind
     from afield.data.reading import open_source
     from afield.deploy.origin import check_origin
-    from afield.report.diagnosis import diagnose_domains, rows_to_adapt
-    from afield.report.page import check_page, write_page
-    from afield.report.worksheet import UNNAMED, adapt_command, check_worksheet, write_worksheet
+    from afield.report.domains import diagnose_domains
+    from afield.report.page import UNNAMED, check_page, write_page
+    from afield.report.worksheet import adapt_command, check_worksheet, write_worksheet
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
@@ -48,13 +49,23 @@ def report(
     with open_source(data, replace(reading, purpose="predict")) as source:
         check_kind(source.kind, classifier.predictor_.encoder.spec.kind)
         check_origin(classifier, source.features_by)
-        samples = _sample_domains(source, partial(rows_to_adapt, classifier, shares))
+        samples = _sample_domains(source, classifier, shares)
     keep = classifier.class_shares_ is not None and not (correction or balance)
     found = diagnose_domains(classifier, samples, shares, keep=keep)
 
     names = ", ".join(Path(item).absolute().name for item in data)
     left_out = len(samples) - len(found)
-    write_page(output, found, model=model, data=names, worksheet=to_label, left_out=left_out)
+    given = [*data, *_as_arguments(reading), *(f"--balance={item}" for item in balance or ())]
+    command = partial(adapt_command, model, given, to_label)
+    write_page(
+        output,
+        found,
+        model=model,
+        data=names,
+        worksheet=to_label,
+        left_out=left_out,
+        command=command,
+    )
     for name, diagnosis in found.items():
         echo(f"{f'{name or UNNAMED}: ' * (len(samples) > 1)}{diagnosis.summary}")
         if (measured := diagnosis.measured) and measured.classes:
@@ -62,29 +73,40 @@ def report(
     echo(f"Saved to {output}.")
     if to_label is not None:
         write_worksheet(to_label, found)
-        domain = next(iter(found)) if len(found) > 1 else None
+        domain = next(iter(found)) if len(samples) > 1 else None
         echo(
             f"Fill in the label column of {to_label} with {listing(classifier.classes_, 8)}, "
             f"then run{' for each domain' * (len(found) > 1)}:\n"
-            f"  {adapt_command(model, to_label, domain)}"
+            f"  {command(domain)}"
         )
 
 
-def _sample_domains(source: "Source", adapting: Callable[..., Any]) -> dict[str, "Sample"]:
+def _as_arguments(reading: ReadOptions) -> Iterator[str]:
+    """The options again, so that the next command reads the data as this one did."""
+    for name, value in vars(reading).items():
+        option = f"--{name.replace('_', '-')}"
+        if value is True:
+            yield option
+        elif value and name != "purpose":
+            yield from (f"{option}={item}" for item in (value if name == "text" else [value]))
+
+
+def _sample_domains(
+    source: "Source", model: "Classifier", balance: dict[str, Any] | None
+) -> dict[str, "DomainSample"]:
     """What a report reads of each domain, in one pass and flat memory."""
     from afield.deploy.sampling import by_domain, inputs_of
-    from afield.report.sample import Sample, captions_of
+    from afield.report.domain_sample import DomainSample, captions_of
 
-    samples: dict[str, Sample] = {}
+    samples: dict[str, DomainSample] = {}
     start = 0
     for chunk in source.chunks():
         inputs = inputs_of(chunk.dataset, source.kind)
         columns = (chunk.dataset.labels, captions_of(chunk.table, source.kind))
         for domain, rows in by_domain(chunk.dataset).items():
             known = (None if column is None else column[rows] for column in columns)
-            new = Sample.whole(inputs[rows], start + rows, *known)
-            samples[domain] = (samples[domain] + new if domain in samples else new).narrowed(
-                adapting
-            )
+            new = DomainSample.whole(inputs[rows], start + rows, *known)
+            both = samples[domain] + new if domain in samples else new
+            samples[domain] = both.narrowed(model, balance)
         start += len(inputs)
     return samples

@@ -1,41 +1,33 @@
 """Can this model be trusted on that data? All that a report says, as Python values."""
 
-import logging
 import os
-from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from afield.classifier import Classifier
-from afield.corrections.registry import find_correction
-from afield.data.classes import Codes, as_column
-from afield.data.inputs import Inputs, as_inputs
+from afield.data.classes import as_column
+from afield.data.inputs import as_inputs
 from afield.data.languages import languages_of
 from afield.encoders.readout import Floats
-from afield.errors import AfieldError, listing
+from afield.errors import AfieldError
 from afield.methods.head import Scores
 from afield.predictor import NoInputError
 from afield.report import distance
+from afield.report.answers import NOTHING_TO_READ, answer
 from afield.report.diagnostics import MeanAgainstMedian, mean_against_median
 from afield.report.domain_map import DomainMap, draw_map
+from afield.report.domain_sample import DomainSample
 from afield.report.estimate import Estimate, Evidence, gather_evidence
 from afield.report.labelled import Measured, measure
+from afield.report.likeness import Likeness, measure_likeness
 from afield.report.page import write_page
-from afield.report.reading import NOTHING_TO_READ, read_sample
-from afield.report.reference import Reference
-from afield.report.rows import Row, highest, worth_labelling
-from afield.report.sample import Sample
-from afield.report.verdict import Verdict, judge, judge_unrelated
+from afield.report.rows import Row, RowLists
+from afield.report.verdict import Verdict, far_and_untested, judge, judge_unrelated
 from afield.report.worksheet import write_worksheet
-
-log = logging.getLogger(__name__)
-
-_MOST_DOMAINS = 8
+from afield.report.yardstick import Yardstick
 
 
 def diagnose(
@@ -55,38 +47,9 @@ def diagnose(
     keep = model.class_shares_ is not None and balance is None
     given = as_inputs(inputs, model.predictor_.encoder.spec.kind)
     column = None if labels is None else as_column(labels, len(given), "labels")
-    return Diagnosis(model, Sample.whole(given, np.arange(len(given)), column), balance, keep=keep)
-
-
-def diagnose_domains(
-    model: Classifier,
-    samples: Mapping[str, Sample],
-    balance: Mapping[Any, Any] | None,
-    *,
-    keep: bool,
-) -> dict[str, "Diagnosis"]:
-    """Judge the largest domains that have inputs. `keep` takes an adapted model as it is."""
-    found: dict[str, Diagnosis] = {}
-    for name in sorted(samples, key=lambda name: -samples[name].rows):
-        if len(found) < _MOST_DOMAINS:
-            with suppress(NoInputError):
-                found[name] = Diagnosis(model, samples[name], balance, keep=keep)
-    if not found:
-        raise NoInputError(NOTHING_TO_READ)
-    if left_out := [name for name in samples if name not in found]:
-        log.warning(
-            "A report covers the %d largest domains that have inputs, so it leaves out %s.",
-            _MOST_DOMAINS,
-            listing(left_out, 5),
-        )
-    return found
-
-
-def rows_to_adapt(model: Classifier, balance: Mapping[Any, Any] | None, inputs: Inputs) -> Codes:
-    """The rows that `adapt` would read, which a sample must keep."""
-    predictor = model.predictor_
-    name = find_correction(model.correction, predictor.summary.correction, balance is not None)
-    return predictor.rows_to_read(inputs, name)
+    return Diagnosis(
+        model, DomainSample.whole(given, np.arange(len(given)), column), balance, keep=keep
+    )
 
 
 class Diagnosis:
@@ -104,17 +67,22 @@ class Diagnosis:
     """
 
     def __init__(
-        self, model: Classifier, sample: Sample, balance: Mapping[Any, Any] | None, *, keep: bool
+        self,
+        model: Classifier,
+        sample: DomainSample,
+        balance: Mapping[Any, Any] | None,
+        *,
+        keep: bool,
     ) -> None:
-        sample = sample.narrowed(partial(rows_to_adapt, model, balance))
+        sample = sample.narrowed(model, balance)
         if not len(sample.inputs):
             raise NoInputError(NOTHING_TO_READ)
         self.model = model if keep else model.adapt(sample.inputs, balance=balance)
         self.kept = keep
         self._predictor = predictor = self.model.predictor_
-        self._reading, self._labelled, broken = read_sample(predictor, sample)
+        self._answers, self._labelled, broken = answer(predictor, sample)
         self.rows, self.empty = sample.rows, sample.empty + broken
-        self.examined = len(self._reading.features)
+        self.examined = len(self._answers.features)
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.summary}>"
@@ -134,7 +102,7 @@ class Diagnosis:
         write_page(path, {"": self})
 
     def save_to_label(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_label` as a table with an empty label column, for `adapt --use-labels`."""
+        """Write `to_label` as a table with an empty label column, for `adapt --labels`."""
         write_worksheet(path, {"": self})
 
     @cached_property
@@ -143,50 +111,47 @@ class Diagnosis:
         if unrelated := judge_unrelated(self.likeness, self.examined):
             return unrelated
         known = self._predictor.summary.languages
-        spoken = languages_of(self._reading.sample.inputs) if known else []
+        spoken = languages_of(self._answers.sample.inputs) if known else []
         return judge(
             self.accuracy,
             self.likeness,
             rows=self.examined,
             classes=len(self.model.classes_),
-            basis=self.reference.basis,
+            basis=self.yardstick.basis,
             new_languages=[code for code in spoken if code not in known],
         )
 
     @cached_property
     def accuracy(self) -> Estimate:
-        """The expected accuracy and its range, which for unrelated data starts at 0."""
-        estimate = self.evidence.estimate()
-        return (
-            replace(estimate, low=0.0)
-            if judge_unrelated(self.likeness, self.examined)
-            else estimate
-        )
+        """The expected accuracy and its range."""
+        return self.evidence.estimate()
 
     @cached_property
     def evidence(self) -> Evidence:
         """What the expected accuracy rests on."""
-        before, after = self._scores
-        return gather_evidence(before, after, self._predictor.source, self.reference)
+        floor = None
+        if judge_unrelated(self.likeness, self.examined):
+            floor = 0.0
+        elif far_and_untested(self.likeness, self.examined, self.yardstick.basis):
+            floor = 1 / len(self.model.classes_)
+        return gather_evidence(*self._scores, self._predictor.source, self.yardstick, floor)
 
     @cached_property
-    def reference(self) -> Reference:
+    def yardstick(self) -> Yardstick:
         """How the model did on source rows."""
-        return Reference.of(self._predictor)
+        return Yardstick.of(self._predictor)
 
     @cached_property
-    def likeness(self) -> distance.Likeness:
+    def likeness(self) -> Likeness:
         """The signs by which unrelated data is told."""
         scores, _ = self._scores
-        return distance.measure_likeness(
-            self._predictor, self.reference, self._reading.features, scores
-        )
+        return measure_likeness(self._predictor, self.yardstick, self._answers.features, scores)
 
     @cached_property
     def distances(self) -> dict[str, distance.Distance]:
         """The MMD to each source domain, nearest first."""
         return distance.source_distances(
-            self._predictor, self._reading.features, self._shift, *self._scores
+            self._predictor, self._answers.features, self._shift, *self._scores
         )
 
     @cached_property
@@ -197,18 +162,17 @@ class Diagnosis:
     @cached_property
     def map(self) -> DomainMap:
         """A t-SNE map of the sources and this domain."""
-        return draw_map(
-            self._predictor,
-            self._reading.features,
-            self._shift,
-            self._reading.before,
-            self._reading.after,
-        )
+        return draw_map(self._predictor, self._answers, self._shift)
 
     @property
     def class_shares(self) -> dict[Any, float]:
-        """Each class's estimated share of the domain: its share of the corrected predictions."""
-        counts = np.bincount(self._reading.after.argmax(axis=1), minlength=len(self.model.classes_))
+        """Each class's estimated share of the domain, as in `Classifier.class_shares_`.
+
+        A model that came adapted may have seen other rows, so its predictions are counted.
+        """
+        if not self.kept and (shares := self.model.class_shares_):
+            return shares
+        counts = np.bincount(self._answers.after.argmax(axis=1), minlength=len(self.model.classes_))
         return self._by_class(counts / self.examined)
 
     @property
@@ -219,40 +183,34 @@ class Diagnosis:
     @property
     def changes(self) -> dict[tuple[Any, Any], int]:
         """How often the correction changed one prediction to another, commonest first."""
-        old, new = (self._labels(either) for either in (self._reading.before, self._reading.after))
-        return dict(Counter(p for p in zip(old, new, strict=True) if p[0] != p[1]).most_common())
+        return self._lists.changes()
 
     @cached_property
     def changed(self) -> list[Row]:
         """The rows whose prediction the correction changed most firmly."""
-        changed = self._reading.before.argmax(axis=1) != self._reading.after.argmax(axis=1)
-        return self._listed(
-            highest(self._reading.after.max(axis=1), self._distinct[changed[self._distinct]])
-        )
+        return self._lists.changed()
 
     @cached_property
     def least_certain(self) -> list[Row]:
         """The rows with the lowest confidence."""
-        return self._listed(highest(-self._reading.after.max(axis=1), self._distinct))
+        return self._lists.least_certain()
 
     @cached_property
     def most_unusual(self) -> list[Row]:
         """The rows that are farthest from every source row."""
-        return self._listed(highest(self._unusualness, self._distinct))
+        return self._lists.most_unusual()
 
     @cached_property
     def to_label(self) -> list[Row]:
-        """The rows whose labels would teach the model most."""
-        points = self._predictor.source.standardised(self._reading.features[self._distinct])
-        doubts = 1 - self._reading.after[self._distinct].max(axis=1)
-        return self._listed(self._distinct[worth_labelling(points, doubts)])
+        """Rows that the model is unsure of, from each predicted class."""
+        return self._lists.to_label()
 
     @cached_property
     def expert_weights(self) -> dict[str, float] | None:
         """DDN's mean weight on each source's expert; None for a model with no experts."""
         if (experts := self._predictor.final.head.experts) is None:
             return None
-        weights = experts.shares(self._reading.features).mean(axis=0).tolist()
+        weights = experts.shares(self._answers.features).mean(axis=0).tolist()
         return dict(zip(self.model.domains_, weights, strict=False))
 
     @cached_property
@@ -260,7 +218,7 @@ class Diagnosis:
         """The statistics of the "source" and of the "target"."""
         head = self._predictor.stages[-1].head
         weight = head.experts.weights.mean(axis=0) if head.experts else head.weight
-        sides = {"source": self._predictor.source.sample, "target": self._reading.features}
+        sides = {"source": self._predictor.source.sample, "target": self._answers.features}
         return {name: mean_against_median(rows, weight) for name, rows in sides.items()}
 
     @cached_property
@@ -280,7 +238,7 @@ class Diagnosis:
     @property
     def _shift(self) -> Floats | None:
         """What a shift adds to these rows. A saved model keeps only its effect on the head."""
-        source, features = self._predictor.source, self._reading.features
+        source, features = self._predictor.source, self._answers.features
         if self.kept or self.correction not in ("mean", "median"):
             return None
         if self.correction == "mean":
@@ -291,33 +249,11 @@ class Diagnosis:
     def _scores(self) -> tuple[Scores, Scores]:
         """The final head's, before and after the correction."""
         before, after = self._predictor.stages[-1].head, self._predictor.final.head
-        return before.scores(self._reading.features), after.scores(self._reading.features)
+        return before.scores(self._answers.features), after.scores(self._answers.features)
 
     @cached_property
-    def _distinct(self) -> Codes:
-        """The first of each input's copies, so that no list repeats a row."""
-        lots = Inputs("features", self._reading.features).lots()
-        return np.sort(np.unique(lots, return_index=True)[1])
-
-    @cached_property
-    def _unusualness(self) -> Scores:
-        return distance.unusualness(self._predictor, self._reading.features)
-
-    def _labels(self, probabilities: Scores) -> list[Any]:
-        return list(self.model.classes_[probabilities.argmax(axis=1)].tolist())
+    def _lists(self) -> RowLists:
+        return RowLists(self._predictor, self._answers)
 
     def _by_class(self, values: Scores) -> dict[Any, float]:
         return dict(zip(self.model.classes_.tolist(), values.tolist(), strict=True))
-
-    def _listed(self, rows: Codes) -> list[Row]:
-        sample = self._reading.sample[rows]
-        columns = (
-            sample.numbers.tolist(),
-            sample.inputs.items,
-            self._labels(self._reading.after[rows]),
-            self._reading.after[rows].max(axis=1).tolist(),
-            self._labels(self._reading.before[rows]),
-            self._unusualness[rows].tolist(),
-            sample.captions,
-        )
-        return [Row(*values) for values in zip(*columns, strict=True)]

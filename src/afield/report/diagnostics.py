@@ -76,21 +76,15 @@ def discrepancy(sources: Sequence[Floats], target: Floats, shift: Any) -> tuple[
     return before, after
 
 
-def principal_components(rows: Floats, count: int, seed: int = 0) -> Scores:
-    """The rows along at most so many of the directions in which they vary most."""
-    from sklearn.utils.extmath import randomized_svd
-
-    centred = rows - rows.mean(axis=0, dtype=np.float64)
-    left, lengths, _ = randomized_svd(centred, min(count, *rows.shape), n_iter=3, random_state=seed)
-    return np.asarray(left * lengths)
-
-
 def tsne(groups: Sequence[Floats], seed: int = 0) -> list[Floats]:
     """Each group's rows on one map, from one joint fit: perplexity 30, started from PCA."""
     from sklearn.manifold import TSNE
+    from sklearn.utils.extmath import randomized_svd
 
-    rows = principal_components(np.vstack(groups), _DIRECTIONS_MAPPED, seed)
-    rows = np.pad(rows, ((0, 0), (0, max(2 - rows.shape[1], 0))))
+    rows = np.vstack(groups).astype(np.float64)
+    count = min(_DIRECTIONS_MAPPED, *rows.shape)
+    left, lengths, _ = randomized_svd(rows - rows.mean(axis=0), count, n_iter=3, random_state=seed)
+    rows = np.pad(left * lengths, ((0, 0), (0, max(2 - count, 0))))
     if len(rows) > 4 and rows[:, 0].std() > 0:  # else the principal components are the map
         perplexity = min(_PERPLEXITY, (len(rows) - 1) / 3)
         start = 1e-4 * rows[:, :2] / rows[:, 0].std()

@@ -6,8 +6,8 @@ import numpy as np
 
 from afield.data.classes import Codes
 from afield.encoders.readout import Floats
-from afield.methods.head import Scores
 from afield.predictor import Predictor
+from afield.report.answers import Answers
 from afield.report.diagnostics import some_of, tsne
 
 _SOURCE_ROWS = 400
@@ -27,11 +27,9 @@ class DomainMap:
     changed: np.ndarray  # whether the correction changed the prediction
 
 
-def draw_map(
-    predictor: Predictor, features: Floats, shift: Floats | None, before: Scores, after: Scores
-) -> DomainMap:
+def draw_map(predictor: Predictor, answers: Answers, shift: Floats | None) -> DomainMap:
     """Map a few hundred rows of each side."""
-    source = predictor.source
+    source, features = predictor.source, answers.features
     known, rows = some_of(len(source.sample), _SOURCE_ROWS), some_of(len(features), _NEW_ROWS)
     groups = [source.sample[known], features[rows]]
     if shift is not None:  # A row and its own shifted copy would be mapped side by side.
@@ -42,13 +40,12 @@ def draw_map(
     classes = source.sample_labels
     if classes is None:
         classes = predictor.stages[-1].head.scores(source.sample).argmax(axis=1)
-    predictions = after[rows].argmax(axis=1)
     return DomainMap(
         source=old,
         source_domains=source.sample_domains[known],
         source_classes=classes[known],
         new=new,
         moved=moved[0] if moved else None,
-        predictions=predictions,
-        changed=before[rows].argmax(axis=1) != predictions,
+        predictions=answers.after[rows].argmax(axis=1),
+        changed=answers.changed[rows],
     )

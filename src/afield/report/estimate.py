@@ -7,11 +7,12 @@ import numpy as np
 from afield.corrections.source import SourceStatistics
 from afield.methods.head import Scores, softmax
 from afield.report.diagnostics import squared_distances
-from afield.report.reference import Basis, Reference
+from afield.report.yardstick import Basis, Yardstick
 
-REACH = 0.54
+REACH = 0.45
 """The range's half width, as a share of the expected errors. benchmarks/estimates.py fits it."""
 
+_HIDDEN_ERRORS = 1.1  # on the odds of an error; no reading sees rows that pass for another class
 _UNTESTED = 1.5  # how much wider the range is for a model that never met a held-out domain
 _Z = 1.645  # nine times in ten
 _STRETCHES = (0.02, 4.0)  # the least and the most, squared
@@ -38,24 +39,31 @@ class Evidence:
     rows: int
     source_rows: int
     basis: Basis
+    floor: float | None  # where the readings cannot be believed, the range reaches down to this
 
     def estimate(self, reach: float = REACH) -> Estimate:
-        """The middle reading, so that no single one can carry it away."""
-        expected = sorted((self.confidence, self.spread, self.clouds))[1]
+        """From the mean of the readings."""
+        expected = (self.confidence + self.spread + self.clouds) / 3
         if self.basis == "training":  # The other two then start from classes that part too well.
             expected = min(expected, self.confidence)
+        expected /= expected + _HIDDEN_ERRORS * (1 - expected)
         errors = 1 - expected + 1 / (self.rows + 2)  # no error in a few rows is not none at all
         misjudged = reach * errors * (1 if self.basis == "domains" else _UNTESTED)
         chance = _Z**2 * expected * errors * (1 / self.rows + 1 / self.source_rows)
         half = float(np.sqrt(misjudged**2 + chance))
-        return Estimate(expected, max(expected - half, 0.0), min(expected + half, 1.0))
+        low = expected - half if self.floor is None else min(expected - half, self.floor)
+        return Estimate(expected, max(low, 0.0), min(expected + half, 1.0))
 
 
 def gather_evidence(
-    before: Scores, after: Scores, source: SourceStatistics, reference: Reference
+    before: Scores,
+    after: Scores,
+    source: SourceStatistics,
+    yardstick: Yardstick,
+    floor: float | None,
 ) -> Evidence:
     """From a domain's scores before and after the correction."""
-    probabilities = softmax(reference.scale * after)
+    probabilities = softmax(yardstick.scale * after)
     shares, points = probabilities.mean(axis=0), before @ source.axes
     # A source class has a variance of 1 here. Centring both sides takes off the domain's offset.
     points, centres = points - points.mean(axis=0), source.centres - shares @ source.centres
@@ -68,8 +76,9 @@ def gather_evidence(
         spread=agreement(_stretched(points, centres, shares)),
         clouds=agreement(_refitted(points, centres, probabilities)),
         rows=len(after),
-        source_rows=len(reference.scores),
-        basis=reference.basis,
+        source_rows=len(yardstick.scores),
+        basis=yardstick.basis,
+        floor=floor,
     )
 
 

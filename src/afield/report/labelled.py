@@ -1,5 +1,6 @@
 """What the new domain's labels show. Nothing else in a report reads them."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.data.classes import UNLABELLED, match_classes
+from afield.errors import listing
 from afield.evaluation.tally import Tally
 from afield.methods.head import Scores
+
+log = logging.getLogger(__name__)
 
 _MOST_GROUPS = 10
 _ROWS_IN_GROUP = 20
@@ -46,6 +50,15 @@ class Measured:
 def measure(labels: NDArray[Any], before: Scores, after: Scores, classes: NDArray[Any]) -> Measured:
     """From labelled rows' probabilities before and after the correction."""
     uncorrected, corrected = (Tally(classes).add(labels, either) for either in (before, after))
+    if corrected.unknown:
+        log.warning(
+            "The labels %s are not classes of the model, so %s. Its classes are %s.",
+            listing(corrected.unknown, 5),
+            "they count as errors"
+            if corrected.rows > corrected.unknown.total()
+            else "there is no score",
+            listing(classes, 8),
+        )
     true, _ = match_classes(labels, classes)
     predicted, confidence, known = after.argmax(axis=1), after.max(axis=1), true != UNLABELLED
     occurring, places = np.unique([true[known], predicted[known]], return_inverse=True)

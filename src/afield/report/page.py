@@ -12,10 +12,13 @@ from afield.data.labels import label_text
 from afield.data.output.atomic import check_writable, replacing
 from afield.errors import AfieldError
 from afield.report import charts
-from afield.report.worksheet import UNNAMED, adapt_command
+from afield.report.worksheet import adapt_command
 
 if TYPE_CHECKING:
     from afield.report.diagnosis import Diagnosis
+
+UNNAMED = "unnamed"
+"""What rows with no domain are called among others that have one."""
 
 _THUMBNAIL = 160  # pixels
 _LEVELS = ("bad", "caution", "good")
@@ -33,7 +36,8 @@ def write_page(
 ) -> None:
     """Write a report on each named domain, whole or not at all.
 
-    `context` may name the `model`, the `data` and the `worksheet`, and count domains `left_out`.
+    `context` may name the `model`, the `data` and the `worksheet`, count domains `left_out`, and
+    give the `command` that learns from one domain's labels.
     """
     check_page(path)
     page = _render(diagnoses, context).encode(errors="replace")
@@ -65,9 +69,9 @@ def _render(diagnoses: Mapping[str, "Diagnosis"], context: Mapping[str, Any]) ->
         "thumbnail": _thumbnail,
         "file_name": lambda image: Path(image).name if isinstance(image, str | os.PathLike) else "",
     }
-    environment.globals |= {"charts": charts, "adapt_command": adapt_command}
     ranked = sorted(diagnoses.items(), key=lambda item: _LEVELS.index(item[1].verdict.level))
-    usual = {"model": None, "data": None, "worksheet": None, "left_out": 0}
+    usual: dict[str, Any] = {"model": None, "data": None, "worksheet": None, "left_out": 0}
+    usual |= {"charts": charts, "command": adapt_command}
     return environment.get_template("page.html").render({**usual, **context}, domains=ranked)
 
 

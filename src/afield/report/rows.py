@@ -1,19 +1,20 @@
 """The rows that are worth a look, and those that are worth a label."""
 
-import warnings
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from afield.data.classes import Codes
-from afield.encoders.readout import Floats
+from afield.data.inputs import Inputs
 from afield.methods.head import Scores
-from afield.report.diagnostics import principal_components, squared_distances
+from afield.predictor import Predictor
+from afield.report.answers import Answers
+from afield.report.distance import unusualness
 
-ROWS_LISTED = 8
-ROWS_TO_LABEL = 20
-_DIRECTIONS_CLUSTERED = 20
+_ROWS_LISTED = 8
+_ROWS_TO_LABEL = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,27 +30,58 @@ class Row:
     caption: str | None = None
 
 
-def highest(values: Scores, among: Codes) -> Codes:
-    """The few of these rows with the highest values."""
-    return np.asarray(among[np.argsort(-values[among], kind="stable")[:ROWS_LISTED]])
+class RowLists:
+    """The lists of one domain. None of them repeats an input."""
 
+    def __init__(self, predictor: Predictor, answers: Answers) -> None:
+        self._answers = answers
+        self._confidence = answers.after.max(axis=1)
+        self._unusualness = unusualness(predictor, answers.features)
+        self._old, self._new = (
+            predictor.classes[either.argmax(axis=1)] for either in (answers.before, answers.after)
+        )
+        lots = Inputs("features", answers.features).lots()
+        self._distinct = np.sort(np.unique(lots, return_index=True)[1])
 
-def worth_labelling(points: Floats, doubts: Scores) -> Codes:
-    """A typical row of each region, with more regions where the model is in doubt.
+    def changes(self) -> dict[tuple[Any, Any], int]:
+        """How often one prediction became another, commonest first."""
+        rows = self._answers.changed
+        pairs = zip(self._old[rows].tolist(), self._new[rows].tolist(), strict=True)
+        return dict(Counter(pairs).most_common())
 
-    The least certain rows alone teach less: they resemble each other, and say little of the rest.
-    """
-    from sklearn.cluster import KMeans
-    from sklearn.exceptions import ConvergenceWarning
+    def changed(self) -> list[Row]:
+        """The surest of the changed predictions."""
+        changed = self._distinct[self._answers.changed[self._distinct]]
+        return self._highest(self._confidence, changed)
 
-    if len(points) <= ROWS_TO_LABEL:
-        return np.arange(len(points))
-    reduced = principal_components(points, _DIRECTIONS_CLUSTERED)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # equal features
-        regions = KMeans(ROWS_TO_LABEL, n_init=1, random_state=0)
-        regions.fit(reduced, sample_weight=doubts + 1e-6)
-    chosen: list[int] = []
-    for squares in squared_distances(regions.cluster_centers_, reduced):
-        squares[chosen] = np.inf
-        chosen.append(int(squares.argmin()))
-    return np.sort(chosen)
+    def least_certain(self) -> list[Row]:
+        """The lowest confidence first."""
+        return self._highest(-self._confidence, self._distinct)
+
+    def most_unusual(self) -> list[Row]:
+        """The farthest from the source first."""
+        return self._highest(self._unusualness, self._distinct)
+
+    def to_label(self) -> list[Row]:
+        """An even spread over the predicted classes, from the less certain half of the rows."""
+        rows = self._distinct[np.argsort(self._confidence[self._distinct], kind="stable")]
+        rows = rows[: max(len(rows) // 2, _ROWS_TO_LABEL)]
+        rows = rows[np.argsort(self._answers.after[rows].argmax(axis=1), kind="stable")]
+        places = np.linspace(0, len(rows) - 1, _ROWS_TO_LABEL).round().astype(int)
+        return self._listed(np.unique(rows[places]))
+
+    def _highest(self, values: Scores, among: Codes) -> list[Row]:
+        return self._listed(among[np.argsort(-values[among], kind="stable")[:_ROWS_LISTED]])
+
+    def _listed(self, rows: Codes) -> list[Row]:
+        sample = self._answers.sample[rows]
+        columns = (
+            sample.numbers.tolist(),
+            sample.inputs.items,
+            self._new[rows].tolist(),
+            self._confidence[rows].tolist(),
+            self._old[rows].tolist(),
+            self._unusualness[rows].tolist(),
+            sample.captions,
+        )
+        return [Row(*values) for values in zip(*columns, strict=True)]

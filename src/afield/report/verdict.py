@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from afield.report.distance import Likeness
 from afield.report.estimate import Estimate
-from afield.report.reference import Basis
+from afield.report.likeness import Likeness
+from afield.report.yardstick import Basis
 
 Level = Literal["good", "caution", "bad"]
 
 _FAR, _NOTHING_IN_COMMON = 0.5, 0.8  # in MMD
-_OTHER_DIRECTIONS, _FLAT = 0.52, 0.55  # of the source's
+_OTHER_DIRECTIONS, _FLAT = 0.64, 0.55  # of what is usual
 _AS_SURE, _SURE = 0.9, 0.8  # over the source's confidence, and by itself
 _ROWS_TO_COMPARE = 8
 _ROWS_TO_TRUST = 30
@@ -83,9 +83,7 @@ def judge(
             rows >= _ROWS_TO_COMPARE and _featureless(likeness)
         ),
         "This data is far from the training data, and the model was never tested on another "
-        "domain, so it may be sure of wrong answers.": (
-            basis != "domains" and rows >= _ROWS_TO_COMPARE and likeness.distance >= _FAR
-        ),
+        "domain, so it may be sure of wrong answers.": far_and_untested(likeness, rows, basis),
         "No rows were held out when it was fitted, so its confidence is untested.": (
             basis == "training"
         ),
@@ -95,6 +93,11 @@ def judge(
         return Verdict("caution", reasons, advice)
     reason = "It tells the classes apart clearly here, and nothing suggests another kind of data."
     return Verdict("good", (reason,), "Look through the least certain rows before you rely on it.")
+
+
+def far_and_untested(likeness: Likeness, rows: int, basis: Basis) -> bool:
+    """Whether nothing shows what the model's confidence is worth so far from its source."""
+    return basis != "domains" and rows >= _ROWS_TO_COMPARE and likeness.distance >= _FAR
 
 
 def _featureless(likeness: Likeness) -> bool:

@@ -1,11 +1,10 @@
-"""The rows to label, as a table that `afield adapt --use-labels` reads with no options."""
+"""The rows to label, as a table that `afield adapt --labels` reads with no options."""
 
 import io
 import os
-import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +14,7 @@ import polars as pl
 from afield.data.classes import has_label
 from afield.data.images import open_image
 from afield.data.inputs import Kind
-from afield.data.output.atomic import check_writable
-from afield.data.output.tables import open_output
+from afield.data.output.tables import check_output, open_output
 from afield.data.reading import FEATURES_BY, read
 from afield.errors import AfieldError
 from afield.report.rows import Row
@@ -24,28 +22,22 @@ from afield.report.rows import Row
 if TYPE_CHECKING:
     from afield.report.diagnosis import Diagnosis
 
-UNNAMED = "unnamed"
-"""What rows with no domain are called among others that have one."""
 
-
-class _OnlyTryingError(Exception):
-    """Abandons an output that was opened to see whether it can be."""
-
-
-def adapt_command(model: str | None, worksheet: str | None, domain: str | None) -> str:
-    """The command that learns from a filled-in table, or from one domain of it."""
-    words = ["afield", "adapt", model or "MODEL", worksheet or "rows.csv", "--use-labels"]
-    if domain is not None:
-        words.append(f"--split={domain or UNNAMED}")
-    return shlex.join([*words, "-o", "adapted"])
+def adapt_command(
+    model: str = "MODEL",
+    data: Sequence[str] = ("DATA",),
+    worksheet: str | None = None,
+    domain: str | None = None,
+) -> str:
+    """The command that learns from a filled-in table. `data` includes its reading options."""
+    only = [] if domain is None else [f"--only={domain}"]
+    labels = ["--labels", worksheet or "rows.csv"]
+    return shlex.join(["afield", "adapt", model, *data, *labels, *only, "-o", "adapted"])
 
 
 def check_worksheet(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
     """Refuse a place that cannot be written, or where somebody's labels would be lost."""
-    with _naming_the_option():
-        check_writable(path, inputs)
-        with suppress(_OnlyTryingError), open_output(path):  # It knows the formats.
-            raise _OnlyTryingError
+    check_output(path, inputs, option="--to-label")
     labels = None
     with suppress(AfieldError):  # It does not exist, or is no table of ours.
         labels = read(Path(path), purpose="predict").labels
@@ -64,13 +56,12 @@ def write_worksheet(path: str | os.PathLike[str], diagnoses: Mapping[str, "Diagn
         "row": [row.index + 1 for row in rows],
         "label": pl.Series([None] * len(rows), dtype=pl.String),
     }
-    if len(diagnoses) > 1:  # An adapted model serves one domain, and --split picks its rows.
-        names = [name or UNNAMED for name, found in diagnoses.items() for _ in found.to_label]
-        columns |= {"domain": names, "split": names}
+    if len(diagnoses) > 1:
+        columns["domain"] = [name for name, found in diagnoses.items() for _ in found.to_label]
     columns |= _input_columns(rows, spec.kind, Path(path))
     if spec.kind == "features" and spec.revision:
         columns[FEATURES_BY] = [spec.revision] * len(rows)
-    with _naming_the_option(), open_output(path) as writer:
+    with open_output(path, option="--to-label") as writer:
         writer.write(pl.DataFrame(columns))
 
 
@@ -102,12 +93,3 @@ def _png(image: Any) -> bytes:
 
 def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
-
-
-@contextmanager
-def _naming_the_option() -> Iterator[None]:
-    """The writers' remedies speak of -o."""
-    try:
-        yield
-    except AfieldError as error:
-        raise AfieldError(re.sub(r"(?<= )-o\b", "--to-label", str(error))) from error

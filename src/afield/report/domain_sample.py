@@ -1,6 +1,6 @@
 """The bounded part of a domain that a report reads."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from afield.classifier import Classifier
+from afield.corrections.registry import find_correction
 from afield.data.classes import Codes, has_label
 from afield.data.inputs import Inputs, Kind
 from afield.data.names import name_key
@@ -17,7 +19,7 @@ _GOLDEN = 2654435761  # times a row's number, it spreads the first picks evenly 
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class DomainSample:
     """Some rows of one domain, in their order, and how many rows they stand for."""
 
     inputs: Inputs
@@ -30,7 +32,7 @@ class Sample:
     @classmethod
     def whole(
         cls, inputs: Inputs, numbers: Codes, labels: Any = None, captions: Any = None
-    ) -> "Sample":
+    ) -> "DomainSample":
         """Every row."""
         labels, captions = (
             np.full(len(inputs), None) if column is None else column.astype(object)
@@ -38,8 +40,8 @@ class Sample:
         )
         return cls(inputs, numbers, labels, captions, len(inputs), int((~inputs.present).sum()))
 
-    def __add__(self, later: "Sample") -> "Sample":
-        return Sample(
+    def __add__(self, later: "DomainSample") -> "DomainSample":
+        return DomainSample(
             Inputs(self.inputs.kind, np.concatenate([self.inputs.items, later.inputs.items])),
             np.concatenate([self.numbers, later.numbers]),
             np.concatenate([self.labels, later.labels]),
@@ -48,7 +50,7 @@ class Sample:
             self.empty + later.empty,
         )
 
-    def __getitem__(self, rows: Any) -> "Sample":
+    def __getitem__(self, rows: Any) -> "DomainSample":
         columns = ("inputs", "numbers", "labels", "captions")
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
@@ -62,9 +64,11 @@ class Sample:
         """The labelled rows that are scored."""
         return self._drawn(self.inputs.present & has_label(self.labels))
 
-    def narrowed(self, adapting: Callable[[Inputs], Codes]) -> "Sample":
+    def narrowed(self, model: Classifier, balance: Mapping[Any, Any] | None) -> "DomainSample":
         """Only the rows that are examined, scored or adapted to, now or once more are added."""
-        needed = (self.examined, self.scored, adapting(self.inputs))
+        predictor = model.predictor_
+        name = find_correction(model.correction, predictor.summary.correction, balance is not None)
+        needed = (self.examined, self.scored, predictor.rows_to_read(self.inputs, name))
         return self[np.unique(np.concatenate(needed))]
 
     def _drawn(self, eligible: NDArray[np.bool_]) -> Codes:

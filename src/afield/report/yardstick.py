@@ -16,7 +16,7 @@ Basis = Literal["domains", "rows", "training"]
 
 
 @dataclass(frozen=True, eq=False)
-class Reference:
+class Yardstick:
     """Scores of source rows, and how often such scores are right."""
 
     scores: Scores
@@ -24,7 +24,7 @@ class Reference:
     basis: Basis  # what was held out to measure that; with "training", nothing
 
     @classmethod
-    def of(cls, predictor: Predictor) -> "Reference":
+    def of(cls, predictor: Predictor) -> "Yardstick":
         """The best yardstick that a model holds."""
         source, summary = predictor.source, predictor.summary
         basis: Basis = "domains" if summary.held_out_domains else "rows"

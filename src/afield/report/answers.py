@@ -1,4 +1,4 @@
-"""A sample's rows as the model reads and answers them, with and without its correction."""
+"""A model's answers to a domain's rows, with and without its correction."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,25 +8,30 @@ import numpy as np
 from afield.encoders.readout import Floats, joined, readable, taps_of
 from afield.methods.head import Scores
 from afield.predictor import NoInputError, Predictor
-from afield.report.sample import Sample
+from afield.report.domain_sample import DomainSample
 
 NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Answers:
     """The probabilities are those of `predict`, early exits and all."""
 
-    sample: Sample
+    sample: DomainSample
     features: Floats  # as the final head reads them
     before: Scores
     after: Scores
 
-    def __getitem__(self, rows: Any) -> "Reading":
-        return Reading(self.sample[rows], self.features[rows], self.before[rows], self.after[rows])
+    def __getitem__(self, rows: Any) -> "Answers":
+        return Answers(self.sample[rows], self.features[rows], self.before[rows], self.after[rows])
+
+    @property
+    def changed(self) -> np.ndarray:
+        """Whether the correction changed each row's prediction."""
+        return np.asarray(self.before.argmax(axis=1) != self.after.argmax(axis=1))
 
 
-def read_sample(predictor: Predictor, sample: Sample) -> tuple[Reading, Reading, int]:
+def answer(predictor: Predictor, sample: DomainSample) -> tuple[Answers, Answers, int]:
     """The rows to examine, the labelled rows to score, and how many of the former are broken."""
     examined, scored = sample.examined, sample.scored
     rows, final = np.union1d(examined, scored), predictor.final
@@ -37,10 +42,10 @@ def read_sample(predictor: Predictor, sample: Sample) -> tuple[Reading, Reading,
     rows = rows[whole]
     if not (kept := np.isin(rows, examined)).any():
         raise NoInputError(NOTHING_TO_READ)
-    reading = Reading(
+    answers = Answers(
         sample[rows],
         final.embed(joined(features, final.readout, whole)),
         replace(predictor, adaptation=None).probabilities(sample.inputs[rows]),
         predictor.probabilities(sample.inputs[rows]),
     )
-    return reading[kept], reading[np.isin(rows, scored)], len(examined) - int(kept.sum())
+    return answers[kept], answers[np.isin(rows, scored)], len(examined) - int(kept.sum())
