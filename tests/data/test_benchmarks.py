@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from PIL import Image, ImageFile
 
-from afield.data.benchmarks import is_benchmark, is_present, places, stored
+from afield.data.benchmarks import is_benchmark, places, stored
 from afield.data.images import BrokenImage, open_image
 from afield.data.options import ReadOptions
 from afield.data.reading import read
@@ -50,13 +50,11 @@ def test_the_twelve_are_known_in_any_spelling():
     )
     for name in names.split():
         assert is_benchmark(name)
-        assert not is_present(name)
     assert not any(map(is_benchmark, ["", "./pacs", "pacs.csv", "books", "text"]))
 
 
 def test_domainbeds_folder_names_are_found(data):
     jpeg(data / "images/office_home/Art/Mug/1.jpg")
-    assert is_present("OfficeHome")
     assert read("OFFICE-HOME").domains.tolist() == ["Art"]
 
 
@@ -64,7 +62,6 @@ def test_any_set_in_the_folder_loads(data):
     table(data, "my_tickets")
     jpeg(data / "images/Birds/north/gull/1.jpg")
     assert is_benchmark("My-Tickets")
-    assert is_present("birds")
     tickets = read("My-Tickets")
     assert (len(tickets), tickets.note) == (4, None)
     assert read("birds").labels.tolist() == ["gull"]
@@ -89,7 +86,7 @@ def test_a_model_is_no_data(data):
 
 def test_an_image_folder_is_not_a_text_benchmark(data):
     jpeg(data / "images/amazon/mug/1.jpg")
-    assert not is_present("amazon")
+    assert places.own_copy("amazon") is None
 
 
 def test_a_slip_gets_the_close_name_and_a_path_is_no_name(data):

@@ -7,6 +7,8 @@ import socket
 import tarfile
 import threading
 import zipfile
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -18,22 +20,29 @@ import pytest
 from huggingface_hub import constants
 from PIL import Image
 
-from afield.data.benchmarks import catalog, download, is_present, places
+from afield.data.benchmarks import catalog, places
 from afield.data.reading import read
 from afield.errors import AfieldError
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.asked.append(self.path)
-        if self.path not in self.server.files:
+        site, path = self.server, self.path.partition("?")[0]
+        site.asked.append(path)
+        if path not in site.files:
             self.send_error(404)
-        elif (body := self.server.files[self.path]) is not None:  # None hangs up
-            self.send_response(200)
-            if (length := self.server.lengths.get(self.path, len(body))) is not None:
+        elif (body := site.files[path]) is not None:  # None hangs up
+            version, start = f'"{zlib.crc32(body)}"', 0
+            if site.resumes and self.headers["If-Range"] == version:
+                start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
+            self.send_response(206 if start else 200)
+            if site.resumes:
+                self.send_header("ETag", version)
+            if (length := site.lengths.get(path, len(body) - start)) is not None:
                 self.send_header("Content-Length", str(length))
             self.end_headers()
-            self.wfile.write(body)
+            site.starts.append(start)
+            self.wfile.write(body[start:][: site.cuts.pop(0) if site.cuts else None])
 
     def log_message(self, *_):
         pass
@@ -44,6 +53,8 @@ class Site(TCPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root = f"http://127.0.0.1:{self.server_address[1]}"
         self.files, self.lengths, self.asked = {}, {}, []
+        self.resumes, self.starts = False, []
+        self.cuts = []  # after how many bytes each next reply breaks off
 
     def expect(self, name, **facts):
         known = places.find_benchmark(name)
@@ -56,8 +67,8 @@ class Site(TCPServer):
             self.files[f"/{file}"] = packed(file, content) if isinstance(content, dict) else content
 
     def hub(self, repository, files):
-        listed = [{"type": "file", "path": path} for path in files]
-        self.files[f"/api/datasets/{repository}/tree/main/data"] = json.dumps(listed).encode()
+        listed = {"id": repository, "siblings": [{"rfilename": path} for path in files]}
+        self.files[f"/api/datasets/{repository}"] = json.dumps(listed).encode()
         for path, content in files.items():
             self.files[f"/datasets/{repository}/resolve/main/{quote(path)}"] = content
 
@@ -79,6 +90,8 @@ def site(monkeypatch, empty_cache, tmp_path):
         monkeypatch.setattr(socket, "getaddrinfo", only_ours)
         monkeypatch.setattr(places, "BENCHMARKS", list(map(local, catalog.BENCHMARKS)))
         monkeypatch.setattr(constants, "ENDPOINT", server.root)
+        address = server.root + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.delenv("AFIELD_DATA", raising=False)
@@ -140,7 +153,8 @@ def files(name):
 
 
 def left_in(cache):
-    return [path.relative_to(cache).as_posix() for path in cache.rglob("*") if path.is_file()]
+    files = (path for path in cache.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return [path.relative_to(cache).as_posix() for path in files]
 
 
 def test_amazon(site):
@@ -182,9 +196,7 @@ def sst2(site):
 
 
 def test_sst2_is_stored_in_the_usual_layout_and_fetched_once(site, sst2, empty_cache, caplog):
-    assert not is_present("sst2")
     assert rows("SST-2") == rows("sst2", split="test") == SST2
-    assert is_present("sst2")
     assert site.asked == [ARCHIVE]
     assert caplog.messages == [f"Downloading {site.root}{ARCHIVE} (0.0 MB)."]
     assert left_in(empty_cache) == ["benchmarks/text/sst2.parquet"]
@@ -381,6 +393,10 @@ def test_domain_net(site):
     wanted = [path for members in images.values() for path in members]
     images["real"]["real/axe/again.jpg"] = JPEG
     site.official("domainnet", **images, domain_net=b"real/axe/again.jpg\n\nreal/axe/absent.jpg\n")
+    last = site.files.pop("/sketch.zip")
+    with pytest.raises(AfieldError, match="no file came"):
+        read("domain_net")
+    site.files = {"/sketch.zip": last}  # The others are not asked for again.
     assert files("domain_net") == wanted
 
 
@@ -388,13 +404,13 @@ def test_the_order_is_own_copy_earlier_download_official_hub(site, sst2, tmp_pat
     site.hub("SetFit/sst2", {"test.jsonl": SST2_ON_HUB})
     del site.files[ARCHIVE]
     assert rows("sst2") == SST2
-    assert site.asked == [ARCHIVE, "/datasets/SetFit/sst2/resolve/main/test.jsonl"]
+    assert site.asked[::2] == [ARCHIVE, "/datasets/SetFit/sst2/resolve/main/test.jsonl"]
     (tmp_path / "data/text").mkdir(parents=True)
     monkeypatch.setenv("AFIELD_DATA", str(tmp_path / "data"))
     assert rows("sst2") == SST2
     pl.DataFrame({"text": ["my own copy"]}).write_parquet(tmp_path / "data/text/sst2.parquet")
     assert read("sst2").inputs == ["my own copy"]
-    assert len(site.asked) == 2
+    assert len(site.asked) == 3
 
 
 WHOLE = packed(ARCHIVE, TREES)
@@ -413,7 +429,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize(("body", "length", "cause"), FAULTS.values(), ids=FAULTS)
-def test_a_bad_download_leaves_nothing_and_the_hub_is_next(
+def test_a_bad_download_is_not_used_and_the_hub_is_next(
     site, sst2, empty_cache, body, length, cause
 ):
     site.official("sst2", train=body)
@@ -421,9 +437,33 @@ def test_a_bad_download_leaves_nothing_and_the_hub_is_next(
     with pytest.raises(AfieldError, match=cause) as refused:
         read("sst2")
     assert "SetFit/sst2: no file came from" in str(refused.value)
-    assert left_in(empty_cache) == []
     site.hub("SetFit/sst2", {"test.jsonl": SST2_ON_HUB})
     assert rows("sst2") == SST2
+    assert left_in(empty_cache) == ["benchmarks/text/sst2.parquet"]
+
+
+def test_a_broken_connection_is_resumed_at_once(site, sst2):
+    site.resumes, site.cuts = True, [50, 30]
+    assert rows("sst2") == SST2
+    assert site.starts == [0, 49, 78]
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_the_next_run_resumes_unless_the_file_has_changed(site, sst2, changed):
+    site.resumes, site.cuts = True, [50, 0]
+    with pytest.raises(AfieldError, match="was cut off"):
+        read("sst2")
+    if changed:
+        site.official("sst2", train={"README": "New", **TREES})
+    assert rows("sst2") == SST2
+    assert site.starts == [0, 49, 0 if changed else 48]
+
+
+def test_a_mistyped_data_folder_starts_no_download(site, sst2, monkeypatch):
+    monkeypatch.setenv("AFIELD_DATA", "nowhere")
+    with pytest.raises(AfieldError, match="AFIELD_DATA is nowhere"):
+        read("sst2")
+    assert site.asked == []
 
 
 VLCS = {f"VLCS/{path}": JPEG for path in PICTURES}
@@ -498,7 +538,6 @@ def test_the_message_says_where_to_get_it_and_its_advice_works(site, run, empty_
     assert f"VLCS.tar.gz from {site.root}/VLCS.tar.gz" in message
     assert str(Path("$AFIELD_DATA/images/VLCS")) in message
     (folder / "VLCS.tar.gz").write_bytes(packed("VLCS.tar.gz", VLCS))
-    assert is_present("vlcs")
     assert files("vlcs") == PICTURES
     assert (folder / "VLCS.tar.gz").exists()
     assert site.asked == []
@@ -510,16 +549,9 @@ def test_a_cache_that_cannot_be_written(site, sst2, empty_cache):
         read("sst2")
 
 
-def test_another_process_may_finish_first(site, monkeypatch):
+def test_readers_at_the_same_time_share_one_download(site):
     site.expect("vlcs", **SMALL)
     site.official("vlcs", VLCS=VLCS)
-    fetch = download.fetch
-
-    def overtaken(*arguments):
-        monkeypatch.setattr(download, "fetch", fetch)
-        read("vlcs")
-        fetch(*arguments)
-
-    monkeypatch.setattr(download, "fetch", overtaken)
-    assert files("vlcs") == PICTURES
-    assert len(site.asked) == 2
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(files, ["vlcs"] * 3)) == [PICTURES] * 3
+    assert len(site.asked) == 1

@@ -62,9 +62,7 @@ BENCHMARKS = [
             texts.imdb,
             "*/test/*.txt",
         ),
-        hub=HubCopy(
-            "stanfordnlp/imdb", ("plain_text/test-00000-of-00001.parquet",), texts.hub_sentiment
-        ),
+        hub=HubCopy("stanfordnlp/imdb", ("plain_text/test-*.parquet",), texts.hub_sentiment),
     ),
     Benchmark(
         name="mnli",
@@ -88,7 +86,7 @@ BENCHMARKS = [
         ),
         hub=HubCopy(
             "nyu-mll/multi_nli",
-            ("data/train-00000-of-00001.parquet", "data/validation_matched-00000-of-00001.parquet"),
+            ("data/train-*.parquet", "data/validation_matched-*.parquet"),
             texts.hub_mnli,
         ),
         download_note="a fixed subset of the size that the CO4S paper used, not its own rows",
@@ -105,9 +103,7 @@ BENCHMARKS = [
             texts.snli,
             "*_test.jsonl",
         ),
-        hub=HubCopy(
-            "stanfordnlp/snli", ("plain_text/test-00000-of-00001.parquet",), texts.hub_snli
-        ),
+        hub=HubCopy("stanfordnlp/snli", ("plain_text/test-*.parquet",), texts.hub_snli),
     ),
     Benchmark(
         name="sick",
@@ -146,7 +142,7 @@ BENCHMARKS = [
             {"PACS.zip": _DRIVE("1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd")},
             partial(images.top_folder, "kfold"),
         ),
-        hub=HubCopy("flwrlabs/pacs", ("data/train-00000-of-00001.parquet",), images.hub_images),
+        hub=HubCopy("flwrlabs/pacs", ("data/train-*.parquet",), images.hub_images),
     ),
     Benchmark(
         name="VLCS",

@@ -1,6 +1,8 @@
 """Get a benchmark from its official place, else from a hub copy: whole, or not at all."""
 
 import logging
+import os
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -9,7 +11,7 @@ from afield.data.benchmarks import places
 from afield.data.benchmarks.archives import ARCHIVE_SUFFIXES, unpack
 from afield.data.benchmarks.facts import Benchmark, HubCopy, Official
 from afield.data.benchmarks.stored import outline, stored_table
-from afield.data.benchmarks.transfer import fetch, hub_files
+from afield.data.benchmarks.transfer import TransferError, fetch, hub_files
 from afield.data.options import ReadOptions
 from afield.data.output.atomic import replacing
 from afield.errors import AfieldError
@@ -33,44 +35,56 @@ _LAYOUTS = {
 
 def download(benchmark: Benchmark) -> None:
     """Put a checked copy in the cache, or say how to get one by hand."""
+    from filelock import FileLock
+
     if (folder := places.data_folder()) is not None and not folder.is_dir():
-        logger.warning("AFIELD_DATA is %s, which is not a folder.", folder)
-    target, failures = places.downloaded_path(benchmark), []
-    for route in (benchmark.official, benchmark.hub):
-        if route is None:
-            continue
-        try:
-            places.make_in_cache(target.parent)
-            places.make_in_cache(places.archive_folder())  # so that the advice can be followed
-            with replacing(target) as temporary:
-                _make(benchmark, route, temporary)
-        except AfieldError as error:
-            source = route.repository if isinstance(route, HubCopy) else "The official files"
-            failures.append(f"{source}: {str(error).rstrip('.')}.")
-        except OSError as error:
+        raise AfieldError(
+            f"AFIELD_DATA is {folder}, which is not a folder. Correct it, or unset it to download "
+            f"{benchmark.name}."
+        )
+    target, incoming = places.downloaded_path(benchmark), places.incoming_folder(benchmark)
+    try:
+        for needed in (target.parent, incoming.parent, places.archive_folder()):
+            places.make_in_cache(needed)
+        with FileLock(incoming.with_suffix(".lock")):  # Another process waits, and finds it done.
             if not target.exists():
-                raise AfieldError(
-                    f"{benchmark.name} cannot be stored in {target.parent} "
-                    f"({error.strerror or error}). Free some space, or name another folder with "
-                    "AFIELD_CACHE."
-                ) from None
-        if target.exists():  # perhaps from another process, which finished first
+                _try_routes(benchmark, target, incoming)
+            shutil.rmtree(incoming, ignore_errors=True)
+    except OSError as error:
+        raise AfieldError(
+            f"{benchmark.name} cannot be stored in {target.parent} ({error.strerror or error}). "
+            "Free some space, or name another folder with AFIELD_CACHE."
+        ) from None
+
+
+def _try_routes(benchmark: Benchmark, target: Path, incoming: Path) -> None:
+    failures = []
+    for route in filter(None, (benchmark.official, benchmark.hub)):
+        folder = incoming / ("hub" if isinstance(route, HubCopy) else "official")
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with replacing(target) as temporary:
+                _make(benchmark, route, folder, temporary)
             return
+        except AfieldError as error:
+            if not isinstance(error, TransferError):  # What came is bad, so it cannot be resumed.
+                shutil.rmtree(folder)
+            source = route.repository if isinstance(route, HubCopy) else "The official files"
+            cause = str(error).replace(f"{folder}{os.sep}", "").rstrip(".")
+            failures.append(f"{source}: {cause}.")
     raise AfieldError(_advice(benchmark, failures))
 
 
-def _make(benchmark: Benchmark, route: Official | HubCopy, temporary: Path) -> None:
-    # Beside `temporary`, so that what a killed run leaves is cleared away with it.
-    work = temporary.with_name("unpacked")
-    work.mkdir()
+def _make(benchmark: Benchmark, route: Official | HubCopy, folder: Path, temporary: Path) -> None:
     most_bytes = int(benchmark.most_gigabytes * 1e9)
     if isinstance(route, Official):
-        _gather(route, work, most_bytes)
+        # Beside `temporary`, so that what a killed run leaves is cleared away with it.
+        folder = _unpacked(route, folder, temporary.with_name("unpacked"), most_bytes)
     else:
         for name, address in hub_files(route.repository, route.files).items():
-            fetch(address, work / name, most_bytes)
+            fetch(address, folder / name, most_bytes)
     try:
-        route.prepare(work, temporary, benchmark)
+        route.prepare(folder, temporary, benchmark)
         benchmark.check(outline(stored_table(temporary, ReadOptions())))
     except _OTHER_LAYOUT as error:
         cause = str(error).partition("\n")[0].replace(str(temporary.parent), "...")
@@ -79,20 +93,22 @@ def _make(benchmark: Benchmark, route: Official | HubCopy, temporary: Path) -> N
         raise AfieldError(f"not the published set ({cause})") from error
 
 
-def _gather(route: Official, work: Path, most_bytes: int) -> None:
-    """Bring the publisher's files into `work`, unpacked."""
+def _unpacked(route: Official, incoming: Path, work: Path, most_bytes: int) -> Path:
+    """Fetch the publisher's files, except those that the user did, and unpack them in `work`."""
+    files = []
     for name, address in route.files.items():
-        file = places.archive_folder() / name
-        if by_hand := file.is_file():
+        if (file := places.archive_folder() / name).is_file():
             logger.info("Using %s.", file)
         else:
-            file = work / name
-            fetch(address, file, most_bytes)
-        if name.endswith(ARCHIVE_SUFFIXES):
+            fetch(address, file := incoming / name, most_bytes)
+        files.append(file)
+    work.mkdir()
+    for file in files:
+        if file.name.endswith(ARCHIVE_SUFFIXES):
             unpack(file, work, route.members, most_bytes)
-            (work / name).unlink(missing_ok=True)  # before the next takes more space
-        elif by_hand:
-            (work / name).write_bytes(file.read_bytes())
+        else:
+            shutil.copy(file, work)
+    return work
 
 
 def _advice(benchmark: Benchmark, failures: list[str]) -> str:

@@ -29,7 +29,7 @@ class HubCopy:
     """A Hugging Face dataset with the same rows."""
 
     repository: str
-    files: tuple[str, ...]  # paths in it, or patterns where the number of shards is unknown
+    files: tuple[str, ...]  # patterns of paths in it
     prepare: Prepare
 
 

@@ -70,7 +70,6 @@ def _hub_rows(folder: Path) -> Iterator[tuple[Any, ...]]:
         ]
         for frame in parquet_table(shard, shard.name).frames(256):
             yield from frame.select("image", *named).iter_rows()
-        shard.unlink()  # or the set would need its space twice
 
 
 def _new_file(target: Path, domain: str, label: str, name: str) -> Path:

@@ -16,16 +16,6 @@ def is_benchmark(name: str) -> bool:
     return find_benchmark(name) is not None or own_copy(name) is not None
 
 
-def is_present(name: str) -> bool:
-    """Whether a set of this name loads with no download."""
-    if own_copy(name) is not None:
-        return True
-    if (benchmark := find_benchmark(name)) is None:
-        return False
-    by_hand = all((archive_folder() / file).is_file() for file in benchmark.official.files)
-    return by_hand or downloaded_path(benchmark).exists()
-
-
 def close_name(name: str) -> str | None:
     """Return the set that a mistyped name may mean."""
     names = [*(benchmark.name for benchmark in BENCHMARKS), *_on_shelves("text", "images")]
@@ -67,6 +57,11 @@ def downloaded_path(benchmark: Benchmark) -> Path:
 def archive_folder() -> Path:
     """Return where users put the publishers' files that they fetched by hand."""
     return cache_folder() / "benchmarks" / "archives"
+
+
+def incoming_folder(benchmark: Benchmark) -> Path:
+    """Return where the files of an unfinished download wait."""
+    return cache_folder() / "benchmarks" / "incoming" / benchmark.name
 
 
 def mended_folder() -> Path:

@@ -127,16 +127,9 @@ def _pairs(file: Path, **more: str) -> pl.DataFrame:
         return _frame(rows, *names).filter(pl.col("label") != "-")
 
 
-def _hub_pairs(file: Path, **more: str) -> pl.DataFrame:
-    rows = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+def _hub_pairs(folder: Path, pattern: str, **more: str) -> pl.DataFrame:
+    rows = pl.scan_parquet(sorted(folder.glob(pattern)), glob=False, hive_partitioning=False)
     return rows.select(_named(_RELATIONS), text="premise", text_pair="hypothesis", **more).collect()
-
-
-def _train_and_dev(read: Callable[..., pl.DataFrame], train: Path, dev: Path) -> pl.DataFrame:
-    return pl.concat(
-        read(file, domain="genre").with_columns(split=pl.lit(split))
-        for split, file in (("train", train), ("dev", dev))
-    )
 
 
 @_saved
@@ -148,19 +141,24 @@ def snli(folder: Path) -> pl.DataFrame:
 @_saved
 def hub_snli(folder: Path) -> pl.DataFrame:
     """The test set."""
-    (file,) = folder.iterdir()
-    return _hub_pairs(file)
+    return _hub_pairs(folder, "test-*")
 
 
 @_saved
 def mnli(folder: Path) -> pl.DataFrame:
     """The training set and the matched dev set, whose genres are the domains."""
-    names = (f"multinli_1.0/multinli_1.0_{name}.jsonl" for name in ("train", "dev_matched"))
-    return _train_and_dev(_pairs, *(folder / name for name in names))
+    return pl.concat(
+        _pairs(folder / f"multinli_1.0/multinli_1.0_{name}.jsonl", domain="genre").with_columns(
+            split=pl.lit(split)
+        )
+        for split, name in (("train", "train"), ("dev", "dev_matched"))
+    )
 
 
 @_saved
 def hub_mnli(folder: Path) -> pl.DataFrame:
     """As `mnli`."""
-    (train,), (dev,) = folder.glob("train-*"), folder.glob("validation_matched-*")
-    return _train_and_dev(_hub_pairs, train, dev)
+    return pl.concat(
+        _hub_pairs(folder, pattern, domain="genre").with_columns(split=pl.lit(split))
+        for split, pattern in (("train", "train-*"), ("dev", "validation_matched-*"))
+    )
