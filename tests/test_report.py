@@ -127,16 +127,15 @@ def test_rows_that_vary_in_other_ways_than_the_source_are_unrelated():
 def test_a_domain_may_vary_in_its_own_way_if_every_source_does():
     world = World(width=120, separation=3)
 
-    def with_topics(rows, first):
-        rows[:, first : first + 8] *= 10
-        rows[:, 2:] *= 0.3
-        return rows
+    def domain(number):
+        features, labels = world.draw(100)
+        topics = np.random.default_rng(number).standard_normal((8, 118)) / 3
+        features[:, 2:] = features[:, 2:] / 2 + world.random.standard_normal((100, 8)) @ topics
+        return features, labels
 
-    features, labels, domains = world.sources(100)
-    for number, name in enumerate(np.unique(domains)):
-        features[domains == name] = with_topics(features[domains == name], 2 + 8 * number)
-    faint = with_topics(world.draw(100)[0], 60) * np.r_[0.1, 0.1, [0.7] * 118]
-    for named, unrelated in ((domains, False), (None, True)):
+    features, labels = map(np.concatenate, zip(*map(domain, range(3)), strict=True))
+    faint = domain(3)[0] * np.r_[0.2, 0.2, [1] * 118]
+    for named, unrelated in ((np.repeat(list("abc"), 100), False), (None, True)):
         model = afield.Classifier("precomputed").fit(features, labels, named)
         assert diagnose(model, faint).verdict.unrelated == unrelated
 

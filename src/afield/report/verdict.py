@@ -10,7 +10,8 @@ from afield.report.yardstick import Basis
 Level = Literal["good", "caution", "bad"]
 
 _FAR, _NOTHING_IN_COMMON = 0.5, 0.8  # in MMD
-_OTHER_DIRECTIONS, _FLAT = 0.64, 0.55  # of what is usual
+_OTHER_DIRECTIONS, _FLAT = 0.6, 0.55  # of what is usual
+_OVER_THE_DISTANCE = 0.19  # far data must keep more of the directions
 _AS_SURE, _SURE = 0.9, 0.8  # over the source's confidence, and by itself
 _ROWS_TO_COMPARE = 8
 _ROWS_TO_TRUST = 30
@@ -102,4 +103,5 @@ def far_and_untested(likeness: Likeness, rows: int, basis: Basis) -> bool:
 
 def _featureless(likeness: Likeness) -> bool:
     """A domain with few of the classes looks so too, but there the model is sure."""
-    return likeness.directions < _OTHER_DIRECTIONS and likeness.spread < _FLAT
+    least = max(_OTHER_DIRECTIONS, likeness.distance + _OVER_THE_DISTANCE)
+    return likeness.directions < least and likeness.spread < _FLAT
