@@ -111,12 +111,12 @@ class Predictor:
         matrix = joined(features, final.readout)
         final = final.settled(matrix)
         target = Target(final.embed(matrix), labels[rows][whole], balance, self.summary.seed)
-        head, shares = CORRECTIONS[correction].correct(final.head, self.source, target)
+        head = CORRECTIONS[correction].correct(final.head, self.source, target)
         if head is not final.head:
             final = replace(final, head=head)
             exits = _following(exits, final, features) if exits else []
-        stages = (*exits, final)
-        adaptation = Adaptation(correction, int(whole.sum()), shares.tolist(), stages)
+        shares = target.shares(head).tolist()
+        adaptation = Adaptation(correction, int(whole.sum()), shares, (*exits, final))
         return replace(self, adaptation=adaptation)
 
     def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:

@@ -20,13 +20,9 @@ _DRAWS = 256
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """What to take off every score, and the class shares that go with it.
-
-    `doubt` is the variance by which the source's head was expected to be off.
-    """
+    """What to take off every score, and the variance by which the head was expected to be off."""
 
     offset: Scores
-    shares: Shares
     doubt: float
 
 
@@ -60,9 +56,8 @@ def explain(head: Head, source: SourceStatistics, target: Target) -> Explanation
         shown = (points[labelled] - centres[target.labels[labelled]]).mean(axis=0)
         log_weights -= ((shown - left) ** 2).sum(axis=1) * labelled.sum() / (2 * variance)
 
-    weights = softmax(log_weights)
-    offset = reach / spread * (weights @ left) @ np.linalg.pinv(source.axes)
-    return Explanation(offset, weights @ balances, float(doubt))
+    offset = reach / spread * (softmax(log_weights) @ left) @ np.linalg.pinv(source.axes)
+    return Explanation(offset, float(doubt))
 
 
 def _shift_and_variance(

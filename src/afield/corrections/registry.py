@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.corrections import safe, shifts
-from afield.corrections.source import MOST_ROWS, Corrected, Shares, SourceStatistics, Target
+from afield.corrections.source import MOST_ROWS, Shares, SourceStatistics, Target
 from afield.data.classes import UNLABELLED, class_codes
 from afield.errors import AfieldError, listing
 from afield.methods.head import Head
@@ -18,7 +18,7 @@ from afield.methods.head import Head
 class Correction:
     """How to correct a head, and on which sample of a domain."""
 
-    correct: Callable[[Head, SourceStatistics, Target], Corrected]
+    correct: Callable[[Head, SourceStatistics, Target], Head]
     rows_wanted: Callable[[SourceStatistics], int]
     copies: bool = False  # whether a repeated input counts each time
 

@@ -78,6 +78,7 @@ class Reservoir:
                 .reshape(-1, len(row))
             )
             target = Target(rows, np.full(len(rows), UNLABELLED), None, seed)
-            corrected, self.shares = safe.correct(head, source, target)
+            corrected = safe.correct(head, source, target)
             self.weight, self.bias = corrected.weight, corrected.bias
+            self.shares = target.shares(corrected)
             self.next_fit += min(math.ceil(memory / 8), _LONGEST_WAIT)

@@ -9,7 +9,7 @@ import numpy as np
 
 from afield.corrections.neighbours import shares_nearby
 from afield.corrections.offset import explain
-from afield.corrections.source import Corrected, Shares, SourceStatistics, Target
+from afield.corrections.source import Shares, SourceStatistics, Target
 from afield.data.classes import UNLABELLED
 from afield.encoders.readout import Floats
 from afield.methods.head import Head, Scores, softmax
@@ -33,7 +33,7 @@ def rows_wanted(source: SourceStatistics) -> int:
     return _ROWS_OF_CLUSTERS if _separation(source) > _CLUSTERED else _ROWS
 
 
-def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
+def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
     """The head changes by a linear map, so that a row's answer never needs the other rows."""
     features, classes = target.features, len(head.bias)
     explanation = explain(head, source, target)
@@ -62,7 +62,7 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Corrected:
         )
     if target.balance is not None:
         head = head.rescaled(1, _meet_balance(head.scores(features), target.balance))
-    return head, explanation.shares
+    return head
 
 
 def _trust(head: Head, source: SourceStatistics, features: Floats) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.classes import Codes
+from afield.data.classes import UNLABELLED, Codes
 from afield.data.inputs import Inputs
 from afield.encoders.readout import Floats
 from afield.methods.discriminant import class_sums, row_blocks, steadied
@@ -63,9 +63,16 @@ class Target:
     balance: Shares | None
     seed: int
 
+    def shares(self, corrected: Head) -> Shares:
+        """The known balance, or else each class's share of the corrected predictions.
 
-Corrected = tuple[Head, Shares]
-"""The head for the new domain, and the domain's estimated class shares."""
+        Estimates that also undo the head's errors were no closer over the benchmarks' targets.
+        """
+        if self.balance is not None:
+            return self.balance
+        predicted = corrected.scores(self.features).argmax(axis=1)
+        best = np.where(self.labels == UNLABELLED, predicted, self.labels)
+        return np.asarray(np.bincount(best, minlength=len(corrected.bias)) / len(best))
 
 
 def describe_source(
