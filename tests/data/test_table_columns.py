@@ -88,7 +88,7 @@ def test_a_domain_is_suggested_only_if_it_varies_however_late(table, caplog):
 
 
 def test_one_spelling_a_class_in_any_order_and_chunk(table):
-    labels = ["Pos", " pos ", "POS", "Neg", "Neg", "neg", None, "1.0", "1"]
+    labels = ["Pos", " pos ", "POS", "Neg", "Neg", "neg.", None, "1.0", "1"]
     expected = ["pos"] * 3 + ["Neg"] * 3 + [None, "1", "1"]
     for step in (1, -1):
         with open_source(

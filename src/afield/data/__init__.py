@@ -1,1 +1,5 @@
-"""Tables, image folders and hub sets in; tables out."""
+"""Files to inputs, and results to files.
+
+`formats` and `benchmarks` open a table, `reading` gives its columns a meaning, and `output` writes.
+The modules beside them say what an input, a label and a class are, whatever they came from.
+"""

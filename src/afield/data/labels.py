@@ -12,6 +12,7 @@ from afield.data.limits import MAX_CLASSES
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
+_STRAY_STOP = re.compile(r"\w[.,]$")  # "neutral." where other rows have "neutral"
 _WRITTEN_LIST = re.compile(r"\[.*,.*\]")
 _MOST_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
 
@@ -44,16 +45,15 @@ def is_number(text: str) -> bool:
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Map each spelling to the commonest one of its class; a tie goes to lower case."""
+    keys = {text: label_key(text) for text in counts}
+    known = set(keys.values())
+    for text, key in keys.items():
+        if _STRAY_STOP.search(key) and key[:-1] in known:
+            keys[text] = key[:-1]
     usual: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], len(text), text.swapcase())):
-        usual.setdefault(label_key(text), text)
-    return {text: usual[label_key(text)] for text in counts}
-
-
-def lookalikes(counts: Mapping[str, int]) -> list[str]:
-    """Return labels that differ from another only by a final stop or comma: likely slips."""
-    keys = {label_key(text) for text in counts}
-    return sorted(key for key in keys if key.endswith((".", ",")) and key[:-1] in keys)
+        usual.setdefault(keys[text], text)
+    return {text: usual[key] for text, key in keys.items()}
 
 
 def why_not_classes(counts: Counter[str]) -> str | None:

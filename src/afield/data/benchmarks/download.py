@@ -59,7 +59,9 @@ def download(benchmark: Benchmark) -> None:
 
 def _try_routes(benchmark: Benchmark, target: Path, incoming: Path) -> None:
     failures = []
-    for route in filter(None, (benchmark.official, benchmark.hub)):
+    for route in (benchmark.official, benchmark.hub):
+        if route is None:
+            continue
         folder = incoming / ("hub" if isinstance(route, HubCopy) else "official")
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from afield.data.classes import value_array
 from afield.data.dataset import Dataset
 from afield.data.inputs import KIND_NAMES, Kind
-from afield.data.labels import lookalikes, usual_spellings, why_not_classes
+from afield.data.labels import usual_spellings, why_not_classes
 from afield.data.names import SPLITS, name_key
 from afield.data.options import ReadOptions
 from afield.data.reading import cells
 from afield.data.reading.joining import JoinedColumns
 from afield.data.reading.parts import Part
-from afield.errors import AfieldError, listing
+from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
 
@@ -137,12 +137,6 @@ def _note_splits(part: Part) -> None:
 def _has_classes(part: Part, options: ReadOptions) -> bool:
     problem = why_not_classes(part.labels)
     if problem is None:
-        if slips := lookalikes(part.labels):
-            logger.warning(
-                "%s: %s is a class apart from the same without its last character.",
-                part.table.name,
-                listing(slips, 3),
-            )
         return True
     message = f"The column {part.roles.label!r} of {part.table.name} {problem}"
     if options.purpose != "predict":
