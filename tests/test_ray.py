@@ -24,6 +24,10 @@ from samples import reviews
 import afield
 from afield.deploy.cluster import connected, pipeline, predict_proba, spread
 from afield.deploy.cluster.session import no_probes, ray_session
+from afield.deploy.cluster.tasks import as_tasks
+from afield.deploy.cluster.worker import Assignment
+from afield.evaluation.entries import Entry
+from afield.evaluation.experiment import Experiment
 
 ray = pytest.importorskip("ray")
 
@@ -216,25 +220,25 @@ def test_a_sweeps_runs_are_tasks_and_give_the_same_table(run, cluster, tiny, emp
     assert "masked-word head" in on_ray
 
 
-def test_spread_yields_results_and_failures(cluster, tmp_path, caplog):
-    def work(shared, item):
+def test_tasks_give_results_and_failures(cluster, tmp_path, caplog):
+    def work(item):
         import logging
 
         from afield.encoders.threads import thread_count
 
-        if item == "dies once" and not (shared / item).exists():
-            (shared / item).touch()
+        if item == "dies once" and not (tmp_path / item).exists():
+            (tmp_path / item).touch()
             os.kill(os.getpid(), signal.SIGKILL)
         if item == "mistake":
             logging.getLogger("afield.work").warning("A note.")
             raise afield.AfieldError("Mend it.")
         return {"fine": thread_count(), "dies once": 7}[item]
 
-    with connected(cluster.address):
-        results = dict(spread(work, ["fine", "mistake", "bug", "dies once"], tmp_path))
-    assert (results["fine"], results["dies once"]) == (1, 7)
-    assert repr(results["mistake"]) == "AfieldError('Mend it.')"
-    assert type(results["bug"]) is KeyError
+    outcomes = dict(as_tasks(Assignment(work), ["fine", "mistake", "bug", "dies once"], "auto"))
+    assert (outcomes["fine"].deliver(), outcomes["dies once"].deliver()) == (1, 7)
+    assert type(outcomes["bug"].error) is KeyError
+    with pytest.raises(afield.AfieldError, match="Mend it"):
+        outcomes["mistake"].deliver()
     assert "A note." in caplog.messages
 
 
@@ -264,6 +268,11 @@ def test_images_that_workers_cannot_see_are_not_taken_for_broken(run, cluster, t
     try:
         embed = ("embed", f"/proc/self/fd/{mine}", "--encoder", tiny("vit"), "-o", "out.parquet")
         assert "cannot see" in run(*embed, "--ray", cluster.address, status=2).err
+        experiment = Experiment(afield.read(f"/proc/self/fd/{mine}"))
+        fits = experiment.plan([Entry(afield.make_method("auto"))], [0])
+        with connected(cluster.address):
+            (_, failure), *_ = spread(Experiment.run, fits, experiment)
+        assert "cannot see" in str(failure)
     finally:
         os.close(mine)
         os.close(opened)
@@ -325,33 +334,54 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
 
 
 def test_where_there_is_a_gpu_each_task_takes_one(same, run, cluster, model):
-    def gpus(_shared, _item):
-        return len(ray.get_gpu_ids())
+    def gpus(device):
+        ((_, outcome),) = as_tasks(Assignment(lambda _: len(ray.get_gpu_ids())), [0], device)
+        return outcome.deliver()
 
     predict = ("predict", model, write_shards(reviews(200).drop("domain")))
     assert "no GPU" in run(*predict, "--device", "cuda", "--ray", cluster.address, status=2).err
+    Path("spec.toml").write_text('data = "data.csv"\nmethods = ["auto"]\ndevice = "cuda"')
+    reviews(30).write_csv("data.csv")
+    assert (
+        "no GPU" in run("sweep", "spec.toml", "-o", "out", "--ray", cluster.address, status=2).err
+    )
     if shutil.which("nvidia-smi"):
         pytest.skip("the rest is for a GPU that is only declared")
     with extra_node(cluster, num_gpus=1):
         same(*predict)
-        with connected(cluster.address):
-            assert dict(spread(gpus, [0], None)) == {0: 1}
-            assert dict(spread(gpus, [0], None, device="cpu")) == {0: 0}
+        assert (gpus("auto"), gpus("cpu")) == (1, 0)
 
 
-def test_a_local_ray_keeps_to_loopback_and_leaves_nothing(isolated, run, model):
-    reviews(100).drop("domain").write_csv("new.csv")
+@pytest.fixture
+def local_ray(isolated, model, tmp_path):
+    """A command that starts its own Ray, its environment, and the place of that Ray's folder."""
+    reviews(100).drop("domain").write_csv(tmp_path / "new.csv")
     command = [sys.executable, "-m", "afield", "predict", model, "--ray", "new.csv"]
+    settings = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="") as folder:
+        yield command, settings | {"RAY_TMPDIR": folder, "OMP_NUM_THREADS": "1"}, Path(folder)
+
+
+def test_a_local_ray_keeps_to_loopback_and_leaves_nothing(local_ray, isolated, run, model):
+    command, settings, folder = local_ray
     if traced := isolated and shutil.which("strace"):
         calls = "trace=bind,connect,sendto"
         command = [traced, "-f", "--seccomp-bpf", "-qq", "-e", calls, "-o", "trace", *command]
-    with tempfile.TemporaryDirectory(dir="/tmp", prefix="") as folder:
-        settings = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
-        settings |= {"RAY_TMPDIR": folder, "OMP_NUM_THREADS": "1"}
-        done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=300)
-        assert (done.returncode, done.stdout) == (0, run("predict", model, "new.csv").out)
-        assert not list(Path(folder).rglob("session*"))
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, run("predict", model, "new.csv").out)
+    assert not list(folder.glob("afield-*"))
     assert "Ray" not in done.stderr
     if traced:
         addresses = re.findall(r'inet_\w+\((?:AF_INET6, )?"(.*?)"', Path("trace").read_text())
         assert {"127.0.0.1"} <= set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_sigterm_during_a_local_rays_start_leaves_nothing(local_ray, tmp_path):
+    command, settings, folder = local_ray
+    with subprocess.Popen(command, env=settings, cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not list(folder.glob("afield-*/ray/*/logs/raylet.*")):
+            time.sleep(0.01)
+        process.terminate()
+        said = process.communicate(timeout=300)[1]
+    assert (process.returncode, said) == (128 + signal.SIGTERM, b"")
+    assert not list(folder.glob("afield-*"))

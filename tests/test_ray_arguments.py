@@ -1,6 +1,5 @@
 """What Ray's commands do with no Ray running: `--ray`, Parquet shards and folders of parts."""
 
-import operator
 import socket
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ from samples import reviews
 from typer.testing import CliRunner
 
 from afield.cli.cluster_option import Ray, RayCommand
-from afield.deploy.cluster import connected, spread
 
 
 @pytest.fixture
@@ -65,21 +63,18 @@ def test_a_missing_extra_gives_its_install_command(run, model, shards, monkeypat
     assert 'pip install ".[ray]"' in run("predict", model, "--ray", "shards", status=2).err
 
 
-def test_an_address_that_cannot_work_is_refused_at_once(run, model, shards):
+@pytest.mark.parametrize("auto", [False, True])
+def test_an_address_that_cannot_work_is_refused_at_once(auto, run, model, shards, monkeypatch):
+    def refusal(address):
+        monkeypatch.setenv("RAY_ADDRESS", address)
+        return run("predict", model, "shards", "--ray", "auto" if auto else address, status=2).err
+
     pytest.importorskip("ray")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        assert "No Ray answers" in run("predict", model, "shards", "--ray", address, status=2).err
-        err = run("predict", model, "shards", "--ray", f"ray://{address}", status=2).err
-        assert "HOST:PORT" in err
-
-
-def test_with_no_address_spread_works_here():
-    with connected(None):
-        results = dict(spread(operator.truediv, [2, 0], 6))
-    assert results[2] == 3
-    assert isinstance(results[0], ZeroDivisionError)
+        assert "No Ray answers" in refusal(address)
+        assert "HOST:PORT" in refusal(f"ray://{address}")
 
 
 @pytest.mark.parametrize("data", ["shards", "shards/*.parquet"])

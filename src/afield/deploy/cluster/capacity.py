@@ -19,6 +19,11 @@ class Capacity(NamedTuple):
     cpus: int = 1
     gpus: int = 0
 
+    @property
+    def threads(self) -> int:
+        """Of one task. A node may have fewer CPUs than GPUs."""
+        return max(1, self.cpus)
+
     def share(self, rows: int) -> int:
         """The size of a piece that keeps every slot busy to the end."""
         return max(_LEAST_ROWS, math.ceil(rows / (self.slots * _PIECES_A_SLOT)))

@@ -1,27 +1,21 @@
-"""Encode or predict, on the workers, inputs that are in this process's memory."""
+"""Encode, on the workers, inputs that are in this process's memory."""
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from afield.data.inputs import Inputs, as_inputs
+from afield.data.inputs import Inputs
 from afield.deploy.cluster.capacity import capacity_for
-from afield.deploy.cluster.tasks import on_ray, spread
+from afield.deploy.cluster.tasks import as_tasks
+from afield.deploy.cluster.worker import Assignment
 from afield.encoders.delegate import Traits
 from afield.encoders.encoder import Encoder, EncoderSpec
-from afield.encoders.problems import gathered_problems
 from afield.encoders.readout import Features, Readout
 from afield.progress import progress_bar
-
-if TYPE_CHECKING:
-    from afield.classifier import Classifier
 
 Result = TypeVar("Result")
 
@@ -39,68 +33,48 @@ class ClusterEncoding:
         """Ask a worker, once."""
         key = (encoder.spec, encoder.device)
         if key not in self._traits:
-            paths = paths_needed(encoder)
-            ((_, traits),) = spread(getattr, ["traits"], encoder, device=key[1], paths=paths)
-            self._traits[key] = _unless_failed(traits)
+            asking = Assignment(partial(getattr, encoder), encoder_paths(encoder))
+            ((_, outcome),) = as_tasks(asking, ["traits"], encoder.device)
+            self._traits[key] = outcome.deliver()
         return self._traits[key]
 
     def pieces(
         self, encoder: Encoder, inputs: Inputs, taps: Readout
     ) -> Iterator[tuple[slice, Features]]:
         """Each slice's features, as they arrive."""
-        return _in_slices(partial(encoder.encode, taps=taps), inputs, encoder)
+        return in_slices(partial(encoder.encode, taps=taps), inputs, encoder)
 
 
-def predict_proba(model: "Classifier", X: Any) -> NDArray[np.float64]:
-    """`model.predict_proba(X)`, which inside `connected` runs on the workers."""
-    if not on_ray():
-        return model.predict_proba(X)
-    encoder = model.predictor_.encoder
-    inputs = as_inputs(X, encoder.spec.kind)
-    probabilities = np.empty((len(inputs), len(model.classes_)))
-    with gathered_problems() as problems:
-        for place, piece in _in_slices(model.predict_proba, inputs, encoder):
-            probabilities[place] = piece
-    problems.report()
-    return probabilities
-
-
-def paths_needed(encoder: Encoder, inputs: Iterable[Any] = ()) -> list[Path]:
-    """The encoder's folder, unless it is the hub's, and one of the images' files.
-
-    A worker that could not see the images would take them all for broken.
-    """
+def encoder_paths(encoder: Encoder) -> list[Path]:
+    """Its folder, unless that is the hub's."""
     spec = encoder.spec
-    folders = [encoder.folder] if encoder.folder else []
-    if not folders and spec.kind != "features" and spec.revision is None:
-        folders = [Path(spec.name)]
-    named = (item for item in inputs if isinstance(item, str | os.PathLike))
-    images = map(Path, islice(named, _IMAGES_TRIED)) if spec.kind == "image" else iter(())
-    return [*filter(os.path.isdir, folders), *islice(filter(os.path.isfile, images), 1)]
+    is_local = spec.kind != "features" and spec.revision is None
+    folders = [encoder.folder] if encoder.folder else [Path(spec.name)] * is_local
+    return list(filter(os.path.isdir, folders))
 
 
-def _in_slices(
+def image_paths(inputs: Inputs) -> list[Path]:
+    """One of their files. A worker that could not see them would take them all for broken."""
+    items = inputs.items if inputs.kind == "image" else ()
+    named = (Path(item) for item in items if isinstance(item, str | os.PathLike))
+    return list(islice(filter(os.path.isfile, islice(named, _IMAGES_TRIED)), 1))
+
+
+def in_slices(
     work: Callable[[Inputs], Result], inputs: Inputs, encoder: Encoder
 ) -> Iterator[tuple[slice, Result]]:
+    """What `work` gives for each of some slices that cover the inputs, in any order."""
     capacity = capacity_for(encoder.device)
     size = capacity.rows_to_encode(len(inputs), inputs.kind)
     if capacity.gpus:  # each task loads the encoder anew
         size = max(size, min(math.ceil(len(inputs) / capacity.slots), _MOST_ROWS_A_GPU_TASK))
     pieces = ((start, inputs[start : start + size]) for start in range(0, len(inputs), size))
-    paths = paths_needed(encoder, inputs.items)
+    assignment = Assignment(partial(_on_rows, work), encoder_paths(encoder) + image_paths(inputs))
     with progress_bar("Encoding", len(inputs)) as bar:
-        for (start, piece), result in spread(
-            _on_rows, pieces, work, device=encoder.device, paths=paths
-        ):
-            yield slice(start, start + size), _unless_failed(result)
+        for (start, piece), outcome in as_tasks(assignment, pieces, encoder.device):
+            yield slice(start, start + size), outcome.deliver()
             bar.update(len(piece))
 
 
 def _on_rows(work: Callable[[Inputs], Result], piece: tuple[int, Inputs]) -> Result:
     return work(piece[1])
-
-
-def _unless_failed(result: Result | Exception) -> Result:
-    if isinstance(result, Exception):
-        raise result
-    return result

@@ -1,21 +1,70 @@
-"""The passes of `predict` and `embed` over a source, in one process."""
+"""The passes of `predict` and `embed` over a source, in one process, and where its rows go."""
 
+import os
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
 
 from afield.data.inputs import Inputs
-from afield.data.output.tables import Writer
+from afield.data.output.atomic import check_writable, replacing
+from afield.data.output.tables import Writer, open_output
 from afield.data.reading import Chunk, Source
-from afield.deploy.cluster.outputs import PartFolder
 from afield.encoders.encoder import Encoder
 from afield.encoders.problems import gathered_problems
+from afield.errors import AfieldError
 from afield.progress import one_bar
 
 Result = TypeVar("Result")
 Transform = Callable[[Chunk], tuple[pl.DataFrame, Any]]
+
+
+@dataclass(frozen=True)
+class PartFolder:
+    """A folder in the making, which any number of processes may write to."""
+
+    path: Path
+
+    def write_part(self, number: int, frame: pl.DataFrame) -> None:
+        """A part appears whole, under its number. So writing it again repeats no row."""
+        unfinished = self.path.with_name(uuid.uuid4().hex)  # outside, in case we are killed
+        try:
+            frame.write_parquet(unfinished, row_group_size=8192)
+            unfinished.replace(self.path / f"part-{number:08}.parquet")
+        except (OSError, pl.exceptions.ComputeError) as error:
+            raise _not_written(self.path.name, error) from error
+
+
+@contextmanager
+def open_destination(
+    output: str | None, inputs: Iterable[str | os.PathLike[str]]
+) -> Iterator[Writer | PartFolder]:
+    """A name that ends in a slash is a folder. None is CSV on standard output."""
+    if output is None or not output.endswith(("/", os.sep)):
+        if output is not None:
+            check_writable(output, inputs)
+        with open_output(output) as writer:
+            yield writer
+        return
+    if os.path.lexists(Path(output)):
+        raise AfieldError(f"{output} exists already. Remove it, or give another name with -o.")
+    check_writable(output)
+    try:
+        with replacing(output) as folder:
+            folder.mkdir()
+            yield PartFolder(folder)
+    except OSError as error:
+        raise _not_written(output, error) from error
+
+
+def _not_written(name: str, error: Exception) -> AfieldError:
+    return AfieldError(
+        f"{name} was not written ({error}). Check the free space, or give another place with -o."
+    )
 
 
 @dataclass(frozen=True)

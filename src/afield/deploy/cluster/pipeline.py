@@ -23,9 +23,9 @@ def in_order(assignment: Assignment, items: Iterable[Any], capacity: Capacity) -
     import ray
     import ray.cloudpickle
 
-    boxed, threads = [ray.put(assignment)], max(1, capacity.cpus)
+    boxed = [ray.put(assignment)]
     dumps: Any = ray.cloudpickle.dumps  # only Ray's pickler keeps a reference usable
-    calls = (dumps((boxed, threads, item)) for item in items)
+    calls = (dumps((boxed, capacity.threads, item)) for item in items)
     for wave in _waves(calls):
         with _quiet(), closing(_outcomes(_dataset(wave, capacity))) as outcomes:
             yield from (outcome.deliver() for outcome in outcomes)
@@ -63,11 +63,7 @@ def _dataset(wave: list[bytes], capacity: Capacity) -> Any:
         # Ray Data has no other bound on retries, and a piece may kill every worker that takes it.
         warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         return pieces.map_batches(
-            run,
-            batch_size=1,
-            batch_format="pyarrow",
-            num_cpus=capacity.cpus,
-            **placement,
+            run, batch_size=1, batch_format="pyarrow", num_cpus=capacity.cpus, **placement
         )
 
 

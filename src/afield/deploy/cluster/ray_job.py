@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from afield.data.inputs import Inputs
 from afield.data.output.tables import Writer
 from afield.data.reading import Chunk
 from afield.deploy.cluster.capacity import capacity_for
-from afield.deploy.cluster.encoding import paths_needed
-from afield.deploy.cluster.job import Job, Result, Transform
-from afield.deploy.cluster.outputs import PartFolder
+from afield.deploy.cluster.encoding import encoder_paths, image_paths
+from afield.deploy.cluster.job import Job, PartFolder, Result, Transform
 from afield.deploy.cluster.pipeline import in_order
 from afield.deploy.cluster.shard_source import Piece, ShardSource
 from afield.deploy.cluster.worker import Assignment
+from afield.deploy.sampling import inputs_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.reading import features_uncached
 from afield.progress import progress_bar
@@ -72,8 +73,9 @@ class RayJob(Job):
                 yield from counts
 
     def _paths(self, encoder: Encoder) -> list[Path]:
-        chunks = self.source.chunks() if self.source.kind == "image" else iter(())
-        return paths_needed(encoder, next((chunk.dataset.inputs for chunk in chunks), ()))
+        chunks = islice(self.source.chunks(), 1) if self.source.kind == "image" else ()
+        first = (inputs_of(chunk.dataset, "image") for chunk in chunks)
+        return encoder_paths(encoder) + [path for inputs in first for path in image_paths(inputs)]
 
 
 def _scan(work: Callable[[Iterable[Chunk]], Result], source: ShardSource, piece: Piece) -> Result:

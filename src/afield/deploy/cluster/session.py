@@ -9,9 +9,10 @@ import os
 import secrets
 import signal
 import socket
+import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
@@ -49,10 +50,17 @@ def ray_session(address: str) -> Iterator[None]:
 
         if not ray.is_initialized():
             cleanup.enter_context(no_probes())
-            options = _local_options(cleanup) if address == LOCAL else _checked(address)
             # Ray prints news of a dead worker on standard output, where our table may be going.
             cleanup.enter_context(patch("ray._private.worker.print_to_stdstream", _note))
-            cleanup.enter_context(_initialised(options))
+            # Its own handler would leave at once, even halfway through the start.
+            cleanup.enter_context(patch("ray._private.utils.set_sigterm_handler"))
+            cleanup.enter_context(_handling(signal.SIGTERM, _leave))
+            if address == LOCAL:
+                with _uninterrupted():
+                    _start(_local_options(cleanup), cleanup)
+            else:
+                with _handling(signal.SIGTERM, _leave):  # to drop Ray's stack dump afterwards
+                    _start({"address": _answering(address)}, cleanup)
         yield
 
 
@@ -96,10 +104,18 @@ def _local_options(cleanup: ExitStack) -> dict[str, Any]:
     }
 
 
-def _checked(address: str) -> dict[str, Any]:
+def _answering(address: str) -> str:
     """Ray would try an address that does not answer for many minutes."""
+    from ray._private.services import get_ray_address_from_environment
+
     if address == "auto":
-        return {"address": address}
+        try:
+            address = get_ray_address_from_environment(address, None)
+        except ConnectionError:
+            raise AfieldError(
+                "No Ray is running on this machine. Join it to a cluster with `ray start`, or give "
+                "--ray alone."
+            ) from None
     try:
         place = urlsplit(f"//{address}")
         host, port = place.hostname, place.port
@@ -108,7 +124,7 @@ def _checked(address: str) -> dict[str, Any]:
     if "/" in address or not (host and port):
         raise AfieldError(
             f"{address!r} is no address that afield can join. Run it on a machine of the cluster, "
-            "and give the head's HOST:PORT, such as 10.0.0.1:6379, or auto."
+            "and give the head's HOST:PORT, such as 10.0.0.1:6379."
         )
     try:
         socket.create_connection((host, port), _SECONDS_TO_ANSWER).close()
@@ -117,38 +133,57 @@ def _checked(address: str) -> dict[str, Any]:
             f"No Ray answers at {address} ({error.strerror or error}). Give the address that "
             "`ray start --head` printed, or --ray alone for this machine."
         ) from None
-    return {"address": address}
+    return address
 
 
-@contextmanager
-def _initialised(options: dict[str, Any]) -> Iterator[None]:
+def _start(options: dict[str, Any], cleanup: ExitStack) -> None:
     import ray
     from ray.exceptions import AuthenticationError
 
-    on_term = signal.getsignal(signal.SIGTERM)
     _reread_authentication()
+    cleanup.callback(ray.shutdown, wait_for_processes=True)  # they write into the folder
     try:
-        try:
-            with _environment(thread_settings(1)):  # which a local Ray's workers inherit
-                ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
-        except AuthenticationError as error:
-            raise AfieldError(
-                "The Ray cluster asks for its token. Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN "
-                "or RAY_AUTH_TOKEN_PATH, as on its nodes."
-            ) from error
-        except (OSError, RuntimeError, ValueError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise AfieldError(
-                f"Ray did not start ({cause}). Check the free space in /tmp, or set RAY_TMPDIR."
-                if options["address"] == LOCAL
-                else f"The Ray at {options['address']} could not be joined ({cause}). Run afield "
-                "on one of its machines, with the same Python and Ray."
-            ) from error
+        with _environment(thread_settings(1)):  # which a local Ray's workers inherit
+            ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+    except AuthenticationError as error:
+        raise AfieldError(
+            "The Ray cluster asks for its token. Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or "
+            "RAY_AUTH_TOKEN_PATH, as on its nodes."
+        ) from error
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise AfieldError(
+            f"Ray did not start ({cause}). Check the free space in /tmp, or set RAY_TMPDIR."
+            if options["address"] == LOCAL
+            else f"The Ray at {options['address']} could not be joined ({cause}). Run afield on "
+            "one of its machines, with the same Python and Ray."
+        ) from error
+
+
+def _leave(number: int, _: object) -> None:
+    """By way of the cleanups, which the signal's default action would skip."""
+    sys.exit(128 + number)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold signals back: a half-started Ray cannot be shut down, and would refill its folder."""
+    held: list[int] = []
+    with ExitStack() as handlers:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers.enter_context(_handling(number, lambda number, _: held.append(number)))
         yield
-    finally:
-        ray.shutdown()
-        if on_term is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_term)  # Ray leaves its own in place
+    for received in held:
+        signal.raise_signal(received)
+
+
+@contextmanager
+def _handling(number: int, handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Only the main thread may handle a signal."""
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def _reread_authentication() -> None:

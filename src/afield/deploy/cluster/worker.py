@@ -28,20 +28,20 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A task's result or the user's mistake, and what one process would have said on the way."""
+    """A task's result or error, and what one process would have said on the way."""
 
-    result: Any
-    mistake: AfieldError | None
-    notes: list[Note]
-    problems: Problems
+    result: Any = None
+    error: Exception | None = None
+    notes: Sequence[Note] = ()
+    problems: Problems = field(default_factory=Problems)
 
     def deliver(self) -> Any:
         """On the driver: say the notes, then return or raise as the function did."""
         for name, level, message in self.notes:
             logging.getLogger(name).log(level, "%s", message)
         self.problems.report()
-        if self.mistake is not None:
-            raise self.mistake
+        if self.error is not None:
+            raise self.error
         return self.result
 
 
