@@ -12,6 +12,7 @@ from afield.corrections.offset import explain
 from afield.corrections.source import Shares, SourceStatistics, Target
 from afield.data.classes import UNLABELLED
 from afield.encoders.readout import Floats
+from afield.encoders.threads import one_blas_thread
 from afield.methods.head import Head, Scores, softmax
 
 _ROWS = 384  # read in full, with no early exit
@@ -33,6 +34,7 @@ def rows_wanted(source: SourceStatistics) -> int:
     return _ROWS_OF_CLUSTERS if _separation(source) > _CLUSTERED else _ROWS
 
 
+@one_blas_thread()
 def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
     """The head changes by a linear map, so that a row's answer never needs the other rows."""
     features, classes = target.features, len(head.bias)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from afield.data.classes import UNLABELLED, Codes
 from afield.data.inputs import Inputs
 from afield.encoders.readout import Floats
+from afield.encoders.threads import one_blas_thread
 from afield.methods.discriminant import class_sums, row_blocks, steadied
 from afield.methods.head import IMPOSSIBLE, Head, Scores
 from afield.methods.method import Trained
@@ -75,6 +76,7 @@ class Target:
         return np.asarray(np.bincount(best, minlength=len(corrected.bias)) / len(best))
 
 
+@one_blas_thread()
 def describe_source(
     features: Floats, labels: Codes, domains: Codes, trained: Trained
 ) -> SourceStatistics:

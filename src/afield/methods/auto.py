@@ -1,6 +1,7 @@
 """The default method: a linear discriminant, whose depth and shrinkage held-out domains choose."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from afield.data.limits import MAX_FEATURES
 from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
+from afield.encoders.threads import one_blas_thread
 from afield.errors import AfieldError
 from afield.methods.calibration import calibrating_scale
 from afield.methods.discriminant import Moments, row_blocks
@@ -22,6 +24,7 @@ from afield.progress import progress_bar
 
 _SHRINKAGES = (1 / 27, 1 / 9, 1 / 3, 1.0, 3.0, 9.0)  # times the usual one
 _WIDEST_STACK = 1600
+_WORTH_THREADS = 2048  # features
 # A point of F1 is worth 30% more time, and with early exits time grows as depth ** 0.7.
 _PRICE_OF_DEPTH = 0.01 * 0.7 / math.log(1.3)
 # Held-out scores are noisy, the more so on few rows, so an odd choice must win by more.
@@ -55,6 +58,12 @@ class Auto:
 
     def train(self, data: TrainingData, seed: int) -> Trained:
         """Choose the depth, then the stack and the shrinkage. Nothing here is random."""
+        import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be limited)
+
+        with one_blas_thread() if _width(data, data.usual) <= _WORTH_THREADS else nullcontext():
+            return self._search(data)
+
+    def _search(self, data: TrainingData) -> Trained:
         folds = make_folds(data.features[data.usual[-1]], data.labels, data.domains)
         caution = _PRICE_OF_ODDNESS * (1 + _FEW_ROWS / (len(folds.scored) + 1))
         usual_depth = depth_of(data.usual)
