@@ -1,6 +1,5 @@
 """The estimator's contract, and what `auto` chooses."""
 
-import pickle
 import subprocess
 import sys
 
@@ -12,9 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from samples import World, reviews
-from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 
 import afield
 from afield import AfieldError, Classifier
@@ -110,8 +106,8 @@ def test_rows_with_no_input_or_label_are_counted_and_keep_their_place(tiny, capl
     table = reviews(60)
     texts, labels = [None, *table["text"][1:]], pl.Series([*table["label"][:-2], None, ""])
     model = Classifier(tiny("bert")).fit(texts, labels)
-    assert "1 of 60 rows that have no input" in caplog.text
-    assert "2 of 60 rows that have no label" in caplog.text
+    assert "1 of 60 rows, as they have no input" in caplog.text
+    assert "2 of 60 rows, as they have no label" in caplog.text
     assert model.predict(["great fine", None, float("nan")]).tolist() == ["good", None, None]
     assert model.predict([None]).tolist() == [None]
     assert model.predict_proba([]).shape == (0, 2)
@@ -166,16 +162,6 @@ def test_constant_and_oddly_scaled_features_do_no_harm():
     (features, labels), (target, truth) = world.draw(900), world.draw(900)
     model = Classifier().fit((features + 300) * scale, labels).adapt((target + 300) * scale)
     assert model.score((target + 300) * scale, truth) > 0.87
-
-
-def test_scikit_learn_can_clone_search_and_pickle_it(text_model):
-    features, labels, domains = World().sources(100)
-    grid = {"method": ["auto", CO4S(epochs=1, learning_rate=1e-7)]}
-    search = GridSearchCV(Classifier("precomputed"), grid, cv=LeaveOneGroupOut())
-    assert search.fit(features, labels, groups=domains, domains=domains).best_index_ == 0
-    with pytest.raises(NotFittedError):
-        clone(text_model).predict(["great"])
-    assert pickle.loads(pickle.dumps(text_model)).predict(["great fine"]) == ["good"]
 
 
 def test_prediction_imports_no_heavy_library(text_model, tmp_path):

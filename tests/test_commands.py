@@ -41,6 +41,24 @@ def test_fit_then_predict_on_unlabelled_rows(run, tiny):
     assert "Estimated class shares" in result.err
 
 
+def test_predict_reads_the_columns_that_fit_was_told(run, tiny):
+    def named(table):
+        return table.select(Subject="text", Body=pl.lit("the"), Stars="label", Shop="domain")
+
+    named(reviews()).write_csv("train.csv")
+    named(NEW).with_columns(text=pl.lit("the plot")).rename(str.upper).write_csv("new.csv")
+    columns = ["--text", "Subject", "--text", "Body", "--label", "Stars", "--domain", "Shop"]
+    run("fit", "train.csv", "-o", "model", "--encoder", tiny("bert"), *columns)
+    assert run("predict", "model", "new.csv") == run("predict", "model", "new.csv", *columns)
+    assert (
+        table_of(run("predict", "model", "new.csv", "--text", "text"))["prediction"].n_unique() == 1
+    )
+    NEW.select("text").write_csv("plain.csv")
+    assert (
+        table_of(run("predict", "model", "plain.csv"))["prediction"] == NEW["label"]
+    ).mean() > 0.8
+
+
 def test_predict_is_adapt_then_predict_for_each_domain(run, tmp_path):
     world = World()
     fitted = afield.Classifier().fit(*world.sources())

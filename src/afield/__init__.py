@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from afield.errors import AfieldError
 
 if TYPE_CHECKING:
-    from afield.classifier import Classifier, load
+    from afield.classifier import AdaptingClassifier, Classifier, load
     from afield.data.dataset import Dataset
     from afield.data.reading import read
     from afield.deploy.export import export
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from afield.stream import Stream
 
 __all__ = [
+    "AdaptingClassifier",
     "AfieldError",
     "Classifier",
     "Dataset",
@@ -36,6 +37,7 @@ __all__ = [
 
 # Each is imported on first use, so that a program pays only for what it calls.
 _HOMES = {
+    "AdaptingClassifier": "classifier",
     "Classifier": "classifier",
     "Dataset": "data.dataset",
     "Needs": "methods.method",

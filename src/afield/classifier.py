@@ -1,8 +1,10 @@
 """The classifier, which joins an encoder, a method and a correction."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,18 +14,20 @@ from numpy.typing import NDArray
 from afield import storage
 from afield.corrections.registry import balance_shares, find_correction
 from afield.data.classes import UNLABELLED, as_column, class_codes, match_classes, to_labels
-from afield.data.inputs import Inputs, Kind, as_inputs
+from afield.data.inputs import Kind, as_inputs, feature_names
 from afield.encoders.choice import EncoderOptions
 from afield.encoders.encoder import PRECOMPUTED
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
-from afield.estimator import Estimator
+from afield.estimator import Estimator, warn_of_column_vector
 from afield.methods.method import Method
 from afield.methods.registry import find_method, with_settings
 from afield.methods.stored import plain, restored_method, stored_method
 from afield.methods.training.objective import Objective
 from afield.predictor import Predictor
 from afield.stream import Stream
+
+log = logging.getLogger(__name__)
 
 
 class Classifier(Estimator):
@@ -82,6 +86,7 @@ class Classifier(Estimator):
         if y is None:
             raise AfieldError("Classifier requires y to be passed, but the target y is None.")
         labels = as_column(y, len(inputs), "labels")
+        warn_of_column_vector(y)
         groups = np.zeros(len(inputs), int) if domains is None else domains
         options = self._encoder_options()
         seed = (
@@ -92,7 +97,9 @@ class Classifier(Estimator):
         predictor = fit_predictor(
             inputs, labels, as_column(groups, len(inputs), "domains"), method, options, int(seed)
         )
-        return self._holding(predictor)
+        names = feature_names(X) if inputs.kind == "features" else None
+        summary = replace(predictor.summary, feature_names=names)
+        return self._holding(replace(predictor, summary=summary))
 
     def adapt(self, X: Any, y: Any = None, *, balance: Mapping[Any, float] | None = None) -> Self:
         """Return a new classifier, corrected for the domain that these inputs come from.
@@ -100,7 +107,7 @@ class Classifier(Estimator):
         `y` may hold a few labels, with None elsewhere. `balance` maps each class to its known
         share. It always starts from the source model, so adapting twice does not stack.
         """
-        predictor, inputs = self._fitted, self._inputs(X)
+        predictor, inputs = self._fitted, self._fitted.inputs(X)
         labels = (
             None if y is None else class_codes(as_column(y, len(inputs), "labels"), self.classes_)
         )
@@ -111,11 +118,14 @@ class Classifier(Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's label, whatever the other rows are; None where it has no input."""
-        return to_labels(self.predict_proba(X), self.classes_)
+        probabilities = self.predict_proba(X)
+        if empty := np.isnan(probabilities[:, 0]).sum():
+            log.warning("%d of %d rows have no input, and so get None.", empty, len(probabilities))
+        return to_labels(probabilities, self.classes_)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`; NaN where it has no input."""
-        return self._fitted.probabilities(self._inputs(X))
+        return self._fitted.probabilities(self._fitted.inputs(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
@@ -132,7 +142,7 @@ class Classifier(Estimator):
         """DDN's weight on each source's expert, for each row, in the order of `domains_`."""
         if (experts := self._fitted.final.head.experts) is None:
             raise AfieldError("This model has no experts. Fit one with the method ddn.")
-        return experts.shares(self._fitted.head_inputs(self._inputs(X)))
+        return experts.shares(self._fitted.head_inputs(self._fitted.inputs(X)))
 
     def save(self, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
         """Write the model to a folder, whole or not at all. Only a model is ever replaced.
@@ -222,9 +232,12 @@ class Classifier(Estimator):
     def _holding(self, predictor: Predictor) -> Self:
         self.predictor_: Predictor = predictor
         self.classes_ = predictor.classes
-        vars(self).pop("n_features_in_", None)
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
         if predictor.encoder.spec.kind == "features":
             self.n_features_in_ = predictor.stages[-1].width
+        if names := predictor.summary.feature_names:
+            self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
     def _encoder_options(self) -> EncoderOptions:
@@ -238,9 +251,6 @@ class Classifier(Estimator):
             "all" if self.tune == "all" else int(self.tune),
         )
 
-    def _inputs(self, given: Any) -> Inputs:
-        return as_inputs(given, self._fitted.encoder.spec.kind)
-
     def _settings(self) -> dict[str, Any]:
         """The parameters as JSON holds them. The device belongs to a machine, not to a model."""
         settings = {name: plain(value) for name, value in self.get_params().items()}
@@ -248,6 +258,18 @@ class Classifier(Estimator):
         settings["encoder"] = os.fspath(self.encoder)
         settings["method"] = stored_method(self.method)
         return settings
+
+
+class AdaptingClassifier(Classifier):
+    """A `Classifier` that takes the rows of each call for one new domain, and adapts to them.
+
+    It brings the correction into scikit-learn's pipelines and cross-validation, which never call
+    `adapt`. A row's answer then depends on the other rows. Once adapted, it is used as it is.
+    """
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Each row's probability of each of `classes_`, after adapting to all of them."""
+        return Classifier.predict_proba(self if self.class_shares_ else self.adapt(X), X)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:

@@ -7,6 +7,10 @@ class AfieldError(ValueError):
     """A mistake in the input or the settings. Its message gives the cause and the remedy."""
 
 
+class WrongTypeError(AfieldError, TypeError):
+    """An argument of the wrong type, which scikit-learn expects to be a `TypeError`."""
+
+
 class UntrainableError(AfieldError):
     """These sources and settings give no model, however often they are tried."""
 

@@ -1,6 +1,7 @@
 """scikit-learn's estimator protocol. Its own base class would take a second to import."""
 
 import inspect
+import warnings
 from typing import Any, Self
 
 from afield.errors import AfieldError
@@ -53,3 +54,12 @@ class Estimator:
             target_tags=TargetTags(required=True),
             classifier_tags=ClassifierTags(),
         )
+
+
+def warn_of_column_vector(y: Any) -> None:
+    """Labels in a column are taken, with the warning that scikit-learn's own classifiers give."""
+    if len(getattr(y, "shape", ())) == 2:
+        from sklearn.exceptions import DataConversionWarning
+
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=3)

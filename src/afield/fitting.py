@@ -44,7 +44,9 @@ def fit_predictor(
     labelled, has_input = has_label(labels), inputs.present
     for lacking, what in ((~has_input, "input"), (has_input & ~labelled, "label")):
         if lacking.any():
-            log.warning("Left out %d of %d rows that have no %s.", lacking.sum(), len(inputs), what)
+            log.warning(
+                "Left out %d of %d rows, as they have no %s.", lacking.sum(), len(inputs), what
+            )
     rows = np.flatnonzero(labelled & has_input)
     kept = inputs if len(rows) == len(inputs) else inputs[rows]
     classes, codes, names, groups = _numbered(method, labels[rows], domains[rows], options)
@@ -116,7 +118,8 @@ def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned:
     if domains < method.needs.sources:
         raise AfieldError(
             f"{method.name} compares source domains, so it needs {method.needs.sources} of them, "
-            f"and would have {domains}. Name their column with --domain, or use another method."
+            f"and would have {domains}. Give each row's domain (--domain, or domains=), "
+            "or use another method."
         )
     if isinstance(method, Objective):
         method.check(list(map(label_text, classes)), domains, tuned=tuned)

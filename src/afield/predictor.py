@@ -1,7 +1,8 @@
 """A fitted model: adapt and predict, on light imports alone."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from afield.corrections.registry import CORRECTIONS
 from afield.corrections.source import SourceStatistics, Target
 from afield.data.classes import UNLABELLED, Codes
-from afield.data.inputs import Inputs
+from afield.data.inputs import Inputs, as_inputs, feature_names
 from afield.data.languages import languages_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
@@ -42,6 +43,8 @@ class FitSummary:
     held_out_domains: bool
     selection_score: float | None = None  # what the selection rule saw of it, on source rows
     parameters: int | None = None  # how many the trainer trained
+    feature_names: list[str] | None = None  # if precomputed features came in a frame
+    columns: dict[str, Any] = field(default_factory=dict)  # the options that named a table's
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,17 @@ class Predictor:
     summary: FitSummary
     adaptation: Adaptation | None = None
 
+    def inputs(self, given: Any) -> Inputs:
+        """What a caller gave, as inputs of the model's kind."""
+        known, names = self.summary.feature_names, feature_names(given)
+        if known and names and names != known:
+            found, wanted = next(pair for pair in zip_longest(names, known) if len(set(pair)) > 1)
+            raise AfieldError(
+                f"The frame has the column {found!r} where fit had {wanted!r}. Give the columns "
+                "of feature_names_in_, in that order."
+            )
+        return as_inputs(given, self.encoder.spec.kind)
+
     def probabilities(self, inputs: Inputs) -> Scores:
         """Each row's class probabilities; NaN where it has no input."""
         self._check_width(inputs)
@@ -77,7 +91,9 @@ class Predictor:
                 features = joined(reading.read(stage.readout, waiting), stage.readout)
                 if not features.size:
                     break
-                scores = stage.scores(features)
+                # Row by row, lest BLAS wake threads that would spin against the encoder's.
+                rows = features if inputs.kind == "features" else features[:, None]
+                scores = stage.scores(rows).reshape(len(features), -1)
                 done = leaves(stage, scores) | (stage is stages[-1])
                 probabilities[place][waiting[done]] = softmax(scores[done])
                 waiting = waiting[~done]

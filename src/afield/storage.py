@@ -25,7 +25,7 @@ from afield.methods.head import Stage
 from afield.methods.stored import Arrays, restored_stage, stored_stage, under
 from afield.predictor import Adaptation, FitSummary, Predictor
 
-FORMAT = 2
+FORMAT = 3
 _DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
 _PENDING = ".afield-pending-"  # followed by the checksum of the weights that it holds

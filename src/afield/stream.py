@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from afield import storage
 from afield.corrections.reservoir import Reservoir
 from afield.data.classes import to_labels
-from afield.data.inputs import as_inputs
 from afield.errors import AfieldError
 from afield.predictor import Predictor
 
@@ -43,7 +42,7 @@ class Stream:
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Give these rows' probabilities in order, and learn from them."""
         model = replace(self._predictor, adaptation=None)
-        inputs = as_inputs(X, model.encoder.spec.kind)
+        inputs = model.inputs(X)
         probabilities = np.full((len(inputs), len(self.classes_)), np.nan)
         for start in range(0, len(inputs), _ROWS_AT_ONCE):
             place = slice(start, start + _ROWS_AT_ONCE)

@@ -1,6 +1,5 @@
 """afield adapt."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +36,7 @@ def adapt(
     from afield.classifier import load
     from afield.data.classes import has_label
     from afield.deploy.adaptation import read_domain, together
+    from afield.deploy.origin import reading_for
     from afield.storage import check_model_folder
 
     classifier = load(model, device=device)
@@ -44,10 +44,11 @@ def adapt(
         raise AfieldError(f"{output} is also an input. Give another name with -o.")
     check_model_folder(output)
     options.choose_correction(classifier, correction)
-    reading = replace(reading, purpose="fit" if use_labels else "predict")
+    reading = reading_for(classifier, reading, "fit" if use_labels else "predict")
     parts = [read_domain(classifier, data, reading, only)]
     if labels is not None:  # first, so that a row which is in both counts as labelled
-        parts.insert(0, read_domain(classifier, [labels], ReadOptions(purpose="fit"), only))
+        as_fitted = reading_for(classifier, ReadOptions(), "fit")
+        parts.insert(0, read_domain(classifier, [labels], as_fitted, only))
     inputs, known = together(parts)
     local = classifier.adapt(inputs, known, balance=options.parse_balance(balance))
     local.save(output, with_encoder=with_encoder)

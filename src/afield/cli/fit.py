@@ -46,6 +46,6 @@ def fit(
     source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
         model.fit(source.inputs, source.labels, source.domains)
-    remember_origin(model, source.features_by)
+    remember_origin(model, reading, source.features_by)
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

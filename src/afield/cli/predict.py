@@ -1,6 +1,5 @@
 """afield predict."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,14 +43,14 @@ def predict(
     from afield.classifier import load
     from afield.data.inputs import check_kind
     from afield.deploy.cluster.opening import open_job
-    from afield.deploy.origin import check_origin
+    from afield.deploy.origin import check_origin, reading_for
     from afield.deploy.prediction import Extras, adapt_to_domains, write_predictions
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
     if expert_weights:
         classifier.expert_weights([])  # which refuses a model that has none
-    reading, spared = replace(reading, purpose="predict"), [Path(model, "model.json")]
+    reading, spared = reading_for(classifier, reading), [Path(model, "model.json")]
     with open_job(data, reading, output, ray, spared) as job:
         check_kind(job.source.kind, classifier.predictor_.encoder.spec.kind)
         check_origin(classifier, job.source.features_by)

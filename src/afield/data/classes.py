@@ -17,6 +17,8 @@ UNLABELLED = -1
 
 def as_column(given: Any, rows: int, what: str) -> NDArray[Any]:
     """One value a row, each of its own type."""
+    if hasattr(given, "__array__") and not hasattr(given, "__len__"):
+        given = np.asarray(given)
     if isinstance(given, str | bytes | dict | set) or not hasattr(given, "__len__"):
         raise AfieldError(f"The {what} must be a list, an array or a Series: one for each input.")
     if hasattr(given, "to_list"):  # to_numpy would turn whole numbers with a gap into floats

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.data.images import IMAGE_SUFFIXES
-from afield.errors import AfieldError
+from afield.data.names import name_key
+from afield.errors import AfieldError, WrongTypeError
 
 Kind = Literal["text", "pair", "image", "features"]
 KIND_NAMES: dict[Kind, str] = {
@@ -72,6 +73,12 @@ def as_inputs(given: Any, expected: Kind | None = None) -> Inputs:
     return inputs
 
 
+def feature_names(given: Any) -> list[str] | None:
+    """The columns of a frame, if they have names."""
+    names = list(getattr(given, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
 def check_kind(kind: Kind, expected: Kind) -> None:
     """Refuse inputs of another kind than a model's."""
     if kind != expected:
@@ -93,14 +100,24 @@ def _checksum(item: Any) -> int:
 
 
 def _recognise(given: Any, expected: Kind | None) -> Inputs:
+    if hasattr(given, "toarray"):
+        raise WrongTypeError(
+            "The features are sparse. Make them dense, with toarray() or TruncatedSVD."
+        )
     if hasattr(given, "to_numpy"):
+        if len(names := feature_names(given) or []) == 2 and "label" in map(name_key, names):
+            raise AfieldError(
+                "The inputs include the column of labels. Pass the input column alone."
+            )
         given = given.to_numpy()
+    elif hasattr(given, "__array__"):
+        given = np.asarray(given)
     if _is_one_input(given) or not hasattr(given, "__iter__") or isinstance(given, dict | set):
         raise AfieldError(
             f"Inputs are a list, an array or a Series, not one {type(given).__name__}. "
             "Put a single input in a list, and open a file with afield.read."
         )
-    if isinstance(given, np.ndarray) and given.dtype.kind in "biuf" and given.ndim == 2:
+    if isinstance(given, np.ndarray) and given.dtype.kind in "biufc" and given.ndim == 2:
         return _features(given)
     items = [_plain(item) for item in given]
     kinds = {_kind_of(item, row) for row, item in enumerate(items) if item is not None}
@@ -140,7 +157,8 @@ def _kind_of(item: Any, row: int) -> Kind:
             return "pair"
     raise AfieldError(
         f"Input {row} is {item!r:.60}, which is not a text, a pair of texts, an image or a row "
-        "of features. Pass the input column alone; turn numbers that are text into strings."
+        "of features. Pass the input column alone; turn numbers that are text into strings. "
+        "Reshape your data if it is a single row of features."
     )
 
 
@@ -163,13 +181,19 @@ def _name_images(items: list[Any], expected: Kind | None) -> bool:
 
 
 def _features(rows: Any) -> Inputs:
+    if isinstance(rows, np.ndarray) and np.iscomplexobj(rows):
+        raise AfieldError("Complex data not supported: precomputed features are real numbers.")
     try:
         with np.errstate(over="ignore"):
             matrix = np.asarray(rows, dtype=np.float32)
     except (ValueError, TypeError) as error:
-        raise AfieldError("Precomputed features must be rows of numbers of one length.") from error
+        raise WrongTypeError(
+            f"Precomputed features must be rows of numbers of one length ({error})."
+        ) from error
     if not matrix.shape[1]:
-        raise AfieldError("Precomputed features must have at least one column.")
+        raise AfieldError(
+            f"The data has 0 feature(s) (shape={matrix.shape}) while a minimum of 1 is required."
+        )
     broken = np.flatnonzero(~np.isfinite(matrix.sum(axis=1, dtype=np.float64)))
     broken = broken[~np.isnan(matrix[broken]).all(axis=1)]  # such a row has no input
     if broken.size:

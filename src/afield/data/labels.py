@@ -63,7 +63,7 @@ def why_not_classes(counts: Counter[str]) -> str | None:
     too_many = len(keys) > min(_MOST_FRACTIONAL_CLASSES, max(2, counts.total() / 2))
     if fractions and too_many and sum(map(is_number, keys)) >= 0.8 * len(keys):
         return (
-            f"holds scores, not classes ({len(keys):,} different numbers, such as "
+            f"holds continuous scores, not classes ({len(keys):,} different numbers, such as "
             f"{fractions[len(fractions) // 2]}). Turn them into classes with a threshold"
         )
     for key in sorted(keys - set(fractions)):

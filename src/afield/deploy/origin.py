@@ -1,21 +1,30 @@
-"""Features from another encoder can have the right width, so a model remembers their origin."""
+"""What a model remembers of the table that it was fitted on, so that the next is read alike."""
 
 from dataclasses import replace
 
 from afield.classifier import Classifier
+from afield.data.options import Purpose, ReadOptions
 from afield.encoders.encoder import Encoder
 from afield.errors import AfieldError
 
 
-def remember_origin(model: Classifier, features_by: str | None) -> None:
-    """Note it as the revision of the encoder `precomputed`."""
+def remember_origin(model: Classifier, reading: ReadOptions, features_by: str | None) -> None:
+    """Note the columns that were named, and what made any features, as their encoder's revision."""
+    predictor = model.predictor_
     if features_by is not None:
-        spec = replace(model.predictor_.encoder.spec, revision=features_by)
-        model.predictor_ = replace(model.predictor_, encoder=Encoder(spec))
+        spec = replace(predictor.encoder.spec, revision=features_by)
+        predictor = replace(predictor, encoder=Encoder(spec))
+    summary = replace(predictor.summary, columns=reading.columns)
+    model.predictor_ = replace(predictor, summary=summary)
+
+
+def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predict") -> ReadOptions:
+    """How to read a table for this model."""
+    return replace(given, purpose=purpose, remembered=model.predictor_.summary.columns)
 
 
 def check_origin(model: Classifier, features_by: str | None) -> None:
-    """Refuse features that are known to be made in another way."""
+    """Refuse features that were made in another way. They can have the right width."""
     spec = model.predictor_.encoder.spec
     if spec.kind == "features" and features_by and spec.revision not in (None, features_by):
         raise AfieldError(

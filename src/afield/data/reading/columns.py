@@ -29,6 +29,7 @@ class Roles:
 
 def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Roles:
     """Take the columns that the user named, then the standard names, then what is unambiguous."""
+    options = options.recalling(sample.columns)
     finder = _Finder(table, sample, options)
     label = finder.take("label", options.label)
     domain = finder.take("domain", options.domain)
