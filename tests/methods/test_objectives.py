@@ -397,13 +397,31 @@ def test_ddns_contrast_is_the_printed_loss():
         assert loss(apart, prototypes) < loss(apart, prototypes[turned])
 
 
-def test_a_ddn_expert_learns_from_its_own_domain_alone():
-    method, model, batch, _ = inside("ddn")
-    relabelled = replace(batch, labels=(batch.labels + (batch.domains == 0)) % 3)
+def test_a_ddn_expert_learns_from_every_domain_and_then_from_its_own_alone():
+    method, model, batch, optimiser = inside("ddn", steps=10)
     weights = [expert.weight for expert in model.head]
-    one, other = (torch.autograd.grad(method.loss(model, b), weights) for b in (batch, relabelled))
-    assert [a.equal(b) for a, b in zip(one, other, strict=True)] == [False, True, True]
-    assert weights[0].equal(weights[1])  # at the start
+
+    def moved_by_first_domain(batch):
+        both = batch, replace(batch, labels=(batch.labels + (batch.domains == 0)) % 3)
+        one, other = (torch.autograd.grad(method.loss(model, each), weights) for each in both)
+        return [not a.equal(b) for a, b in zip(one, other, strict=True)]
+
+    method.update(model, batch, optimiser)
+    assert weights[0].equal(weights[1])
+    assert moved_by_first_domain(replace(batch, step=4)) == [True, True, True]
+    assert moved_by_first_domain(replace(batch, step=5)) == [True, False, False]
+
+
+def test_ddn_knows_a_class_that_only_one_source_has():
+    world = World(3, width=8, separation=6)
+    parts = [world.draw(60, shares) for shares in ([0.5, 0.5, 0], [0.5, 0.5, 0], [0.3, 0.3, 0.4])]
+    features, labels = map(np.concatenate, zip(*parts, strict=True))
+    rare, method = world.draw(100, [0, 0, 1]), make_method("ddn", steps=60, projection_width=8)
+    usual, apart_from_the_start = (
+        Classifier(method=each).fit(features, labels, np.repeat(range(3), 60)).score(*rare)
+        for each in (method, replace(method, warm_up=0))
+    )
+    assert apart_from_the_start < 0.6 < usual
 
 
 @pytest.mark.parametrize("contrast", ["dpcl", "proxy-anchor", "memory-bank", "none"])

@@ -27,20 +27,21 @@ class DDN(Objective):
 
     The paper gives no formula for prediction. Ours weighs the experts' probabilities by a softmax
     of the cosines with stored prototypes, so that a row's answer owes nothing to other rows.
+
+    Nor does it say how the experts start. Ours first learn from every source, for `warm_up`, a
+    share of the run: one that never sees more than its own domain is of little use on a new one.
     """
 
     penalty: float = setting(1.0, search=one_of(1, 5, 10, 20, 30))
     contrast: Literal["dpcl", "none", "proxy-anchor", "memory-bank"] = "dpcl"
     shared_classifier: bool = False
+    warm_up: float = setting(0.5, most=0.9)
     projection_width: int | None = setting(None, least=1, most=16_384)
     temperature: float | None = positive(None)  # of the contrast; the paper's is 1 / batch size
     weight_temperature: float = setting(1.0, least=1e-6)
 
     def build(self, model: Model) -> None:
-        """The head becomes an expert for each domain.
-
-        They start alike. From different starts, they would pull each domain's classes elsewhere.
-        """
+        """The head becomes an expert for each domain. They stay alike through the warm-up."""
         width, domains = model.width, range(model.domains)
         experts = [copy.deepcopy(model.head) for _ in domains]
         model.head = nn.ModuleList(
@@ -57,8 +58,13 @@ class DDN(Objective):
     def loss(self, model: Model, batch: Batch) -> Tensor:
         """Each expert's cross-entropy on its own domain, and the contrast between the domains."""
         features = batch.by_domain(model.embed(batch.inputs))
-        scores = [expert(own) for expert, own in zip(model.head, features, strict=True)]
-        risk = batch.risk(torch.cat(scores))
+        if batch.step < self.warm_up_steps(model.steps):
+            scores = torch.stack([expert(features.flatten(0, 1)) for expert in model.head]).mean(0)
+        else:
+            scores = torch.cat(
+                [expert(own) for expert, own in zip(model.head, features, strict=True)]
+            )
+        risk = batch.risk(scores)
         if self.contrast == "none":
             return risk
         if self.contrast == "memory-bank":
@@ -67,6 +73,10 @@ class DDN(Objective):
         if self.contrast == "proxy-anchor":
             return risk + self.penalty * proxy_anchor_loss(features, prototypes)
         return risk + self.penalty * prototype_loss(features, prototypes, self.temperature)
+
+    def warm_up_steps(self, steps: int) -> int:
+        """Until the experts part, it is the ablation with a shared classifier."""
+        return 0 if self.shared_classifier else int(self.warm_up * steps)
 
     def freeze(self, model: Model) -> Stage:
         """The prototypes are computed anew from the sources, with the weights as they are now."""

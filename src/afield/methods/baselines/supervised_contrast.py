@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from afield.methods.settings import positive, setting
+from afield.methods.settings import one_of, positive, setting
 from afield.methods.training.model import USUAL_WIDTH, Model
 from afield.methods.training.objective import Objective
 from afield.methods.training.parts import Queue, Unit, mlp, unit
@@ -18,13 +18,14 @@ _EXCLUDED = -1e9
 class PCL(Objective):
     """Proxy-based contrastive learning (Yao et al. 2022), with the widths that it uses for PACS."""
 
+    dropout: float = setting(0.25, most=0.95, search=one_of(0, 0.1, 0.5))
     scale: float = positive(12.0)
 
     def build(self, model: Model) -> None:
         """Its own embedding network takes the adapter's place."""
         width = model.width = self.adapter_width or USUAL_WIDTH
         model.adapter = mlp(model.encoder.width, 2 * width, width, normalise=True)
-        model.adapter.insert(-1, nn.Dropout(self.dropout or 0.25))
+        model.adapter.insert(-1, nn.Dropout(self.dropout))
         model.head = nn.Linear(width, model.classes, bias=False)
         model.project = nn.Linear(width, width)
         model.project_proxies = nn.Linear(width, width, bias=False)
@@ -48,6 +49,7 @@ class PCL(Objective):
 class MSCL(Objective):
     """Memory-based supervised contrastive learning (Tan et al. 2022)."""
 
+    dropout: float = setting(0.1, most=0.95, search=one_of(0, 0.1, 0.5))
     temperature: float = positive(0.2)
     memory: int = setting(128, least=1, most=100_000)
 
@@ -55,7 +57,7 @@ class MSCL(Objective):
         """Its own projection takes the adapter's place."""
         width = model.width = self.adapter_width or USUAL_WIDTH
         project = nn.Linear(model.encoder.width, width)
-        model.adapter = nn.Sequential(nn.Dropout(self.dropout or 0.1), nn.Tanh(), project, Unit())
+        model.adapter = nn.Sequential(nn.Dropout(self.dropout), nn.Tanh(), project, Unit())
         model.head = nn.Linear(width, model.classes)
         model.past_rows, model.past_labels = Queue(self.memory, width), Queue(self.memory)
 
