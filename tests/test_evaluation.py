@@ -142,6 +142,14 @@ def test_the_spread_is_over_seeds_and_absent_with_one(source):
         assert line.endswith(f"| {means.mean():.1f} ± {means.std(ddof=1) / divisor:.1f} |")
 
 
+def test_a_papers_table_shows_the_metric_that_is_asked_for(source):
+    found = afield.evaluate(source, target="a", metric="accuracy")
+    assert f"& {100 * found.results[0].accuracy:.1f} " in found.to_latex()
+    assert "Accuracy in percent" in found.to_latex()
+    with pytest.raises(afield.AfieldError, match="The metric is one of"):
+        afield.evaluate(source, metric="auc")
+
+
 def test_a_method_that_diverges_is_shown_as_failed_beside_the_others(source):
     found = afield.evaluate(source, methods=["auto", make_method("erm", learning_rate=1e30)])
     assert {result.method for result in found.results} == {"auto"}

@@ -26,7 +26,10 @@ def evaluate(
     selection: Annotated[
         str, Option(help="training-domain, leave-one-domain-out or oracle.")
     ] = "training-domain",
-    method: Annotated[list[str] | None, Option(help="A method to score; may be repeated.")] = None,
+    method: Annotated[
+        list[str] | None,
+        Option(help="A method to score, or your own file.py:Class; may be repeated."),
+    ] = None,
     correction: Annotated[
         list[str] | None, Option(help="A correction to score; may be repeated.")
     ] = None,
@@ -38,6 +41,9 @@ def evaluate(
     seed: options.Seed = 0,
     as_json: Annotated[bool, Option("--json", help="Short for --format json.")] = False,
     format: options.Format = None,
+    metric: Annotated[
+        str | None, Option(help="macro-f1 or accuracy, for Markdown and LaTeX.")
+    ] = None,
     output: Annotated[
         str | None, Option("--output", "-o", help="A .json, .csv, .md, .tex or .txt file to write.")
     ] = None,
@@ -68,6 +74,7 @@ def evaluate(
         trials=trials,
         fixed=list(pairs),
         rows=rows,
+        metric=metric,
         random_state=seed,
         tune=layers,
         **encoding,

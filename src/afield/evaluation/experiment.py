@@ -17,6 +17,7 @@ from afield.evaluation.results import Failure, Result, Scores
 from afield.evaluation.search import as_in_domainbed, changed_settings, drawn
 from afield.evaluation.selection import ORACLE, RULES, SOURCE_ROWS, find_rule, select, under_rule
 from afield.evaluation.splits import in_and_out, source_sets
+from afield.evaluation.tables import find_metric
 from afield.evaluation.tally import Tally
 from afield.fitting import check_sources
 
@@ -53,8 +54,12 @@ class Experiment:
         selection: str = SOURCE_ROWS,
         corrections: Sequence[str] = ("auto",),
         rows: int | None = None,
+        metric: str | None = None,
     ) -> None:
         self.protocol, self.rule, self.corrections = protocol, find_rule(selection), corrections
+        self._metric = find_metric(
+            metric or ("accuracy" if protocol == "domainbed" else "macro_f1")
+        )
         self.training = self.testing = Domains.of(source, "source").at_most(rows)
         self._groups = source_sets(protocol, self.training.scorable(), sources)
         if (protocol == "cross") != isinstance(target, Dataset):
@@ -125,7 +130,7 @@ class Experiment:
             list(failures),
             notes,
             self.rule,
-            metric="accuracy" if self.protocol == "domainbed" else "macro_f1",
+            metric=self._metric,
             standard_error=self.protocol == "domainbed",
         )
 

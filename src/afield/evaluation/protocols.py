@@ -29,6 +29,7 @@ def evaluate(
     trials: int = 1,
     fixed: Sequence[str] = (),
     rows: int | None = None,
+    metric: str | None = None,
     random_state: int = 0,
     **settings: Any,
 ) -> Evaluation:
@@ -49,6 +50,7 @@ def evaluate(
         trials: How many sets of settings to try: those given, then random draws.
         fixed: Settings that no trial may draw. Those that are not at their defaults never are.
         rows: Use at most this many rows of each domain.
+        metric: What Markdown and LaTeX show: "macro_f1" or, as under "domainbed", "accuracy".
         random_state: The first seed.
         **settings: Further arguments of `Classifier`, such as `encoder`.
 
@@ -69,6 +71,7 @@ def evaluate(
         selection=selection,
         corrections=corrections,
         rows=rows,
+        metric=metric,
     )
     found = [find_method(method, tuned=bool(settings.get("tune"))) for method in methods]
     entries = labelled([Entry(each, settings, fixed=names_given(each, fixed)) for each in found])

@@ -1,29 +1,15 @@
-"""A sweep's spec: TOML that stands for a list of experiments."""
+"""A sweep's spec: the keys of its TOML, and those that each experiment inherits."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import islice, product
-from math import prod
 from pathlib import Path
 from typing import Any
 
-from afield.classifier import Classifier
-from afield.data.options import ReadOptions
-from afield.errors import AfieldError, listing
-from afield.evaluation.entries import Entry, labelled
-from afield.evaluation.experiment import Experiment
-from afield.evaluation.opening import open_data, placed
-from afield.evaluation.selection import SOURCE_ROWS, find_rule
-from afield.evaluation.splits import check_protocol
-from afield.evaluation.tables import METRICS
-from afield.methods.registry import make_methods, method_class, names_given, with_settings
+from afield.errors import AfieldError
 
 Spec = dict[str, Any]
-_MOST_ENTRIES = 1000
-_OPTIONS: dict[str, Any] = {"encoder": str, "tune": (int, str), "readout": str, "max_length": int}
-_OPTIONS |= {"exact": bool, "image_size": int, "device": str}
+OPTIONS: dict[str, Any] = {"encoder": str, "tune": (int, str), "readout": str, "max_length": int}
+OPTIONS |= {"exact": bool, "image_size": int, "device": str}
 _LISTS: dict[str, Any] = {
     "data": str,
     "target": (str, int),
@@ -31,34 +17,10 @@ _LISTS: dict[str, Any] = {
     "sources": int,
     "seeds": int,
 }
-_LISTS |= {"method": (str, dict), "correction": str} | _OPTIONS
+_LISTS |= {"method": (str, dict), "correction": str} | OPTIONS
 _KEYS: dict[str, Any] = {"name": str, "selection": str, "trials": int, "rows": int, "metric": str}
 _KEYS |= {"choose": bool, "settings": dict, "read": dict} | _LISTS
 _KIND_NAMES = {str: "text", int: "a whole number", bool: "true or false", dict: "a table"}
-
-
-@dataclass(frozen=True)
-class Study:
-    """One table of a sweep. Its data is read when it is opened."""
-
-    title: str
-    data: str
-    targets: Sequence[str]
-    folder: Path  # where the targets' paths start
-    reading: ReadOptions
-    arguments: Mapping[str, Any]  # of `Experiment`
-    entries: Sequence[Entry]
-    seeds: Sequence[int]
-    trials: int
-    metric: str | None
-
-    def open(self) -> Experiment:
-        """Read its data."""
-        arguments = dict(self.arguments)
-        source, target, arguments["protocol"] = open_data(
-            [self.data], self.targets, arguments["protocol"], self.reading, self.folder
-        )
-        return Experiment(source, target, **arguments)
 
 
 def read_spec(path: Path) -> Spec:
@@ -84,19 +46,6 @@ def merged(under: Spec, over: Spec) -> Spec:
     return _merged_tables(_with_known_keys(under), _with_known_keys(over))
 
 
-def studies_of(experiments: Sequence[Spec], folder: Path) -> list[list[Study]]:
-    """Each experiment's, with all checked that can be without the data. Paths count from `folder`.
-
-    Experiments share settings, so one is refused only if no method in the whole spec has it.
-    """
-    names = {method["name"] for each in experiments for method in _methods(_checked(each))}
-    studies = [list(_studies(each, folder, sorted(names))) for each in experiments]
-    titles = [study.title for own in studies for study in own]
-    if twice := [title for title in titles if titles.count(title) > 1]:
-        raise AfieldError(f"Two experiments would be called {twice[0]!r}. Give each its own name.")
-    return studies
-
-
 def _merged_tables(under: Spec, over: Spec) -> Spec:
     both = dict(under)
     for key, value in over.items():
@@ -117,7 +66,8 @@ def _with_known_keys(spec: Spec) -> Spec:
     return known
 
 
-def _checked(spec: Spec) -> Spec:
+def checked(spec: Spec) -> Spec:
+    """Refuse an unknown key, or a value of the wrong kind."""
     for key, value in spec.items():
         if key not in _KEYS:
             close = "".join(f" Did you mean {k}?" for k in get_close_matches(key, _KEYS, n=1))
@@ -134,96 +84,7 @@ def _checked(spec: Spec) -> Spec:
             raise AfieldError(f"In a spec, {key} cannot be {value}.")
     if "data" not in spec:
         raise AfieldError('The spec names no data. Add a line such as data = "reviews.csv".')
-    if spec.get("metric", "accuracy") not in METRICS:
-        raise AfieldError(f"The metric is one of {listing(METRICS)}, not {spec['metric']!r}.")
     return spec
-
-
-def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[Study]:
-    seeds, corrections = spec.get("seeds", 1), listed(spec.get("correction", "auto"))
-    entries = list(islice(_entries(spec, folder, all_methods), _MOST_ENTRIES + 1))
-    if len(entries) > _MOST_ENTRIES:
-        raise _too_large()
-    entries = labelled(entries, rivals=spec.get("choose", False))
-    for entry, correction in product(entries, corrections):
-        Classifier(method=entry.method, correction=correction, **entry.options).check_settings()
-    try:
-        reading = ReadOptions(**spec.get("read", {}), purpose="fit")
-    except TypeError:
-        known = [key for key in vars(ReadOptions()) if key != "purpose"]
-        raise AfieldError(f"Under [read], a spec takes {', '.join(known)}.") from None
-    targets = list(map(str, listed(spec.get("target", []))))
-    for point in _grid({key: spec.get(key) for key in ("data", "protocol", "sources")}):
-        data, protocol, count = point.values()
-        protocol = protocol and check_protocol(protocol.lower())
-        about = [data + f" to {', '.join(targets)}" * bool(targets), protocol]
-        about.append(count and f"{count} source{'s' * (count > 1)}")
-        yield Study(
-            ": ".join(filter(None, [spec.get("name"), ", ".join(filter(None, about))])),
-            str(folder / Path(data).expanduser()) if Path(data).suffix else placed(data, folder),
-            targets,
-            folder,
-            reading,
-            {
-                "protocol": protocol,
-                "sources": count,
-                "selection": find_rule(spec.get("selection", SOURCE_ROWS)),
-                "corrections": corrections,
-                "rows": spec.get("rows"),
-            },
-            entries,
-            range(seeds) if isinstance(seeds, int) else list(dict.fromkeys(seeds)),
-            spec.get("trials", 1),
-            spec.get("metric"),
-        )
-
-
-def _entries(spec: Spec, folder: Path, others: Sequence[str]) -> Iterator[Entry]:
-    methods, shared = _methods(spec), _flat(spec.get("settings", {}))
-    options = {key: spec[key] for key in _OPTIONS if key in spec}
-    if "encoder" in options:
-        options["encoder"] = [placed(each, folder) for each in listed(options["encoder"])]
-    names = [*(method["name"] for method in methods), *others]
-    for chosen, common in product(_grid(options), _grid(shared)):
-        bases = make_methods(names, common, tuned=bool(chosen.get("tune")))
-        for method, base in zip(methods, bases, strict=False):
-            own = {key: value for key, value in method.items() if key not in ("name", "label")}
-            label, fixed = str(method.get("label", "")), names_given(base, [*common, *own])
-            yield from (Entry(with_settings(base, one), chosen, label, fixed) for one in _grid(own))
-
-
-def _methods(spec: Spec) -> list[Spec]:
-    """A method is a name, or a table with its `name`, any `label`, and settings of its own."""
-    given = listed(spec.get("method", "auto"))
-    methods = [each if isinstance(each, dict) else {"name": each} for each in given]
-    if not all(isinstance(method.get("name"), str) for method in methods):
-        raise AfieldError('Give each method its name, as in { name = "ddn", penalty = 5 }.')
-    return methods
-
-
-def _flat(settings: Spec) -> Spec:
-    """TOML reads `ddn.penalty = 5` as a table."""
-    flat: Spec = {}
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            flat |= {f"{method_class(key).name}.{name}": each for name, each in value.items()}
-        else:
-            flat[key] = value
-    return flat
-
-
-def _grid(axes: Spec) -> Iterator[Spec]:
-    """Every way to take one value from each list."""
-    lists = [listed(values) for values in axes.values()]
-    if not all(lists):
-        raise AfieldError("A list in the spec is empty. Give it a value, or leave its key out.")
-    if prod(map(len, lists)) > _MOST_ENTRIES:
-        raise _too_large()
-    return (dict(zip(axes, values, strict=True)) for values in product(*lists))
-
-
-def _too_large() -> AfieldError:
-    return AfieldError(f"The grid has over {_MOST_ENTRIES:,} points. Use trials, a random search.")
 
 
 def listed(value: Any) -> list[Any]:

@@ -12,7 +12,8 @@ from afield.evaluation.evaluation import FORMATS, Evaluation
 from afield.evaluation.experiment import Experiment, Fit
 from afield.evaluation.results import Failure, Scores
 from afield.evaluation.run_store import Outcome, RunStore
-from afield.evaluation.specs import Study, experiments_of, read_spec, studies_of
+from afield.evaluation.specs import experiments_of, read_spec
+from afield.evaluation.studies import Study, studies_of
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +58,10 @@ def run_studies(studies: Sequence[Study], store: RunStore, spread: Spread) -> di
             found[study.title] = Scores([], [Failure("", [], [], None, str(error))], [])
             continue
         outcomes = _outcomes(study.title, experiment, fits, store, spread)
-        scores = experiment.conclude(
+        found[study.title] = experiment.conclude(
             [result for outcome in outcomes for result in outcome.results],
             [outcome.failure for outcome in outcomes if outcome.failure],
         )
-        found[study.title] = replace(scores, metric=study.metric or scores.metric)
     if store.has_other_versions:
         log.warning("Some runs were stored by other versions of afield or its libraries.")
     return found
@@ -77,7 +77,9 @@ def _outcomes(
     title: str, experiment: Experiment, fits: list[Fit], store: RunStore, spread: Spread
 ) -> list[Outcome]:
     """All are read back from the store, so that a resumed sweep equals an unbroken one."""
-    missing = [fit for fit in fits if not ((kept := store.load(experiment, fit)) and kept.final)]
+    stored = (store.load(experiment, fit) for fit in fits)
+    done = [kept if kept and kept.final else None for kept in stored]
+    missing = [fit for fit, kept in zip(fits, done, strict=True) if not kept]
     log.info("%s: %d of %d runs to do.", title, len(missing), len(fits))
     for number, (fit, outcome) in enumerate(spread(_attempt, missing, experiment), 1):
         if isinstance(outcome, Exception):
@@ -86,7 +88,8 @@ def _outcomes(
         run = f"{fit.entry.label}, seed {fit.seed}, on {', '.join(fit.targets)}"
         end = "failed" if outcome.failure else f"{outcome.seconds:.1f} s"
         log.info("  %d/%d %s: %s", number, len(missing), run, end)
-    return [kept for fit in fits if (kept := store.load(experiment, fit))]
+    every = (kept or store.load(experiment, fit) for fit, kept in zip(fits, done, strict=True))
+    return [outcome for outcome in every if outcome]
 
 
 def _attempt(experiment: Experiment, fit: Fit) -> Outcome:

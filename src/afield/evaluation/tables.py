@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import mean, stdev
 
+from afield.errors import AfieldError, listing
 from afield.evaluation.results import Result, Scores
 from afield.evaluation.sheets import Sheet
 
@@ -11,6 +12,13 @@ METRICS = {"macro_f1": "macro-F1", "accuracy": "accuracy"}
 _FAILURES_NAMED = 10
 Row = tuple[str, str]
 """A label and a correction."""
+
+
+def find_metric(name: str) -> str:
+    """Refuse an unknown one."""
+    if (metric := name.lower().replace("-", "_")) not in METRICS:
+        raise AfieldError(f"The metric is one of {listing(METRICS)}, not {name!r}.")
+    return metric
 
 
 def long_table(title: str, scores: Scores) -> Sheet:

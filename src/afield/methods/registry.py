@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,6 +10,7 @@ from afield.errors import AfieldError
 from afield.methods.auto import Auto, TunedAuto
 from afield.methods.method import Method
 from afield.methods.settings import read_setting
+from afield.methods.source_code import own_class
 
 METHODS = {
     "auto": "auto:Auto",
@@ -44,8 +45,32 @@ METHODS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class SavedMethod:
+    """Stands for a loaded model's method, so that prediction need not import its class."""
+
+    name: str
+    settings: Mapping[str, Any]
+
+    def made(self) -> Method:
+        """The method itself."""
+        return make_methods([self.name], self.settings, tuned="steps" in self.settings)[0]
+
+    def __getattr__(self, setting: str) -> Any:
+        try:
+            return vars(self)["settings"][setting]
+        except KeyError:
+            raise AttributeError(setting) from None
+
+    def __eq__(self, other: object) -> bool:
+        return self.made() == other
+
+    def __hash__(self) -> int:
+        return hash(self.made())
+
+
 def make_method(name: str, /, **settings: Any) -> Method:
-    """The method of this name, or of your own `module:Class`, with these settings."""
+    """The method of this name, or of your own `file.py:Class`, with these settings."""
     return make_methods([name], settings)[0]
 
 
@@ -56,9 +81,8 @@ def make_methods(
     kinds = [method_class(name, tuned=tuned) for name in names]
     given: list[dict[str, Any]] = [{} for _ in kinds]
     for key, value in sorted(settings.items(), key=lambda item: "." in item[0]):
-        owner, _, name = key.rpartition(".")
-        name = name.replace("-", "_")
-        named = [kind for kind in kinds if owner.lower() in ("", kind.name)]
+        owner, _, name = key.replace("-", "_").rpartition(".")
+        named = [kind for kind in kinds if _stands_for(owner, kind)]
         if not named:
             raise AfieldError(f"The setting {key} is for {owner}, which is not among the methods.")
         if not any(name in _settings_of(kind) for kind in named):
@@ -82,6 +106,8 @@ def find_method(method: str | Method, *, tuned: bool = False) -> Method:
     """A method object is itself, and a name stands for that method with its usual settings."""
     if isinstance(method, type):
         raise AfieldError(f"Give a method object, {method.__name__}(), rather than its class.")
+    if isinstance(method, SavedMethod):
+        method = method.made()
     found = method if isinstance(method, Method) else make_method(str(method))
     return TunedAuto() if tuned and isinstance(found, Auto) else found
 
@@ -92,32 +118,29 @@ def method_class(name: str, *, tuned: bool = False) -> Any:
         return TunedAuto
     if home := METHODS.get(name.lower().replace("_", "-")):
         return pkgutil.resolve_name(f"afield.methods.{home}")
-    if ":" not in name:
-        raise AfieldError(f"There is no method {name!r}.{_choices(name.lower(), list(METHODS))}")
-    try:
-        kind = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise AfieldError(
-            f"The method {name} does not load ({error}). Give module:Class, with the module's "
-            "folder on PYTHONPATH."
-        ) from error
-    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
-        raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
-    return kind
+    if ":" in name:
+        return own_class(name)
+    raise AfieldError(
+        f"There is no method {name!r}.{_choices(name.lower(), list(METHODS))} "
+        "Your own is file.py:Class."
+    )
 
 
 def names_given(method: Method, keys: Iterable[str]) -> frozenset[str]:
     """Of the keys that `make_methods` took, the names of this method's settings."""
     parts = (key.replace("-", "_").rpartition(".") for key in keys)
-    own = ("", method.name.replace("-", "_"))
     return frozenset(
-        name for owner, _, name in parts if owner.lower() in own and name in vars(method)
+        name for owner, _, name in parts if _stands_for(owner, method) and name in vars(method)
     )
 
 
 def is_registered(method: Method) -> bool:
     """Whether its name stands for its own class, and not for one that it derives from."""
     return method.name in METHODS and type(method) in (method_class(method.name), TunedAuto)
+
+
+def _stands_for(owner: str, method: Any) -> bool:
+    return owner.lower() in ("", method.name.lower().replace("-", "_"))
 
 
 def _settings_of(kind: Any) -> list[str]:

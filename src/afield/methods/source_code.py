@@ -1,10 +1,39 @@
-"""Notice that a method has been edited, so that nothing of its earlier self is reused."""
+"""A user's own method: load its class, and notice when it has been edited."""
 
 import inspect
+import sys
 import uuid
+from dataclasses import is_dataclass
 from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from afield.encoders.cache import content_key
+from afield.errors import AfieldError
+
+
+def own_class(name: str) -> Any:
+    """The class behind `file.py:Class` or `module:Class`."""
+    home, _, title = name.rpartition(":")
+    path = Path(home).expanduser().absolute()
+    if str(path.parent) not in sys.path:  # last, so that it hides no installed package
+        sys.path.append(str(path.parent))
+    is_file = path.suffix == ".py"
+    if is_file and not path.is_file():
+        raise AfieldError(f"There is no file {path}, which should hold the method {title}.")
+    try:
+        module = import_module(path.name.removesuffix(".py"))
+        if is_file and not path.samefile(getattr(module, "__file__", None) or path.parent):
+            raise AfieldError(f"Python has another module {path.stem}. Rename {path}.")
+        kind = getattr(module, title)
+    except (ImportError, AttributeError) as error:
+        raise AfieldError(
+            f"The method {name} does not load ({error}). Give file.py:Class."
+        ) from error
+    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
+        raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
+    return kind
 
 
 @cache

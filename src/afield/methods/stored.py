@@ -1,6 +1,7 @@
 """A stage or a method as JSON and named arrays, and back."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from afield.encoders.readout import Tap
 from afield.methods.head import Experts, Head, Stage
 from afield.methods.method import Method
 from afield.methods.network import ACTIVATIONS, Context, Layer
-from afield.methods.registry import METHODS, is_registered, method_class
+from afield.methods.registry import METHODS, SavedMethod, is_registered
 
 Arrays = dict[str, np.ndarray]
 _OWN_METHOD = "your own"
@@ -23,20 +24,21 @@ def plain(value: Any) -> Any:
 def stored_method(method: str | Method) -> Any:
     """A user's own class may share a name with ours, and its settings may be anything."""
     if isinstance(method, str):
-        return method
+        return _OWN_METHOD if ":" in method else method
+    if isinstance(method, SavedMethod):
+        return asdict(method)
     settings = {k: plain(v) for k, v in vars(method).items()} if is_registered(method) else None
     return {"name": method.name, "settings": settings}
 
 
-def restored_method(stored: Any) -> str | Method:
+def restored_method(stored: Any) -> str | SavedMethod:
     """A model predicts without its method, and never says what to import to fit it again."""
     if not isinstance(stored, dict):
         return _OWN_METHOD if ":" in stored else str(stored)
     name, settings = stored["name"], stored["settings"]
     if name not in METHODS or settings is None:
         return _OWN_METHOD
-    method: Method = method_class(name, tuned="steps" in settings)(**settings)
-    return method
+    return SavedMethod(name, dict(settings))
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -8,7 +8,6 @@ import numpy as np
 
 from afield.classifier import Classifier
 from afield.encoders.readout import Floats
-from afield.evaluation.domains import Domains, Rows
 from afield.evaluation.experiment import Experiment, Fit
 from afield.methods.network import unit
 from afield.report import diagnostics
@@ -39,7 +38,7 @@ class Drawing:
         """What the head reads of each source, then of each target."""
         sides = (self.experiment.training, fit.sources), (self.experiment.testing, fit.targets)
         return {
-            name: model.predictor_.head_inputs(data.inputs[_some(data, name, most)])
+            name: model.predictor_.head_inputs(data.inputs[data.at_most(most).rows[name]])
             for data, names in sides
             for name in names
         }
@@ -116,7 +115,7 @@ def class_maps(drawing: Drawing) -> Table:
     """t-SNE of the sources by class, with how tight the classes are and how even the spread."""
     lines, panels, data = [["method", "alignment", "uniformity"]], {}, drawing.experiment.training
     for fit, model in drawing.models():
-        rows = np.concatenate([_some(data, name, _ROWS_MAPPED) for name in fit.sources])
+        rows = np.concatenate([data.at_most(_ROWS_MAPPED).rows[name] for name in fit.sources])
         features, labels = model.predictor_.head_inputs(data.inputs[rows]), data.labels[rows]
         (points,) = diagnostics.tsne([features])
         panels[fit.entry.label] = {str(each): points[labels == each] for each in np.unique(labels)}
@@ -134,7 +133,7 @@ def expert_weights(drawing: Drawing) -> Table:
     data, panels = drawing.experiment.testing, {}
     for fit, model in drawing.models():
         for name in fit.targets:
-            weights = model.expert_weights(data.inputs[_some(data, name, _ROWS_WEIGHED)])
+            weights = model.expert_weights(data.inputs[data.at_most(_ROWS_WEIGHED).rows[name]])
             panels[name] = dict(zip(model.domains_, weights.T, strict=True))
     plots.weight_boxes(panels, drawing.picture)
     sources = sorted({source for weights in panels.values() for source in weights})
@@ -144,10 +143,6 @@ def expert_weights(drawing: Drawing) -> Table:
     ]
     note = "Mean weights. Published as close: Art and Sketch; Caltech101 and SUN09."
     return [["target", *sources], *lines], [note]
-
-
-def _some(data: Domains, name: str, most: int) -> Rows:
-    return data.rows[name][diagnostics.some_of(len(data.rows[name]), most)]
 
 
 FIGURES: dict[str, Callable[[Drawing], Table]] = {

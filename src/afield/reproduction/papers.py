@@ -12,14 +12,8 @@ from afield.evaluation.evaluation import Evaluation, write_text
 from afield.evaluation.results import Scores
 from afield.evaluation.run_store import RunStore
 from afield.evaluation.sheets import Sheet
-from afield.evaluation.specs import (
-    Spec,
-    Study,
-    experiments_of,
-    merged,
-    read_spec,
-    studies_of,
-)
+from afield.evaluation.specs import Spec, experiments_of, merged, read_spec
+from afield.evaluation.studies import Study, studies_of
 from afield.evaluation.sweeps import Spread, one_by_one, run_studies, write_tables
 from afield.methods.registry import method_class
 from afield.reproduction import plots
