@@ -9,7 +9,7 @@ from afield.methods.head import Scores, softmax
 from afield.report.diagnostics import squared_distances
 from afield.report.yardstick import Basis, Yardstick
 
-REACH = 0.45
+REACH = 0.46
 """The range's half width, as a share of the expected errors. benchmarks/estimates.py fits it."""
 
 _HIDDEN_ERRORS = 1.1  # on the odds of an error; no reading sees rows that pass for another class
