@@ -172,7 +172,10 @@ def test_a_decoder_goes_through_pytorch(tiny, example, tmp_path):
     predict = example(model.fit(TABLE["text"], TABLE["label"]))
     agree(predict, model, ["great", "the dull plot"], TRACED)
     agree_on_any_texts(predict, model, pairs=False, tolerance=TRACED)
-    assert np.isfinite(predict([""])[1]).all()
+    no_token = dict.fromkeys(["input_ids", "attention_mask"], np.zeros((1, 1), np.int64))
+    assert np.isfinite(predict.__globals__["session"].run(None, no_token)).all()
+    with pytest.raises(ValueError, match="blank"):
+        predict(["great", " "])
     assert sys.prefix.encode() not in (tmp_path / "exported" / "model.onnx").read_bytes()
 
 
@@ -195,7 +198,10 @@ def test_images_of_any_form_agree(family, size, tolerance, tiny, photos, example
     image.convert("CMYK").save(tmp_path / "print.jpg")
     for mode in ("RGBA", "LA", "L", "P"):
         image.convert(mode).save(tmp_path / f"{mode}.png")
-    agree(example(model), model, [*map(str, tmp_path.glob("*.??g"))], tolerance)
+    agree(predict := example(model), model, [*map(str, tmp_path.glob("*.??g"))], tolerance)
+    Image.new("I;16", (9, 9), 30_000).save(tmp_path / "deep.png")
+    with pytest.raises(ValueError, match="8 bits"):  # which Pillow would clip to white
+        predict([tmp_path / "deep.png"])
 
 
 @pytest.mark.parametrize("classes", [2, 12])

@@ -1,7 +1,6 @@
 """An export is written whole and right, or nothing changes."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
@@ -80,10 +79,6 @@ def test_a_faulty_graph_is_not_written(max_length, cause, tiny, tmp_path, monkey
 
 def test_an_encoder_that_pytorch_cannot_export_is_refused(tiny, tmp_path, monkeypatch):
     model = Classifier(tiny("gpt2")).fit(["great", "dull"], [0, 1])
-    with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "onnxscript", None)
-        with pytest.raises(AfieldError, match="pip install onnxscript"):
-            export(model, tmp_path / "out")
     # A branch on a tensor's value cannot be traced.
     monkeypatch.setattr(TorchNetwork, "states", lambda _, feed, __: bool(feed["input_ids"].sum()))
     with pytest.raises(AfieldError, match="PyTorch cannot export"):

@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import onnx
@@ -50,10 +49,6 @@ def traced_layers(
 
 
 def _trace(encoder: Encoder, layers: list[int]) -> onnx.ModelProto:
-    if find_spec("onnxscript") is None:
-        raise AfieldError(
-            f"Exporting {encoder.spec.name} takes onnxscript. Run: pip install onnxscript"
-        )
     network = _OneRow(TorchNetwork(encoder.checkpoint), layers).eval()
     example: tuple[Tensor, ...]
     if encoder.spec.kind == "image":
