@@ -134,18 +134,29 @@ def test_random_search_draws_alike_for_all_methods_and_leaves_given_settings():
 def test_the_spread_is_over_seeds_and_absent_with_one(source):
     methods = [make_method("erm", **QUICK), make_method("erm", **QUICK, dropout=0.5)]
     assert "+-" not in str(afield.evaluate(source, methods=methods, target="a"))
-    for protocol, metric, divisor in (("lodo", "macro_f1", 1), ("domainbed", "accuracy", 3**0.5)):
+    for protocol, metric, spread in (
+        ("lodo", "macro_f1", lambda means: means.std(ddof=1)),
+        ("domainbed", "accuracy", lambda means: means.std() / 3**0.5),
+    ):
         found = afield.evaluate(source, protocol, methods, 3)
         rows = [r for r in found.results if r.label == "erm (dropout=0.5)"]
         means = np.reshape([100 * getattr(r, metric) for r in rows], (3, 4)).mean(axis=1)
         line = next(line for line in found.to_markdown().splitlines() if "dropout" in line)
-        assert line.endswith(f"| {means.mean():.1f} ± {means.std(ddof=1) / divisor:.1f} |")
+        assert line.endswith(f"| {means.mean():.1f} ± {spread(means):.1f} |")
 
 
-def test_a_papers_table_shows_the_metric_that_is_asked_for(source):
-    found = afield.evaluate(source, target="a", metric="accuracy")
-    assert f"& {100 * found.results[0].accuracy:.1f} " in found.to_latex()
-    assert "Accuracy in percent" in found.to_latex()
+def test_latex_is_set_for_a_paper(source):
+    methods = {"Ours": "auto", "groupdro": make_method("groupdro", learning_rate=1e-9)}
+    options = {"corrections": "none", "metric": "accuracy", "name": "toys", "steps": 2}
+    found = afield.evaluate(source, methods=methods, target="a", **options)
+    best, other = (f"{100 * result.accuracy:.1f}" for result in found.results)
+    for line in (
+        r"Method & a \\",
+        rf"Ours & \textbf{{{best}}} \\",
+        rf"GroupDRO & {other} \\",
+        r"\caption{Accuracy in percent. Data: toys.",
+    ):
+        assert line in found.to_latex()
     with pytest.raises(afield.AfieldError, match="The metric is one of"):
         afield.evaluate(source, metric="auc")
 

@@ -68,7 +68,7 @@ def test_co4s_gives_tables_beside_the_published_ones_and_pictures(stand_ins, run
     with Image.open(tmp_path / "out" / "tsne-amazon-to-kitchen.png") as picture:
         assert picture.width > 2 * picture.height  # before, after, and SwAV
     assert "0 of 4 runs to do" in run(*command, "--table", "main").err
-    assert "swav" in (tmp_path / "out" / "baselines.tex").read_text("utf-8")
+    assert "SwAV" in (tmp_path / "out" / "baselines.tex").read_text("utf-8")
 
 
 def test_the_cost_table_counts_the_heads_parameters(stand_ins, run, tiny):

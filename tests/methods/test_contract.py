@@ -168,65 +168,6 @@ def test_settings_on_the_command_line_go_to_the_methods_that_have_them(run):
     assert "one of dpcl, none" in run(*command, "--set", "contrast=other", status=2).err
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Contrary(afield.Objective):
-    shift: int = 1
-
-    def loss(self, model, batch):
-        return batch.risk(model(batch.inputs).roll(self.shift, dims=1))
-
-
-def test_a_users_method_trains_and_its_model_opens_without_it(run, tmp_path):
-    world = World(separation=6)
-    (new, truth), method = world.draw(50), Contrary(steps=60, keep="last", holdout=0)
-    model = Classifier(method=method).fit(*world.sources(40))
-    assert model.score(new, 1 - truth) > 0.9
-    model.save(tmp_path / "model")
-    assert "test_contract" not in (tmp_path / "model" / "model.json").read_text()
-    assert afield.load(tmp_path / "model").adapt(new).score(new, 1 - truth) > 0.9
-    assert make_method(f"{__name__}:Contrary", shift="2") == Contrary(shift=2)
-
-
-OWN_FILE = """
-from dataclasses import dataclass
-import afield
-
-@dataclass(frozen=True)
-class Turned(afield.Objective):
-    turn: int = 0
-
-    def loss(self, model, batch):
-        return batch.risk(model(batch.inputs).roll(self.turn, dims=1))
-"""
-
-
-def test_a_users_file_serves_the_command_line_and_sweeps(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    (work := tmp_path / "work").mkdir()
-    columns = zip(("features", "label", "domain"), World(separation=6).sources(30), strict=True)
-    pl.DataFrame(dict(columns)).write_parquet(work / "d.parquet")
-    for name in ("my_turns.py", "json.py"):
-        (work / name).write_text(OWN_FILE)
-    (work / "spec.toml").write_text("""
-        data = "d.parquet"
-        target = "a"
-        method = "my_turns.py:Turned"
-        settings = { steps = 30, keep = "last", turned.turn = [0, 1] }
-    """)
-    swept = afield.sweep(work / "spec.toml", "out").results
-    assert [round(result.accuracy) for result in swept] == [1, 0]
-
-    command = ["fit", "work/d.parquet", "-o", "model", "--method"]
-    assert "Fitted turned" in run(*command, "work/my_turns.py:Turned", "--set=steps=3").out
-    for name, cause in (
-        ("work/json.py:Turned", "Rename"),
-        ("work/none.py:Turned", "no file"),
-        ("work/my_turns.py:Other", "no attribute 'Other'"),
-        ("work/my_turns.py:dataclass", "not a method"),
-    ):
-        assert cause in run(*command, name, status=2).err
-
-
 def test_a_model_with_settings_predicts_without_pytorch_and_fits_again(tmp_path):
     source = World().sources(30)
     model = Classifier(method=quick("ddn", 4)).fit(*source)

@@ -72,10 +72,11 @@ def evaluate(
         sources=sources,
         selection=selection,
         trials=trials,
-        fixed=list(pairs),
+        settings=pairs,
         rows=rows,
         metric=metric,
         random_state=seed,
+        name=", ".join(Path(each).name or each for each in data),
         tune=layers,
         **encoding,
     )

@@ -8,6 +8,8 @@ from afield.evaluation.search import changed_settings
 from afield.methods.method import Method
 from afield.methods.registry import is_registered
 
+_TITLES = {"auto": "auto", "da-coral": "DA-CORAL", "mdsdi": "mDSDI", "itl": "ITL-Net"}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -20,6 +22,15 @@ class Entry:
     options: Mapping[str, Any] = field(default_factory=dict)
     label: str = ""
     fixed: frozenset[str] = frozenset()
+
+    @property
+    def title(self) -> str:
+        """Its label, with the method's name as a paper spells it."""
+        name, spelt = self.method.name, type(self.method).__name__
+        if self.label.partition(" (")[0] != name:
+            return self.label
+        title = _TITLES.get(name, spelt if spelt.lower() == name else name)
+        return title + self.label.removeprefix(name)
 
 
 def labelled(entries: Sequence[Entry], *, rivals: bool = False) -> list[Entry]:

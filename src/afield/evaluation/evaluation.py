@@ -13,7 +13,7 @@ from afield.data.output.tables import csv_text
 from afield.errors import AfieldError
 from afield.evaluation.results import Failure, Result, Scores
 from afield.evaluation.sheets import Sheet
-from afield.evaluation.tables import long_table, wide_table
+from afield.evaluation.tables import long_table, paper_table, wide_table
 
 FORMATS = {"table": ".txt", "json": ".json", "csv": ".csv", "markdown": ".md", "latex": ".tex"}
 
@@ -58,8 +58,8 @@ class Evaluation:
         return "\n\n".join(sheet.markdown() for sheet in self.sheets())
 
     def to_latex(self) -> str:
-        """The same tables."""
-        return "\n\n".join(sheet.latex() for sheet in self.sheets())
+        """The same tables, set for a paper."""
+        return "\n\n".join(paper_table(*each).latex() for each in self.experiments.items())
 
     def to_table(self) -> str:
         """For a terminal. A lone experiment without a title shows both metrics."""

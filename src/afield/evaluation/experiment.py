@@ -1,5 +1,6 @@
 """One protocol on one data set: which models it takes, and how each is scored."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -10,16 +11,21 @@ from afield.classifier import Classifier
 from afield.data.classes import class_codes, number_values
 from afield.data.dataset import Dataset
 from afield.data.labels import label_key
+from afield.encoders.encoder import PRECOMPUTED
 from afield.errors import AfieldError, UntrainableError, listing
 from afield.evaluation.domains import Domains, Rows
 from afield.evaluation.entries import Entry
 from afield.evaluation.results import Failure, Result, Scores
-from afield.evaluation.search import as_in_domainbed, changed_settings, drawn
+from afield.evaluation.search import as_in_domainbed, changed_settings, drawn, never_drawn
 from afield.evaluation.selection import ORACLE, RULES, SOURCE_ROWS, find_rule, select, under_rule
 from afield.evaluation.splits import in_and_out, source_sets
 from afield.evaluation.tables import find_metric
 from afield.evaluation.tally import Tally
 from afield.fitting import check_sources
+from afield.methods.registry import is_registered
+from afield.methods.source_code import place_of
+
+log = logging.getLogger(__name__)
 
 _MOST_FITS = 200_000
 _READING_CORRECTIONS = ("safe", "mean", "median", "random-scaled")
@@ -38,6 +44,8 @@ class Fit:
     def failed(self, error: Exception) -> Failure:
         """How a table shows that it could not be done."""
         cause = str(error) if isinstance(error, AfieldError) else f"{type(error).__name__}: {error}"
+        if place := place_of(error, type(self.entry.method)):
+            cause += "" if is_registered(self.entry.method) else f" ({place})"
         return Failure(self.entry.label, list(self.sources), list(self.targets), self.seed, cause)
 
 
@@ -81,6 +89,12 @@ class Experiment:
             (group, tuple(n for n in self._targets if self.protocol == "cross" or n not in group))
             for group in self._groups
         ]
+        for entry in entries if trials > 1 else ():
+            if names := never_drawn(entry.method, entry.fixed):
+                log.warning(
+                    "The trials of %s leave %s alone. Give each an afield.setting(search=...).",
+                    *(entry.label, ", ".join(names)),
+                )
         fits, labels = [], [entry.label for entry in entries]
         for (number, entry), seed, trial in product(enumerate(entries), seeds, range(trials)):
             tuned = bool(entry.options.get("tune"))
@@ -119,9 +133,15 @@ class Experiment:
             for correction, name in product(self.corrections, fit.targets)
         ]
 
-    def conclude(self, results: Sequence[Result], failures: Sequence[Failure]) -> Scores:
+    def conclude(
+        self, fits: Sequence[Fit], results: Sequence[Result], failures: Sequence[Failure]
+    ) -> Scores:
         """Choose between the trials, and say how the scores came about."""
-        notes = [f"Model selection: {self.rule}, on {RULES[self.rule]}."]
+        encoders = sorted({result.encoder for result in results} - {PRECOMPUTED})
+        notes = [f"Encoder: {', '.join(encoders)}."] if encoders else []
+        trials = 1 + max((fit.trial for fit in fits), default=0)
+        among = f" Up to {trials} trials a seed." if trials > 1 else ""
+        notes.append(f"Model selection: {self.rule}, on {RULES[self.rule]}.{among}")
         if self.protocol == "domainbed" or self.rule == ORACLE:
             notes.append("Scored on four fifths of each target.")
         notes += [f"{note}." for note in dict.fromkeys(self.training.notes + self.testing.notes)]
@@ -132,6 +152,7 @@ class Experiment:
             self.rule,
             metric=self._metric,
             standard_error=self.protocol == "domainbed",
+            titles={fit.entry.label: fit.entry.title for fit in fits},
         )
 
     def _classifier(self, fit: Fit) -> Classifier:

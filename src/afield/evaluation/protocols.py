@@ -1,6 +1,7 @@
 """Score methods and corrections on domains that they were not trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby, product
 from typing import Any
 
@@ -13,13 +14,14 @@ from afield.evaluation.experiment import Experiment, Fit
 from afield.evaluation.results import Failure, Result
 from afield.evaluation.selection import SOURCE_ROWS
 from afield.methods.method import Method
-from afield.methods.registry import find_method, names_given
+from afield.methods.registry import make_methods, names_given
+from afield.progress import progress_bar
 
 
 def evaluate(
     source: Dataset,
     protocol: str = "lodo",
-    methods: Sequence[str | Method] = ("auto",),
+    methods: Sequence[str | Method] | Mapping[str, str | Method] = ("auto",),
     seeds: int = 1,
     *,
     corrections: Sequence[str] = ("auto",),
@@ -27,11 +29,12 @@ def evaluate(
     sources: int | None = None,
     selection: str = SOURCE_ROWS,
     trials: int = 1,
-    fixed: Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
     rows: int | None = None,
     metric: str | None = None,
     random_state: int = 0,
-    **settings: Any,
+    name: str = "",
+    **options: Any,
 ) -> Evaluation:
     """Fit on some domains and score on others. Only the oracle rule lets target labels steer.
 
@@ -40,7 +43,7 @@ def evaluate(
         protocol: "lodo" leaves one domain out, "sdg" trains on one, "pdg" on each set of
             `sources` domains, and "cross" on all of them, to test on another data set.
             "domainbed" is "lodo" with DomainBed's split of the target.
-        methods: The methods to compare.
+        methods: The methods to compare, or a dictionary from each row's label to its method.
         seeds: How many seeds to run, counting up from `random_state`.
         corrections: The corrections to compare. They share each fitted model.
         target: For "cross", the other data set. Otherwise the one domain to test on, if not all.
@@ -48,21 +51,30 @@ def evaluate(
         selection: The rule that chooses a checkpoint and a trial: "training-domain",
             "leave-one-domain-out" or "oracle".
         trials: How many sets of settings to try: those given, then random draws.
-        fixed: Settings that no trial may draw. Those that are not at their defaults never are.
+        settings: Each goes to the methods that have it, and `ddn.penalty` to that method alone.
+            No trial draws these, nor those that a method object changes from their defaults.
         rows: Use at most this many rows of each domain.
         metric: What Markdown and LaTeX show: "macro_f1" or, as under "domainbed", "accuracy".
         random_state: The first seed.
-        **settings: Further arguments of `Classifier`, such as `encoder`.
+        name: What the tables call the data.
+        **options: Further arguments of `Classifier`, such as `encoder`, or further settings.
 
     """
     methods = [methods] if isinstance(methods, str | Method) else methods
     corrections = [corrections] if isinstance(corrections, str) else corrections
     if min(seeds, trials, len(methods), len(corrections), 1 if rows is None else rows) < 1:
         raise AfieldError("Give at least one seed, trial, row, method and correction.")
-    if taken := sorted({"method", "correction"} & settings.keys()):
+    if taken := sorted({"method", "correction"} & options.keys()):
         raise AfieldError(f"evaluate takes a list: {taken[0]}s=[...].")
-    for method, correction in product(methods, corrections):
-        Classifier(method=method, correction=correction).set_params(**settings).check_settings()
+    known = Classifier().get_params()
+    settings = {key: options.pop(key) for key in list(options) if key not in known} | {
+        **(settings or {})
+    }
+    labels = list(methods) if isinstance(methods, Mapping) else [""] * len(methods)
+    given = list(methods.values()) if isinstance(methods, Mapping) else methods
+    found = make_methods(given, settings, tuned=bool(options.get("tune")))
+    for method, correction in product(found, corrections):
+        Classifier(method=method, correction=correction, **options).check_settings()
     experiment = Experiment(
         source,
         target,
@@ -73,8 +85,10 @@ def evaluate(
         rows=rows,
         metric=metric,
     )
-    found = [find_method(method, tuned=bool(settings.get("tune"))) for method in methods]
-    entries = labelled([Entry(each, settings, fixed=names_given(each, fixed)) for each in found])
+    rows_named = zip(found, labels, strict=True)
+    entries = labelled(
+        [Entry(m, options, label, names_given(m, settings)) for m, label in rows_named]
+    )
     fits = experiment.plan(entries, range(random_state, random_state + seeds), trials)
     for fit in {fit.entry.label: fit for fit in fits}.values():
         experiment.check(fit)
@@ -83,19 +97,21 @@ def evaluate(
     results = list(_results(experiment, fits, failures))
     if not results:
         raise AfieldError(failures[0].cause)
-    used = Classifier(**settings).get_params()
+    used = Classifier(**options).get_params()
     del used["method"], used["correction"]
     asked = {
         "protocol": protocol,
         "selection": experiment.rule,
-        "methods": list(map(str, methods)),
+        "methods": list(map(str, found)),
         "corrections": list(corrections),
         "seeds": seeds,
         "trials": trials,
         "rows": rows,
         "random_state": random_state,
     }
-    return Evaluation({"": experiment.conclude(results, failures)}, used | asked)
+    scores = experiment.conclude(fits, results, failures)
+    notes = [f"Data: {name}."] * bool(name) + scores.notes
+    return Evaluation({"": replace(scores, notes=notes)}, used | asked)
 
 
 def _results(experiment: Experiment, fits: list[Fit], failures: list[Failure]) -> Iterator[Result]:
@@ -104,12 +120,14 @@ def _results(experiment: Experiment, fits: list[Fit], failures: list[Failure]) -
     def round_of(fit: Fit) -> object:
         return fit if fit.entry.options.get("tune") else (fit.entry, fit.seed)
 
-    for _, together in groupby(fits, round_of):
-        trained = []
-        for fit in together:
-            try:
-                trained.append((fit, experiment.train(fit)))
-            except UntrainableError as error:
-                failures.append(fit.failed(error))
-        for fit, model in trained:
-            yield from experiment.score(fit, model)
+    with progress_bar("Evaluating", len(fits), "fit") as bar:
+        for _, together in groupby(fits, round_of):
+            trained = []
+            for fit in together:
+                try:
+                    trained.append((fit, experiment.train(fit)))
+                except UntrainableError as error:
+                    failures.append(fit.failed(error))
+                bar.update()
+            for fit, model in trained:
+                yield from experiment.score(fit, model)

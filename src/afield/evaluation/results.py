@@ -53,6 +53,7 @@ class Scores:
     """The results of one protocol on one data set, and how to show them.
 
     `published` has a paper's figures in percent, by a row's label and correction, then by target.
+    `titles` has each label as a paper spells it.
     """
 
     results: list[Result]
@@ -62,3 +63,4 @@ class Scores:
     metric: str = "macro_f1"
     standard_error: bool = False  # rather than the standard deviation between seeds
     published: dict[str, dict[str, float]] = field(default_factory=dict)
+    titles: dict[str, str] = field(default_factory=dict)

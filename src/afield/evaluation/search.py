@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from afield.methods.method import Method
+from afield.methods.registry import is_registered
 from afield.methods.settings import kind_of, powers
 from afield.methods.training.objective import Objective
 
@@ -44,6 +45,20 @@ def drawn(
     if tuned and "learning_rate" in values and "encoder_rate" not in fixed:
         values["encoder_rate"] = values["learning_rate"]
     return replace(method, **values)
+
+
+def never_drawn(method: Method, fixed: Set[str]) -> list[str]:
+    """The numbers that a user's own method adds to its base's settings, and gives no range."""
+    if not isinstance(method, Objective) or is_registered(method):
+        return []
+    fixed = fixed | changed_settings(method).keys()
+    base = next(kind for kind in type(method).__mro__ if kind.__module__.startswith("afield."))
+    return [
+        each.name
+        for each in fields(method)
+        if type(getattr(method, each.name)) in (int, float)
+        and not (each.metadata.get("search") or each.name in fixed or hasattr(base, each.name))
+    ]
 
 
 def as_in_domainbed(method: Method) -> Method:

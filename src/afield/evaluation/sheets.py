@@ -41,15 +41,23 @@ class Sheet:
         return _paragraphs(title, table, [" ".join(map(_markdown, self.notes))])
 
     def latex(self) -> str:
-        """A float that needs no package."""
-        header, *rows = [" & ".join(map(_latex, line)) + r" \\" for line in self.lines or [[]]]
+        """A float with each column's best figure in bold. It uses booktabs if that is loaded."""
+        cells = [list(map(_latex, line)) for line in self.lines or [[]]]
+        for column in range(self.names, self.names + self._figures if len(cells) > 2 else 0):
+            figures = [_figure(line[column]) for line in self.lines[1:]]
+            for line, figure in zip(cells[1:], figures, strict=True):
+                if figure == max(figures) >= 0:
+                    line[column] = rf"\textbf{{{line[column]}}}"
+        header, *rows = [" & ".join(line) + r" \\" for line in cells]
+        top, middle, bottom = r"\toprule", r"\midrule", r"\bottomrule"
         caption = " ".join(map(_latex, [f"{self.title}."] * bool(self.title) + self.notes))
         return "\n".join(
             [
                 r"\begin{table}",
                 r"\centering",
+                "".join(rf"\providecommand{{{rule}}}{{\hline}}" for rule in (top, middle, bottom)),
                 rf"\begin{{tabular}}{{{'l' * self.names}{'r' * self._figures}}}",
-                *(r"\hline", header, r"\hline", *rows, r"\hline"),
+                *(top, header, middle, *rows, bottom),
                 r"\end{tabular}",
                 rf"\caption{{{caption}}}",
                 r"\end{table}",
@@ -59,6 +67,11 @@ class Sheet:
     @property
     def _figures(self) -> int:
         return len(self.lines[0]) - self.names if self.lines else 0
+
+
+def _figure(cell: str) -> float:
+    """The number that a cell starts with, or else -1."""
+    return float(found[0]) if (found := re.match(r"[\d.]+", cell)) else -1
 
 
 def _paragraphs(*parts: list[str]) -> str:

@@ -59,6 +59,7 @@ def run_studies(studies: Sequence[Study], store: RunStore, spread: Spread) -> di
             continue
         outcomes = _outcomes(study.title, experiment, fits, store, spread)
         found[study.title] = experiment.conclude(
+            fits,
             [result for outcome in outcomes for result in outcome.results],
             [outcome.failure for outcome in outcomes if outcome.failure],
         )

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import mean, stdev
+from dataclasses import replace
+from statistics import mean, pstdev, stdev
 
 from afield.errors import AfieldError, listing
 from afield.evaluation.results import Result, Scores
@@ -10,6 +11,7 @@ from afield.evaluation.sheets import Sheet
 
 METRICS = {"macro_f1": "macro-F1", "accuracy": "accuracy"}
 _FAILURES_NAMED = 10
+_HEADINGS = ("method", "correction", "mean")
 Row = tuple[str, str]
 """A label and a correction."""
 
@@ -49,6 +51,16 @@ def wide_table(title: str, scores: Scores) -> Sheet:
     notes = _notes(scores, f"{name[0].upper()}{name[1:]} in percent")
     notes += ["In brackets: the published figure."] * bool(scores.published and targets)
     return Sheet(title, lines if targets else [], notes, names=2, failed=not scores.results)
+
+
+def paper_table(title: str, scores: Scores) -> Sheet:
+    """The wide table with the methods' proper names, and a column of corrections if it has any."""
+    sheet = wide_table(title, scores)
+    names = 2 if any(line[1] not in ("none", "") for line in sheet.lines[1:]) else 1
+    lines = [[scores.titles.get(line[0], line[0]), *line[3 - names :]] for line in sheet.lines]
+    if lines:
+        lines[0] = [cell.capitalize() if cell in _HEADINGS else cell for cell in lines[0]]
+    return replace(sheet, lines=lines, names=names)
 
 
 def rows_of(scores: Scores) -> dict[Row, list[Result]]:
@@ -91,14 +103,15 @@ def _cell(scores: Scores, row: Row, results: list[Result], target: str | None, m
     means = seed_means([r for r in results if target in (r.target, None)], metric)
     if len(means) < 2:
         return f"{means[0]:.1f}" if means else ""
-    return f"{mean(means):.1f} ± {stdev(means) / len(means) ** (scores.standard_error / 2):.1f}"
+    spread = pstdev(means) / len(means) ** 0.5 if scores.standard_error else stdev(means)
+    return f"{mean(means):.1f} ± {spread:.1f}"
 
 
 def _notes(scores: Scores, units: str) -> list[str]:
     results, notes = scores.results, []
     if results:
         seeds = len({result.seed for result in results})
-        spread = "standard error" if scores.standard_error else "standard deviation"
+        spread = "standard error (DomainBed's)" if scores.standard_error else "standard deviation"
         notes.append(f"{units}, with the {spread} of {seeds} seeds." if seeds > 1 else f"{units}.")
     notes += scores.notes
     if any(result.reads_target for result in results):

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -51,9 +51,14 @@ class SavedMethod:
 
     name: str
     settings: Mapping[str, Any]
+    own: bool = False  # a user's class, of which this is only a record
 
     def made(self) -> Method:
         """The method itself."""
+        if self.own:
+            raise AfieldError(
+                f"A saved model holds no code. To fit {self.name} again, give it as the method."
+            )
         return make_methods([self.name], self.settings, tuned="steps" in self.settings)[0]
 
     def __getattr__(self, setting: str) -> Any:
@@ -63,10 +68,9 @@ class SavedMethod:
             raise AttributeError(setting) from None
 
     def __eq__(self, other: object) -> bool:
-        return self.made() == other
-
-    def __hash__(self) -> int:
-        return hash(self.made())
+        if isinstance(other, SavedMethod):
+            return vars(self) == vars(other)
+        return not self.own and self.made() == other
 
 
 def make_method(name: str, /, **settings: Any) -> Method:
@@ -75,31 +79,36 @@ def make_method(name: str, /, **settings: Any) -> Method:
 
 
 def make_methods(
-    names: Sequence[str], settings: Mapping[str, Any], *, tuned: bool = False
+    methods: Sequence[str | Method], settings: Mapping[str, Any], *, tuned: bool = False
 ) -> list[Method]:
     """Each setting goes to the methods that have it, and `ddn.penalty` to that method alone."""
-    kinds = [method_class(name, tuned=tuned) for name in names]
-    given: list[dict[str, Any]] = [{} for _ in kinds]
+    bases = [
+        method_class(each, tuned=tuned) if isinstance(each, str) else find_method(each, tuned=tuned)
+        for each in methods
+    ]
+    given: list[dict[str, Any]] = [{} for _ in bases]
     for key, value in sorted(settings.items(), key=lambda item: "." in item[0]):
         owner, _, name = key.replace("-", "_").rpartition(".")
-        named = [kind for kind in kinds if _stands_for(owner, kind)]
+        named = [base for base in bases if _stands_for(owner, base)]
         if not named:
-            raise AfieldError(f"The setting {key} is for {owner}, which is not among the methods.")
-        if not any(name in _settings_of(kind) for kind in named):
+            raise AfieldError(
+                f"The setting {key} is for none of the methods, which are "
+                f"{', '.join(dict.fromkeys(base.name for base in bases))}."
+            )
+        if not any(name in _settings_of(base) for base in named):
             raise _unknown_setting(name, named)
-        for kind, own in zip(kinds, given, strict=True):
-            if kind in named and name in _settings_of(kind):
-                own[name] = read_setting(kind, name, value)
-    return [kind(**own) for kind, own in zip(kinds, given, strict=True)]
+        for base, own in zip(bases, given, strict=True):
+            if _stands_for(owner, base) and name in _settings_of(base):
+                own[name] = read_setting(_class_of(base), name, value)
+    return [
+        base(**own) if isinstance(base, type) else replace(base, **own) if own else base
+        for base, own in zip(bases, given, strict=True)
+    ]
 
 
-def with_settings(method: Any, settings: Mapping[str, Any]) -> Method:
+def with_settings(method: Method, settings: Mapping[str, Any]) -> Method:
     """A copy of the method, with these settings changed."""
-    kind, given = type(method), {key.replace("-", "_"): value for key, value in settings.items()}
-    if unknown := given.keys() - set(_settings_of(kind)):
-        raise _unknown_setting(min(unknown), [kind])
-    changed: Method = replace(method, **{k: read_setting(kind, k, v) for k, v in given.items()})
-    return changed
+    return make_methods([method], settings)[0]
 
 
 def find_method(method: str | Method, *, tuned: bool = False) -> Method:
@@ -140,11 +149,18 @@ def is_registered(method: Method) -> bool:
 
 
 def _stands_for(owner: str, method: Any) -> bool:
+    """Whether a setting's prefix is none, the method's name, or its `file.py:Class`."""
+    if ":" in owner:
+        return owner.rpartition(":")[2] == _class_of(method).__name__
     return owner.lower() in ("", method.name.lower().replace("-", "_"))
 
 
+def _class_of(method: Any) -> type:
+    return method if isinstance(method, type) else type(method)
+
+
 def _settings_of(kind: Any) -> list[str]:
-    return [each.name for each in fields(kind)]
+    return [each.name for each in fields(kind)] if is_dataclass(kind) else []
 
 
 def _unknown_setting(name: str, kinds: list[Any]) -> AfieldError:

@@ -24,7 +24,10 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 def setting(
     default: Any, *, least: float = 0, most: float = math.inf, search: Draw | None = None
 ) -> Any:
-    """A number with bounds, and perhaps a range for random search."""
+    """A method's field: a number with bounds.
+
+    `search` draws a value for random search, as `lambda random: 10 ** random.uniform(-1, 1)` does.
+    """
     return field(default=default, metadata={"bounds": (least, most), "search": search})
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 import uuid
 from dataclasses import is_dataclass
 from functools import cache
@@ -28,12 +29,20 @@ def own_class(name: str) -> Any:
             raise AfieldError(f"Python has another module {path.stem}. Rename {path}.")
         kind = getattr(module, title)
     except (ImportError, AttributeError) as error:
-        raise AfieldError(
-            f"The method {name} does not load ({error}). Give file.py:Class."
-        ) from error
+        is_missing = isinstance(error, ModuleNotFoundError) and error.name == path.name
+        remedy = " Give the path of its file, as in folder/mine.py:Class." * is_missing
+        raise AfieldError(f"The method {name} does not load ({error}).{remedy}") from error
     if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
         raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
     return kind
+
+
+def place_of(error: Exception, kind: type) -> str | None:
+    """The last line of this class's module that the error came through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__") == kind.__module__:
+            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return None
 
 
 @cache

@@ -1,5 +1,6 @@
 """A stage or a method as JSON and named arrays, and back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,10 +11,9 @@ from afield.encoders.readout import Tap
 from afield.methods.head import Experts, Head, Stage
 from afield.methods.method import Method
 from afield.methods.network import ACTIVATIONS, Context, Layer
-from afield.methods.registry import METHODS, SavedMethod, is_registered
+from afield.methods.registry import METHODS, SavedMethod, find_method, is_registered
 
 Arrays = dict[str, np.ndarray]
-_OWN_METHOD = "your own"
 
 
 def plain(value: Any) -> Any:
@@ -23,22 +23,31 @@ def plain(value: Any) -> Any:
 
 def stored_method(method: str | Method) -> Any:
     """A user's own class may share a name with ours, and its settings may be anything."""
-    if isinstance(method, str):
-        return _OWN_METHOD if ":" in method else method
-    if isinstance(method, SavedMethod):
-        return asdict(method)
-    settings = {k: plain(v) for k, v in vars(method).items()} if is_registered(method) else None
-    return {"name": method.name, "settings": settings}
+    if isinstance(method, str) and ":" not in method:
+        return method
+    if not isinstance(method, SavedMethod):
+        found = find_method(method)
+        settings = {key: _recorded(value) for key, value in vars(found).items()}
+        return asdict(SavedMethod(found.name, settings, own=not is_registered(found)))
+    return asdict(method)
 
 
 def restored_method(stored: Any) -> str | SavedMethod:
     """A model predicts without its method, and never says what to import to fit it again."""
     if not isinstance(stored, dict):
-        return _OWN_METHOD if ":" in stored else str(stored)
+        return SavedMethod(stored, {}, own=True) if ":" in stored else str(stored)
     name, settings = stored["name"], stored["settings"]
-    if name not in METHODS or settings is None:
-        return _OWN_METHOD
-    return SavedMethod(name, dict(settings))
+    own = bool(stored.get("own")) or name not in METHODS or settings is None
+    return SavedMethod(name, dict(settings or {}), own)
+
+
+def _recorded(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, list | tuple):
+        return list(map(_recorded, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else type(value).__name__
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:

@@ -1,6 +1,6 @@
 """PyTorch layers to NumPy ones, so that a saved model holds numbers and no code."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +9,15 @@ from torch import Tensor, nn
 
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.methods.network import Layer
+from afield.methods.network import Layer, run_layers
 from afield.methods.training.parts import Unit
 
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", nn.GELU: "gelu", Unit: "unit"}
+_HELD = (
+    "Build the adapter and the head from Sequential, Linear, ReLU, Tanh, GELU, BatchNorm1d, "
+    "LayerNorm and Dropout."
+)
+_MOST_ERROR = 0.02  # as a share of the largest output
 Affine = tuple[Tensor, Tensor]
 """A weight and a bias. A weight with one dimension scales each feature."""
 
@@ -39,6 +44,21 @@ def frozen_layers(
     return (*layers, _layer(waiting)) if waiting else tuple(layers)
 
 
+@torch.no_grad()
+def check_freezable(parts: Sequence[nn.Module], width: int, device: torch.device) -> None:
+    """Refuse parts that compute something else than their frozen layers would."""
+    rows = torch.randn(8, width, generator=torch.Generator().manual_seed(0))
+    frozen = torch.tensor(run_layers(frozen_layers(parts, width, None), rows.numpy()))
+    trained = nn.Sequential(*parts)(rows.to(device)).cpu()
+    if not (frozen.isfinite().all() and trained.isfinite().all()):
+        return  # which is reported as a run that diverged
+    tolerance = _MOST_ERROR * float(trained.abs().max()) + 1e-4
+    if frozen.shape != trained.shape or (frozen - trained).abs().max() > tolerance:
+        raise AfieldError(
+            f"A saved model cannot hold a layer with a forward or a hook of its own. {_HELD}"
+        )
+
+
 def _steps(part: nn.Module) -> Iterator[Affine | str]:
     if isinstance(part, nn.Sequential):
         for inner in part:
@@ -53,10 +73,7 @@ def _steps(part: nn.Module) -> Iterator[Affine | str]:
     elif type(part) in _ACTIVATIONS:
         yield _ACTIVATIONS[type(part)]
     elif not isinstance(part, nn.Dropout | nn.Identity):
-        raise AfieldError(
-            f"A saved model cannot hold a {type(part).__name__}. Build the adapter and the head "
-            "from Sequential, Linear, ReLU, Tanh, GELU, BatchNorm1d, LayerNorm and Dropout."
-        )
+        raise AfieldError(f"A saved model cannot hold a {type(part).__name__}. {_HELD}")
 
 
 def _normalising(norm: nn.BatchNorm1d | nn.LayerNorm) -> Affine | str:

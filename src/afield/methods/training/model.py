@@ -9,7 +9,7 @@ from afield.errors import AfieldError
 from afield.methods.head import Head, Stage
 from afield.methods.method import TrainingData
 from afield.methods.network import Layer
-from afield.methods.training.freezing import frozen_layers
+from afield.methods.training.freezing import check_freezable, frozen_layers
 from afield.methods.training.sources import Sources
 
 USUAL_WIDTH = 256
@@ -62,6 +62,7 @@ class Model(nn.Module):
     def layers(self, *parts: nn.Module) -> tuple[Layer, ...]:
         """These parts in a row, in NumPy, reading the encoder's features as they come."""
         encoder = self.encoder
+        check_freezable(parts, encoder.width, encoder.device)
         scaling = None if encoder.mean is None else (encoder.mean, encoder.deviation)
         return frozen_layers(parts, encoder.width, scaling)
 

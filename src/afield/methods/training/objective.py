@@ -1,5 +1,6 @@
 """What a trained method derives from. It imports no PyTorch, so that models load quickly."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -80,6 +81,7 @@ class Objective:
 
     def check(self, classes: Sequence[str], domains: int, *, tuned: bool) -> None:
         """Refuse a set-up that cannot work, before anything is encoded."""
+        _refuse_uncalled(type(self))
         if domains > _MOST_DOMAINS and not self.pooled:
             raise AfieldError(
                 f"Each step of {self.name} reads every source domain, so the limit is "
@@ -101,3 +103,19 @@ class Objective:
         from afield.methods.training.trainer import train
 
         return train(self, data, seed)
+
+
+def _refuse_uncalled(kind: type[Objective]) -> None:
+    """A misspelt `loss` would leave plain ERM under another name."""
+    functions = [name for name, _ in inspect.getmembers(kind, inspect.isfunction)]
+    own = [name for name in functions if name[0] != "_" and not hasattr(Objective, name)]
+    if "predict" in own:
+        raise AfieldError(
+            f"{kind.__name__}.predict would never be called: a model predicts by "
+            "model.head(model.embed(inputs)). Replace those parts in build."
+        )
+    if own and kind.loss is Objective.loss and kind.update is Objective.update:
+        raise AfieldError(
+            f"{kind.__name__} defines {own[0]}, but neither loss nor update, which are what the "
+            "trainer calls. Rename it; a helper's name starts with _."
+        )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from afield.errors import DivergedError
+from afield.errors import AfieldError, DivergedError
 from afield.methods.training.model import Model
 from afield.methods.training.objective import Objective
 
@@ -42,6 +42,11 @@ class Optimiser:
 
     def accumulate(self, loss: Tensor, *parts: nn.Module) -> None:
         """Add a loss's gradient to those of the next step."""
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+            raise AfieldError(
+                "A loss is a tensor of one number that has a gradient, such as "
+                f"batch.risk(scores), not {loss!r:.60}."
+            )
         torch.autograd.backward(loss, inputs=self.weights(*parts) if parts else None)
         if not loss.isfinite():
             raise DivergedError("the loss is not finite")

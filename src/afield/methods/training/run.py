@@ -13,6 +13,7 @@ from afield.encoders.training.backbone import FrozenBackbone, Rows
 from afield.methods.head import Stage
 from afield.methods.training.checkpoints import Checkpoints
 from afield.methods.training.checks import Check, check, domain_scores
+from afield.methods.training.mistakes import Mistakes
 from afield.methods.training.model import Model
 from afield.methods.training.objective import Objective
 from afield.methods.training.optimiser import Optimiser
@@ -37,6 +38,7 @@ class Run:
         method.build(model)
         model.to(model.encoder.device)
         self._optimiser = Optimiser(method, model)
+        self._mistakes = Mistakes(method, model, self._optimiser)
         self._weights = self._optimiser.weights(model)
         self._swad = Swad(method.swad_tolerance) if method.swad and self._held_out else None
         self._best: dict[str, Tensor] = {}
@@ -58,12 +60,14 @@ class Run:
                 if swad and swad.closed:
                     break
                 method.update(model, batch, self._optimiser)
+                self._mistakes.after_step()
                 self._done += 1
                 if self._done > warm_up and self._held_out and (checked or swad):
                     self._watch(self._done % interval == 0 or self._done == until)
                 if checkpoints.due:
                     checkpoints.save(name, self._state())
                 bar.update()
+        self._mistakes.after_run()
         if swad:
             self._take_mean(swad)
         model.restore(self._best)

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from afield.data.classes import Codes
 from afield.encoders.readout import Floats
 from afield.encoders.training.backbone import Backbone, Rows
+from afield.errors import AfieldError
 
 _MOST_HELD_OUT = 2000  # of a domain
 _SAMPLED_DURING_A_RUN = 256
@@ -26,11 +27,18 @@ class Batch:
     """
 
     inputs: Tensor
-    second_view: Tensor
+    views: Tensor | None
     labels: Tensor
     domains: Tensor
     sources: int
     step: int
+
+    @property
+    def second_view(self) -> Tensor:
+        """Another view of each input."""
+        if self.views is None:
+            raise AfieldError("For a second view, give the method needs = Needs(views=True).")
+        return self.views
 
     def by_domain(self, rows: Tensor) -> Tensor:
         """From rows x ... to domains x rows x ..."""
@@ -46,11 +54,13 @@ class Batch:
 
     def of(self, domains: Sequence[int]) -> "Batch":
         """The rows of these domains."""
-        inputs, second_view, labels, numbers = (
-            self.by_domain(rows)[list(domains)].flatten(0, 1)
-            for rows in (self.inputs, self.second_view, self.labels, self.domains)
-        )
-        return Batch(inputs, second_view, labels, numbers, len(domains), self.step)
+
+        def own(rows: Tensor) -> Tensor:
+            return self.by_domain(rows)[list(domains)].flatten(0, 1)
+
+        views = None if self.views is None else own(self.views)
+        labels, numbers = own(self.labels), own(self.domains)
+        return Batch(own(self.inputs), views, labels, numbers, len(domains), self.step)
 
 
 class Sources:
@@ -68,7 +78,7 @@ class Sources:
         """The batch of a step. A lone domain's last batch of an epoch may be short."""
         rows = np.concatenate([self._rows(number, step) for number in range(len(self.domains))])
         inputs = self.backbone.prepare(rows, (self._seed, step))
-        second = self.backbone.prepare(rows, (self._seed, step), second=True) if views else inputs
+        second = self.backbone.prepare(rows, (self._seed, step), second=True) if views else None
         return self._batch(rows, inputs, second, step)
 
     def sample(self) -> Batch:
@@ -80,7 +90,7 @@ class Sources:
         rows = np.concatenate([np.resize(random.permutation(own), each) for own in self.domains])
         features = self.backbone.features(rows) if self._final is None else self._final[rows]
         inputs = self.backbone.standardised(features)
-        return self._batch(rows, inputs, inputs, 0)
+        return self._batch(rows, inputs, None, 0)
 
     def finish(self, features: Floats) -> None:
         """Take every row's final features, from which samples can be large."""
@@ -101,7 +111,7 @@ class Sources:
             self._orders[domain] = epoch, order if alone else np.resize(order, steps * self._size)
         return self._orders[domain][1][place * self._size : (place + 1) * self._size]
 
-    def _batch(self, rows: Rows, inputs: Tensor, second: Tensor, step: int) -> Batch:
+    def _batch(self, rows: Rows, inputs: Tensor, second: Tensor | None, step: int) -> Batch:
         count, device = len(self.domains), self.backbone.device
         labels = torch.tensor(self.labels[rows], dtype=torch.int64, device=device)
         domains = torch.arange(count, device=device).repeat_interleave(len(rows) // count)

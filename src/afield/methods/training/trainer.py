@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch
 from afield.data.inputs import Inputs
 from afield.encoders.readout import Floats, joined
 from afield.encoders.training.backbone import Backbone, FrozenBackbone, Rows
-from afield.errors import DivergedError
+from afield.errors import AfieldError, DivergedError
 from afield.methods.calibration import calibrating_scale
 from afield.methods.head import Stage
 from afield.methods.method import Trained, TrainingData, Validation
@@ -36,6 +36,10 @@ def train(method: Objective, data: TrainingData, seed: int) -> Trained:
     except DivergedError:
         trainer.checkpoints.remove()
         raise
+    except FrozenInstanceError as error:
+        raise AfieldError(
+            f"{method.name} holds settings alone ({error}). Keep parts and state on the model."
+        ) from error
     trainer.checkpoints.remove()
     return trained
 

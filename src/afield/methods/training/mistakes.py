@@ -1,0 +1,74 @@
+"""Refuse a method that would save another model than the one that its author meant to train."""
+
+import torch
+from torch import Tensor, nn
+
+from afield.errors import AfieldError
+from afield.methods.training.model import Model
+from afield.methods.training.objective import Objective
+from afield.methods.training.optimiser import Optimiser
+
+_WHAT_PREDICTS = "A model predicts by model.head(model.embed(inputs))"
+
+
+class Mistakes:
+    """Watches a model that has just been built."""
+
+    def __init__(self, method: Objective, model: Model, optimiser: Optimiser) -> None:
+        _refuse_loose_parts(model)
+        self._name, self._optimiser = method.name, optimiser
+        self._first_head = {w: w.detach().clone() for w in optimiser.weights(model.head)}
+        self._detour: str | None = None
+        if type(method).freeze is Objective.freeze:  # else the method says itself what predicts
+            model.eval().stage(model.adapter, model.head)
+            self._watch_head(model)
+
+    def after_step(self) -> None:
+        """The head must have read the features as they will be in prediction."""
+        if self._detour:
+            raise AfieldError(
+                f"The head of {self._name} reads features from model.{self._detour}. "
+                f"{_WHAT_PREDICTS}, so add that part to model.adapter or model.head."
+            )
+
+    def after_run(self) -> None:
+        """The head must have been trained."""
+        stepped, head = self._optimiser.adam.state, self._first_head
+        if head and all(w not in stepped and w.equal(first) for w, first in head.items()):
+            raise AfieldError(
+                f"{self._name} never trained its head. {_WHAT_PREDICTS}, so the loss must use "
+                "those scores, and an update must call optimiser.minimise(loss)."
+            )
+
+    def _watch_head(self, model: Model) -> None:
+        others = {
+            weight: name.partition(".")[0]
+            for name, weight in model.named_parameters()
+            if weight.requires_grad and not name.startswith(("encoder.", "adapter.", "head."))
+        }
+
+        def see(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            self._detour = None
+            if others and inputs[0].requires_grad and torch.is_grad_enabled():
+                slopes = torch.autograd.grad(
+                    inputs[0].sum(), list(others), retain_graph=True, allow_unused=True
+                )
+                used = zip(others.values(), slopes, strict=True)
+                self._detour = next((name for name, slope in used if slope is not None), None)
+            if not self._detour:  # any detour besides this reading is an augmentation
+                hook.remove()
+
+        hook = model.head.register_forward_pre_hook(see)
+
+
+def _refuse_loose_parts(model: Model) -> None:
+    known = set(model.parameters())
+    for name, value in vars(model).items():
+        items = list(value.values()) if isinstance(value, dict) else value
+        for item in items if isinstance(items, list | tuple) else ():
+            weights = item.parameters() if isinstance(item, nn.Module) else [item]
+            if any(isinstance(w, Tensor) and w.requires_grad and w not in known for w in weights):
+                raise AfieldError(
+                    f"The parts in model.{name} would never be trained. Keep them in a "
+                    "torch.nn.ModuleList, ModuleDict or ParameterList."
+                )
