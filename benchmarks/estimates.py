@@ -8,7 +8,7 @@ import argparse
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,6 @@ from sets import Rows, print_row, read, splits
 
 import afield
 from afield.report.estimate import REACH, Estimate, Evidence
-from afield.report.likeness import Likeness
 
 TASKS = (
     *("amazon", "amazon:sst2", "amazon:imdb", "pheme", "airline_tweets", "news_languages"),
@@ -27,6 +26,7 @@ TASKS = (
 ROWS = 2000
 REACHES = np.arange(10, 101) / 100
 COVERAGE = 0.9
+SIGNS = ("distance", "directions", "spread", "sureness", "confidence")
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ def print_unrelated(given: argparse.Namespace) -> None:
         "office photos": some(read("OfficeCaltech10")),
         "PACS": some(read("PACS")),
     }
-    print_row(["Model", "Data", "Verdict", *(field.name for field in fields(Likeness))])
+    print_row(["Model", "Data", "Verdict", *SIGNS])
     for task, names in {
         "mnli:sick": ("tweet pairs", "rumour pairs"),
         "amazon:sst2": ("tweets", "rumours", "bank questions", "French news"),
@@ -207,7 +207,7 @@ def print_unrelated(given: argparse.Namespace) -> None:
         model, _ = next(fitted(task, given))
         for name in names:
             found = afield.diagnose(model, data[name])
-            signs = (f"{sign:.2f}" for sign in vars(found.likeness).values())
+            signs = (f"{getattr(found.likeness, sign):.2f}" for sign in SIGNS)
             print_row([task.partition(":")[0], name, found.verdict.level, *signs])
 
 

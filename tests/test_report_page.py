@@ -81,6 +81,7 @@ def test_images_have_thumbnails_and_can_be_labelled_elsewhere(browser, run, tiny
     result = run("report", "model", "photos/day", "--to-label", "out/rows.csv")
     page = opened(browser, tmp_path / "report.html", 360)
     assert "1 had no readable input" in page.inner_text("body")
+    assert page.locator(".images small").first.inner_text().split()[0].endswith(".png")
     assert set(page.evaluate("[...document.images].map(image => image.naturalWidth)")) == {30}
     table = pl.read_csv("out/rows.csv")
     labels = pl.Series([Path(image).parent.name for image in table["image"]])
@@ -92,6 +93,20 @@ def test_images_have_thumbnails_and_can_be_labelled_elsewhere(browser, run, tiny
         found.save_to_label("rows.csv")
     found.save_to_label("rows.parquet")
     assert len(afield.read("rows.parquet")) == 12
+
+
+@pytest.mark.parametrize("english_only", [True, False])
+def test_a_new_language_is_bad_if_the_encoder_knows_only_english(
+    small_model, monkeypatch, english_only
+):
+    model = afield.load(small_model)
+    if english_only:
+        monkeypatch.setattr("afield.encoders.choice.ENGLISH_TEXTS", model.encoder_)
+    french = [f"Le gouvernement a annoncé {n} nouvelles mesures pour les écoles" for n in range(9)]
+    found = diagnose(model, french)
+    assert ("does not know (fr)" in found.summary) == english_only
+    assert not english_only or (found.verdict.level, found.accuracy.low) == ("bad", 0)
+    assert not diagnose(model, [*reviews(27)["text"], *french]).likeness.unreadable
 
 
 def test_the_labelled_rows_mend_a_model(run):

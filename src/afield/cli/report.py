@@ -1,7 +1,6 @@
 """afield report."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -35,7 +34,7 @@ def report(
     from afield.classifier import load
     from afield.data.inputs import check_kind
     from afield.data.reading import open_source
-    from afield.deploy.origin import check_origin
+    from afield.deploy.origin import check_origin, reading_for
     from afield.report.domains import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
     from afield.report.worksheet import adapt_command, check_worksheet, write_worksheet
@@ -46,7 +45,7 @@ def report(
     check_page(output, inputs)
     if to_label is not None:
         check_worksheet(to_label, inputs)
-    with open_source(data, replace(reading, purpose="predict")) as source:
+    with open_source(data, reading_for(classifier, reading)) as source:
         check_kind(source.kind, classifier.predictor_.encoder.spec.kind)
         check_origin(classifier, source.features_by)
         samples = _sample_domains(source, classifier, shares)
@@ -75,7 +74,7 @@ def report(
         write_worksheet(to_label, found)
         domain = next(iter(found)) if len(samples) > 1 else None
         echo(
-            f"Fill in the label column of {to_label} with {listing(classifier.classes_, 8)}, "
+            f"Fill in the label column of {to_label} with {listing(classifier.classes_, 100)}, "
             f"then run{' for each domain' * (len(found) > 1)}:\n"
             f"  {command(domain)}"
         )

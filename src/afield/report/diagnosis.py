@@ -9,8 +9,6 @@ import numpy as np
 
 from afield.classifier import Classifier
 from afield.data.classes import as_column
-from afield.data.inputs import as_inputs
-from afield.data.languages import languages_of
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
 from afield.methods.head import Scores
@@ -25,7 +23,7 @@ from afield.report.labelled import Measured, measure
 from afield.report.likeness import Likeness, measure_likeness
 from afield.report.page import write_page
 from afield.report.rows import Row, RowLists
-from afield.report.verdict import Verdict, far_and_untested, judge, judge_unrelated
+from afield.report.verdict import Verdict, judge, judge_unrelated, lowest_accuracy
 from afield.report.worksheet import write_worksheet
 from afield.report.yardstick import Yardstick
 
@@ -45,7 +43,7 @@ def diagnose(
     if not isinstance(model, Classifier):
         raise AfieldError("diagnose takes a Classifier. Open a saved one with afield.load.")
     keep = model.class_shares_ is not None and balance is None
-    given = as_inputs(inputs, model.predictor_.encoder.spec.kind)
+    given = model.predictor_.inputs(inputs)
     column = None if labels is None else as_column(labels, len(given), "labels")
     return Diagnosis(
         model, DomainSample.whole(given, np.arange(len(given)), column), balance, keep=keep
@@ -91,7 +89,7 @@ class Diagnosis:
     def summary(self) -> str:
         """The verdict and the expected accuracy, in a line."""
         if self.verdict.unrelated:
-            return f"{self.verdict.headline}: it looks unrelated to the training data."
+            return f"{self.verdict.headline}. {self.verdict.reasons[0]}"
         expected, low, high = vars(self.accuracy).values()
         return (
             f"{self.verdict.headline}. Expected accuracy {expected:.0%} ({low:.0%} to {high:.0%})."
@@ -110,16 +108,8 @@ class Diagnosis:
         """Whether to trust the model, and why."""
         if unrelated := judge_unrelated(self.likeness, self.examined):
             return unrelated
-        known = self._predictor.summary.languages
-        spoken = languages_of(self._answers.sample.inputs) if known else []
-        return judge(
-            self.accuracy,
-            self.likeness,
-            rows=self.examined,
-            classes=len(self.model.classes_),
-            basis=self.yardstick.basis,
-            new_languages=[code for code in spoken if code not in known],
-        )
+        classes, basis = len(self.model.classes_), self.yardstick.basis
+        return judge(self.accuracy, self.likeness, rows=self.examined, classes=classes, basis=basis)
 
     @cached_property
     def accuracy(self) -> Estimate:
@@ -129,11 +119,8 @@ class Diagnosis:
     @cached_property
     def evidence(self) -> Evidence:
         """What the expected accuracy rests on."""
-        floor = None
-        if judge_unrelated(self.likeness, self.examined):
-            floor = 0.0
-        elif far_and_untested(self.likeness, self.examined, self.yardstick.basis):
-            floor = 1 / len(self.model.classes_)
+        classes, basis = len(self.model.classes_), self.yardstick.basis
+        floor = lowest_accuracy(self.likeness, rows=self.examined, classes=classes, basis=basis)
         return gather_evidence(*self._scores, self._predictor.source, self.yardstick, floor)
 
     @cached_property
@@ -145,7 +132,7 @@ class Diagnosis:
     def likeness(self) -> Likeness:
         """The signs by which unrelated data is told."""
         scores, _ = self._scores
-        return measure_likeness(self._predictor, self.yardstick, self._answers.features, scores)
+        return measure_likeness(self._predictor, self.yardstick, self._answers, scores)
 
     @cached_property
     def distances(self) -> dict[str, distance.Distance]:

@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.data.classes import Codes
+from afield.data.languages import ENGLISH, languages_of
+from afield.encoders import choice
 from afield.encoders.readout import Floats
 from afield.methods.head import Scores, softmax
 from afield.predictor import Predictor
+from afield.report.answers import Answers
 from afield.report.diagnostics import bandwidth, mmd, some_of
 from afield.report.distance import ROWS_COMPARED
 from afield.report.yardstick import Yardstick
@@ -21,25 +24,29 @@ _KEPT_BY_A_DOMAIN = 0.8  # at most, of the share that more rows of the sources w
 
 @dataclass(frozen=True)
 class Likeness:
-    """Each ratio is about 1 or more for a domain of the sources' kind."""
+    """The signs. Each ratio is about 1 or more for a domain of the sources' kind."""
 
     distance: float  # no ratio: the MMD to all the sources together
     directions: float  # how much of the rows' variation lies where the source's does
     spread: float  # how far the class scores tell the rows apart
     sureness: float  # the confidence above a guess's
     confidence: float  # no ratio: the mean probability of the predicted class
+    new_languages: list[str]  # those that the model was not fitted on
+    unreadable: bool  # whether most rows are in one that the encoder does not know
 
 
 def measure_likeness(
-    predictor: Predictor, yardstick: Yardstick, features: Floats, scores: Scores
+    predictor: Predictor, yardstick: Yardstick, answers: Answers, scores: Scores
 ) -> Likeness:
     """`scores` are uncorrected: a correction can make any rows look like classes."""
     source = predictor.source
     known = source.standardised(source.sample)
-    points = source.standardised(features[some_of(len(features), ROWS_COMPARED)])
+    points = source.standardised(answers.features[some_of(len(scores), ROWS_COMPARED)])
     # Training rows look too clear, and held-out ones too mixed, so the kinder of them counts.
     usual = (predictor.stages[-1].head.scores(source.sample), yardstick.scores)
-    guess = 1 / scores.shape[1]
+    guess, fitted = 1 / scores.shape[1], predictor.summary.languages
+    spoken = languages_of(answers.sample.inputs) if fitted else []
+    english_only = predictor.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
 
     def spread(rows: Scores) -> float:
         return float((rows @ source.axes).var(axis=0).mean())
@@ -53,6 +60,8 @@ def measure_likeness(
         spread=spread(scores) / max(min(map(spread, usual)), 1e-9),
         sureness=(confidence(scores) - guess) / max(min(map(confidence, usual)) - guess, 1e-9),
         confidence=confidence(scores),
+        new_languages=[code for code in spoken if code not in fitted],
+        unreadable=english_only and bool(set(spoken[:1]) - {ENGLISH, *fitted}),
     )
 
 

@@ -17,6 +17,7 @@ _ROWS_TO_COMPARE = 8
 _ROWS_TO_TRUST = 30
 _GOOD_ENOUGH = 0.75  # at the low end of the range
 _LEAST_SKILL = 0.3  # of the way from a guess to no errors
+_FIT_THE_LANGUAGE = "Fit again, with labelled texts in that language as well."
 _HEADLINES = {
     "good": "The model should work on this data",
     "caution": "Check the model before you rely on it here",
@@ -43,6 +44,10 @@ def judge_unrelated(likeness: Likeness, rows: int) -> Verdict | None:
     """A bad verdict for data of another kind, on which confidence means nothing."""
     if rows < _ROWS_TO_COMPARE:
         return None
+    if likeness.unreadable:
+        language = likeness.new_languages[0]
+        reason = f"These texts are in a language that its encoder does not know ({language})."
+        return Verdict("bad", (reason,), _FIT_THE_LANGUAGE, unrelated=True)
     if likeness.distance >= _NOTHING_IN_COMMON:
         reason = "These rows have almost nothing in common with those the model was trained on."
     elif _featureless(likeness) and (likeness.sureness < _AS_SURE or likeness.confidence < _SURE):
@@ -66,10 +71,9 @@ def judge(
     rows: int,
     classes: int,
     basis: Basis,
-    new_languages: list[str],
 ) -> Verdict:
     """The verdict on data that seems to be of the model's kind."""
-    guess = 1 / classes
+    guess, new_languages = 1 / classes, likeness.new_languages
     if rows >= _ROWS_TO_TRUST and accuracy.expected < guess + _LEAST_SKILL * (1 - guess):
         reason = f"It is expected to do little better than guessing, which scores {guess:.0%}."
         return Verdict("bad", (reason,), "Label some of these rows, and fit again with them.")
@@ -84,20 +88,26 @@ def judge(
             rows >= _ROWS_TO_COMPARE and _featureless(likeness)
         ),
         "This data is far from the training data, and the model was never tested on another "
-        "domain, so it may be sure of wrong answers.": far_and_untested(likeness, rows, basis),
+        "domain, so it may be sure of wrong answers.": _far_and_untested(likeness, rows, basis),
         "No rows were held out when it was fitted, so its confidence is untested.": (
             basis == "training"
         ),
     }
     if reasons := tuple(reason for reason, holds in doubts.items() if holds):
         advice = "Check some predictions yourself. The model can also learn from a few labels."
-        return Verdict("caution", reasons, advice)
+        return Verdict("caution", reasons, _FIT_THE_LANGUAGE if new_languages else advice)
     reason = "It tells the classes apart clearly here, and nothing suggests another kind of data."
     return Verdict("good", (reason,), "Look through the least certain rows before you rely on it.")
 
 
-def far_and_untested(likeness: Likeness, rows: int, basis: Basis) -> bool:
-    """Whether nothing shows what the model's confidence is worth so far from its source."""
+def lowest_accuracy(likeness: Likeness, *, rows: int, classes: int, basis: Basis) -> float | None:
+    """How low the range must reach where the model's confidence cannot be believed."""
+    if judge_unrelated(likeness, rows):
+        return 0.0
+    return 1 / classes if _far_and_untested(likeness, rows, basis) else None
+
+
+def _far_and_untested(likeness: Likeness, rows: int, basis: Basis) -> bool:
     return basis != "domains" and rows >= _ROWS_TO_COMPARE and likeness.distance >= _FAR
 
 

@@ -31,7 +31,7 @@ def adapt_command(
 ) -> str:
     """The command that learns from a filled-in table. `data` includes its reading options."""
     only = [] if domain is None else [f"--only={domain}"]
-    labels = ["--labels", worksheet or "rows.csv"]
+    labels = ["--labels", worksheet or "rows.xlsx"]
     return shlex.join(["afield", "adapt", model, *data, *labels, *only, "-o", "adapted"])
 
 
