@@ -88,6 +88,15 @@ def test_a_known_balance_settles_what_the_rows_cannot(model, world):
     assert set(model.adapt(features, balance={0: 1}).predict(features)) == {0}
 
 
+@pytest.mark.parametrize("count", [20, 200, 1000])
+def test_labels_of_one_class_alone_do_not_draw_the_other_rows_to_it(count, model, world):
+    features, labels = world.draw(6000)
+    flagged = np.full(len(labels), None)
+    flagged[np.flatnonzero(labels == 0)[:count]] = 0
+    assert gain(model, features, labels, y=flagged) > gain(model, features, labels) - 0.015
+    assert model.adapt(features, flagged).class_shares_[0] == pytest.approx(0.5, abs=0.12)
+
+
 def test_a_few_labels_help(model, world):
     gains = []
     for _ in range(5):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.corrections.source import describe_source
+from afield.corrections.describing import describe_source
 from afield.data.classes import Codes, check_classes, has_label, number_domains, number_values
 from afield.data.images import BrokenImage, open_image
 from afield.data.inputs import Inputs, Kind
@@ -63,7 +63,12 @@ def fit_predictor(
         classes, codes, names, groups = _numbered(method, labels[rows], domains[rows], options)
 
     data = TrainingData(
-        *(features, readouts, usual, codes, groups, encoder.spec.exact),
+        features=features,
+        readouts=readouts,
+        usual=usual,
+        labels=codes,
+        domains=groups,
+        exact=encoder.spec.exact,
         class_names=tuple(map(label_text, classes)),
         masked_words=words,
     )

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.corrections.registry import CORRECTIONS
-from afield.corrections.source import SourceStatistics, Target
+from afield.corrections.source import SourceStatistics
+from afield.corrections.target import Labelled, Target
 from afield.data.classes import UNLABELLED, Codes
 from afield.data.inputs import Inputs, as_inputs, feature_names
 from afield.data.languages import languages_of
@@ -44,7 +45,7 @@ class FitSummary:
     selection_score: float | None = None  # what the selection rule saw of it, on source rows
     parameters: int | None = None  # how many the trainer trained
     feature_names: list[str] | None = None  # if precomputed features came in a frame
-    columns: dict[str, Any] = field(default_factory=dict)  # the options that named a table's
+    columns: dict[str, Any] = field(default_factory=dict)  # fit's options, as {"label": "stars"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +78,16 @@ class Predictor:
                 f"The frame has the column {found!r} where fit had {wanted!r}. Give the columns "
                 "of feature_names_in_, in that order."
             )
-        return as_inputs(given, self.encoder.spec.kind)
+        inputs, width = as_inputs(given, self.encoder.spec.kind), self.stages[-1].width
+        if inputs.kind == "features" and len(inputs) and inputs.items.shape[1] != width:
+            raise AfieldError(
+                f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
+                "features as input. Compute them as the training features were computed."
+            )
+        return inputs
 
     def probabilities(self, inputs: Inputs) -> Scores:
         """Each row's class probabilities; NaN where it has no input."""
-        self._check_width(inputs)
         stages = (self.adaptation or self).stages
         probabilities = np.full((len(inputs), len(self.classes)), np.nan)
         taps = taps_of(stage.readout for stage in stages)
@@ -91,7 +97,7 @@ class Predictor:
                 features = joined(reading.read(stage.readout, waiting), stage.readout)
                 if not features.size:
                     break
-                # Row by row, lest BLAS wake threads that would spin against the encoder's.
+                # One-row products stay on one BLAS thread, out of the way of the encoder's.
                 rows = features if inputs.kind == "features" else features[:, None]
                 scores = stage.scores(rows).reshape(len(features), -1)
                 done = leaves(stage, scores) | (stage is stages[-1])
@@ -113,32 +119,27 @@ class Predictor:
         balance: NDArray[np.float64] | None = None,
     ) -> "Predictor":
         """Correct the source model on a sample of a domain's rows, and all its labelled ones."""
-        labels = np.full(len(inputs), UNLABELLED) if labels is None else labels
-        rows = self.rows_to_read(inputs, correction)
-        rows = np.concatenate([rows, np.setdiff1d(np.flatnonzero(labels != UNLABELLED), rows)])
-        sample, taps = inputs[rows], taps_of(stage.readout for stage in self.stages)
-        features = self.features(sample, taps, quiet=True)
-        whole = readable(features)
+        sample = inputs[self.rows_to_read(inputs, correction)]
+        features, whole = self._readable_features(sample)
         if not whole.any():
             raise NoInputError("There is no row with an input to adapt to.")
         self._check_languages(sample)
-        features = {tap: matrix[whole] for tap, matrix in features.items()}
         *exits, final = self.stages
         matrix = joined(features, final.readout)
         final = final.settled(matrix)
-        target = Target(final.embed(matrix), labels[rows][whole], balance, self.summary.seed)
+        labelled = None if labels is None else self._labelled(inputs, labels, final)
+        target = Target(final.embed(matrix), self.summary.seed, labelled, balance)
         head = CORRECTIONS[correction].correct(final.head, self.source, target)
         if head is not final.head:
             final = replace(final, head=head)
-            exits = _following(exits, final, features) if exits else []
+            exits = _realigned(exits, final, features) if exits else []
         shares = target.shares(head).tolist()
         adaptation = Adaptation(correction, int(whole.sum()), shares, (*exits, final))
         return replace(self, adaptation=adaptation)
 
     def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
         """Encode inputs as the source was encoded."""
-        self._check_width(inputs)
-        return self.encoder.encode(inputs, taps, quiet=quiet)
+        return self.encoder.encode(self.inputs(inputs), taps, quiet=quiet)
 
     @property
     def final(self) -> Stage:
@@ -151,13 +152,18 @@ class Predictor:
         matrix = joined(self.features(inputs, final.readout), final.readout)
         return final.embed(matrix if matrix.size else np.full((len(inputs), final.width), _NAN))
 
-    def _check_width(self, inputs: Inputs) -> None:
-        width = self.stages[-1].width
-        if inputs.kind == "features" and len(inputs) and inputs.items.shape[1] != width:
-            raise AfieldError(
-                f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
-                "features as input. Compute them as the training features were computed."
-            )
+    def _readable_features(self, inputs: Inputs) -> tuple[Features, NDArray[np.bool_]]:
+        """What the stages read of the rows that are not empty or broken, and which those are."""
+        features = self.features(inputs, taps_of(s.readout for s in self.stages), quiet=True)
+        whole = readable(features)
+        return {tap: matrix[whole] for tap, matrix in features.items()}, whole
+
+    def _labelled(self, inputs: Inputs, labels: Codes, final: Stage) -> Labelled | None:
+        rows = np.flatnonzero(labels != UNLABELLED)
+        features, whole = self._readable_features(inputs[rows])
+        if not whole.any():
+            return None
+        return Labelled(final.embed(joined(features, final.readout)), labels[rows][whole])
 
     def _check_languages(self, inputs: Inputs) -> None:
         known = self.summary.languages
@@ -170,7 +176,7 @@ class Predictor:
             )
 
 
-def _following(exits: list[Stage], final: Stage, features: Features) -> list[Stage]:
+def _realigned(exits: list[Stage], final: Stage, features: Features) -> list[Stage]:
     """Exits that are aligned with a corrected final stage on the new domain."""
     scores = final.scores(joined(features, final.readout))
     return [

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afield.corrections.source import Shares, SourceStatistics, Target
-from afield.data.classes import UNLABELLED
+from afield.corrections.source import Shares, SourceStatistics
+from afield.corrections.target import Target
 from afield.encoders.readout import Floats
 from afield.methods.head import Head, Scores, softmax
 
@@ -34,7 +34,8 @@ def explain(head: Head, source: SourceStatistics, target: Target) -> Explanation
     """
     scores, count = head.scores(target.features), len(target.features)
     shift, variance = _shift_and_variance(target.features, softmax(scores).mean(axis=0), source)
-    points = (scores - head.scores(source.class_means.mean(axis=0))) @ source.axes
+    origin = head.scores(source.class_means.mean(axis=0))
+    points = (scores - origin) @ source.axes
     centres = source.centres - source.centres.mean(axis=0, dtype=np.float64)
     centres *= min(1, variance**0.5)
 
@@ -52,9 +53,9 @@ def explain(head: Head, source: SourceStatistics, target: Target) -> Explanation
     log_weights += shape_rows * _shape_fit(
         points - points.mean(axis=0), centres, balances, variance
     )
-    if (labelled := target.labels != UNLABELLED).any():
-        shown = (points[labelled] - centres[target.labels[labelled]]).mean(axis=0)
-        log_weights -= ((shown - left) ** 2).sum(axis=1) * labelled.sum() / (2 * variance)
+    if known := target.labelled:
+        shown = (head.scores(known.features) - origin) @ source.axes - centres[known.labels]
+        log_weights -= ((shown.mean(axis=0) - left) ** 2).sum(axis=1) * len(shown) / (2 * variance)
 
     offset = reach / spread * (softmax(log_weights) @ left) @ np.linalg.pinv(source.axes)
     return Explanation(offset, float(doubt))

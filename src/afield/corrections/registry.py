@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.corrections import safe, shifts
-from afield.corrections.source import MOST_ROWS, Shares, SourceStatistics, Target
+from afield.corrections.source import MOST_ROWS, Shares, SourceStatistics
+from afield.corrections.target import Target
 from afield.data.classes import UNLABELLED, class_codes
 from afield.errors import AfieldError, listing
 from afield.methods.head import Head
@@ -33,15 +34,20 @@ CORRECTIONS = {
 }
 
 
-def find_correction(name: str, usual: str, informed: bool) -> str:
-    """The correction that a name stands for. `informed`: the user gave labels or class shares."""
+def check_correction(name: str) -> str:
+    """Refuse an unknown name, and return a known one in lower case."""
     name = str(name).lower()
-    if name == "auto":
-        return "safe" if informed else usual
-    if name not in CORRECTIONS:
+    if name != "auto" and name not in CORRECTIONS:
         raise AfieldError(
             f"There is no correction {name!r}. Choose from auto, {', '.join(CORRECTIONS)}."
         )
+    return name
+
+
+def find_correction(name: str, usual: str, informed: bool) -> str:
+    """The correction that a name stands for. `informed`: the user gave labels or class shares."""
+    if (name := check_correction(name)) == "auto":
+        return "safe" if informed else usual
     if informed and name != "safe":
         raise AfieldError(
             f"The correction {name} cannot use labels or a known balance. Use --correction safe."

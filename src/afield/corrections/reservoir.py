@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.corrections import safe
-from afield.corrections.source import SourceStatistics, Target
-from afield.data.classes import UNLABELLED
+from afield.corrections.source import SourceStatistics
+from afield.corrections.target import Target
 from afield.encoders.readout import Floats
 from afield.methods.head import Head, Scores, softmax
 
@@ -77,7 +77,7 @@ class Reservoir:
                 .view(np.float32)
                 .reshape(-1, len(row))
             )
-            target = Target(rows, np.full(len(rows), UNLABELLED), None, seed)
+            target = Target(rows, seed)
             corrected = safe.correct(head, source, target)
             self.weight, self.bias = corrected.weight, corrected.bias
             self.shares = target.shares(corrected)

@@ -3,14 +3,12 @@
 docs/defaults.md gives the idea and the figures.
 """
 
-from typing import Any
-
 import numpy as np
 
 from afield.corrections.neighbours import shares_nearby
 from afield.corrections.offset import explain
-from afield.corrections.source import Shares, SourceStatistics, Target
-from afield.data.classes import UNLABELLED
+from afield.corrections.source import Shares, SourceStatistics
+from afield.corrections.target import Target
 from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
 from afield.methods.head import Head, Scores, softmax
@@ -24,6 +22,8 @@ _HALF_ROWS = 15  # and likewise the number of rows a class
 _LEAST_SHARE = 0.25  # so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _LEAST_DOUBT = 0.04  # labels move a head by more, the less it is trusted
+_CHOSEN = (3.0, 7.0)  # over chance: from labelled rows that pass for random to ones that do not
+_UNSEEN_ROWS = 0.3  # of a class that has no label
 _STEPS = 10
 _SURENESS = (0.45, 0.85)  # over the source's: from no trust in counting to full trust
 _CLASSES_COMPARED = 1000
@@ -42,29 +42,39 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
     strength = _STRENGTH / (1 + (_HALF_SEPARATION / _separation(source)) ** 2)
     strength *= len(features) / (len(features) + _HALF_ROWS * classes)
     trust = _trust(head, source, features)
-    told = target.balance is not None or (target.labels != UNLABELLED).any()
+    told = target.balance is not None or target.labelled is not None
     head = head.rescaled(1, -explanation.offset * (1 if told else trust))
-    labelled = np.flatnonzero(target.labels != UNLABELLED)
-    truth = (target.labels[labelled, None] == np.arange(classes)).astype(np.float64)
     frame = _Frame(features, source)
 
     if len(features) > 1:
         scores = head.scores(features)
-        probabilities = softmax(scores)
-        probabilities[labelled] = truth
-        nearby = (
-            trust * strength * np.log(shares_nearby(frame.points, probabilities) + _LEAST_SHARE)
-        )
+        shares = shares_nearby(frame.points(features), softmax(scores))
+        nearby = trust * strength * np.log(shares + _LEAST_SHARE)
         nearby -= nearby.mean(axis=1, keepdims=True)
         penalty = _PENALTY * min(1, _ROWS / len(features))
-        head = frame.fitted(head, slice(None), softmax(scores + nearby), nearby, penalty)
-    if len(labelled):
-        head = frame.fitted(
-            head, labelled, truth, 0 * truth, 1 / (explanation.doubt + _LEAST_DOUBT)
-        )
+        head = frame.fitted(head, features, softmax(scores + nearby), nearby, penalty)
+    if known := target.labelled:
+        truth = (known.labels[:, None] == np.arange(classes)).astype(np.float64)
+        lean = _lean(truth, *(softmax(head.scores(rows)) for rows in (known.features, features)))
+        penalty = 1 / (explanation.doubt + _LEAST_DOUBT)
+        head = frame.fitted(head.rescaled(1, lean), known.features, truth, 0 * truth, penalty)
+        head = head.rescaled(1, -lean)
     if target.balance is not None:
         head = head.rescaled(1, _meet_balance(head.scores(features), target.balance))
     return head
+
+
+def _lean(truth: Scores, labelled: Scores, sample: Scores) -> Scores:
+    """The log odds by which the choice of rows to label favoured each class.
+
+    Someone who labels only the complaints does not mean that every row is one. Rows were chosen
+    if the head's probabilities for them differ from those for the sample by more than chance.
+    """
+    usual = sample.mean(axis=0)
+    by_chance = sample.var(axis=0).sum() * (1 / len(labelled) + 1 / len(sample))
+    apart = np.sum((labelled.mean(axis=0) - usual) ** 2) / (by_chance + 1e-12)
+    odds = (truth.sum(axis=0) + _UNSEEN_ROWS) / (len(truth) * usual + _UNSEEN_ROWS)
+    return np.asarray(np.interp(apart, _CHOSEN, (0, 1)) * np.log(odds))
 
 
 def _trust(head: Head, source: SourceStatistics, features: Floats) -> float:
@@ -102,20 +112,24 @@ def _separation(source: SourceStatistics) -> float:
 
 
 class _Frame:
-    """The target's rows, centred and scaled so that a source row has a length of about 1."""
+    """Coordinates about the target's mean, in which a source row has a length of about 1."""
 
     def __init__(self, features: Floats, source: SourceStatistics) -> None:
-        self._features, self._centre = features, features.mean(axis=0)
+        self._centre = features.mean(axis=0)
         self._scale = source.deviations * np.float32(features.shape[1] ** 0.5)
-        self.points = (features - self._centre) / self._scale
 
-    def fitted(self, head: Head, rows: Any, wanted: Scores, start: Scores, penalty: float) -> Head:
+    def points(self, features: Floats) -> Floats:
+        return np.asarray((features - self._centre) / self._scale)
+
+    def fitted(
+        self, head: Head, features: Floats, wanted: Scores, start: Scores, penalty: float
+    ) -> Head:
         """The head, changed as little as gives these rows the wanted probabilities.
 
         It is penalised logistic regression by repeated ridge fits (Böhning 1992).
         """
-        scores = head.scores(self._features[rows])
-        points = np.pad(self.points[rows], ((0, 0), (0, 1)), constant_values=1)
+        scores = head.scores(features)
+        points = np.pad(self.points(features), ((0, 0), (0, 1)), constant_values=1)
         wide = len(points) < points.shape[1]
         gram = (points @ points.T if wide else points.T @ points).astype(np.float64)
         inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from afield.corrections.source import SourceStatistics, Target
+from afield.corrections.source import SourceStatistics
+from afield.corrections.target import Target
 from afield.methods.head import Head
 
 
