@@ -14,6 +14,7 @@ from samples import World, reviews
 
 import afield
 from afield import AfieldError, Classifier
+from afield.data.inputs import as_inputs
 from afield.encoders import choice
 from afield.methods.co4s import CO4S
 
@@ -162,6 +163,18 @@ def test_constant_and_oddly_scaled_features_do_no_harm():
     (features, labels), (target, truth) = world.draw(900), world.draw(900)
     model = Classifier().fit((features + 300) * scale, labels).adapt((target + 300) * scale)
     assert model.score((target + 300) * scale, truth) > 0.87
+
+
+def test_a_score_leaves_out_rows_with_no_label():
+    features, labels, _ = World().sources(100)
+    model, some = Classifier().fit(features, labels), [*labels[:150], *[None] * 150]
+    assert model.score(features, some) == model.score(features[:150], labels[:150])
+
+
+def test_the_same_images_are_sampled_wherever_they_lie(photos, tmp_path):
+    here = as_inputs(afield.read(photos).inputs).sample(10)
+    moved = photos.rename(tmp_path / "moved")
+    np.testing.assert_array_equal(as_inputs(afield.read(moved).inputs).sample(10), here)
 
 
 def test_prediction_imports_no_heavy_library(text_model, tmp_path):

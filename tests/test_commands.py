@@ -59,6 +59,32 @@ def test_predict_reads_the_columns_that_fit_was_told(run, tiny):
     ).mean() > 0.8
 
 
+def test_predict_replaces_its_own_output_but_nobodys_labels(run, model):
+    for _ in range(2):
+        assert "Wrote 90 rows" in run("predict", model, "new.csv", "-o", "out.xlsx").out
+    NEW.rename({"label": "Sentiment"}).write_excel("mine.xlsx")
+    assert "holds labels" in run("predict", model, "new.csv", "-o", "mine.xlsx", status=2).err
+    assert pl.read_excel("mine.xlsx").columns == ["text", "Sentiment", "domain"]
+
+
+def test_the_printed_shares_are_those_of_the_rows_predicted(run, model):
+    NEW.drop("domain").write_csv("all.csv")
+    run("adapt", model, "all.csv", "-o", "local")
+    pl.DataFrame({"text": ["great lovely fine"] * 3 + ["awful dull poor"]}).write_csv("few.csv")
+    assert "shares: good 75%, bad 25%." in run("predict", "local", "few.csv").err
+
+
+def test_fit_names_a_class_that_looks_like_a_slip(run, tiny):
+    pl.concat([reviews(), NEW.head(1).with_columns(label=pl.lit("goood"))]).write_csv("train.csv")
+    result = run("fit", "train.csv", "-o", "model", "--encoder", tiny("bert"))
+    assert "If it should be 'good'" in result.err
+    assert "goood 1." in result.out
+
+
+def test_the_version_is_printed(run):
+    assert run("--version").out == f"afield {afield.__version__}\n"
+
+
 def test_predict_is_adapt_then_predict_for_each_domain(run, tmp_path):
     world = World()
     fitted = afield.Classifier().fit(*world.sources())
@@ -126,7 +152,7 @@ def test_an_adapted_model_is_left_as_it_is(run, model):
 
 def test_adapt_reads_labels_only_when_asked(run, model):
     NEW.select("text", label=pl.lit("good")).write_csv("one.csv")
-    run("adapt", model, "one.csv", "-o", "blind")
+    assert "not used without --use-labels" in run("adapt", model, "one.csv", "-o", "blind").err
     run("adapt", model, "one.csv", "-o", "told", "--use-labels")
     blind, told = (afield.load(name).predict_proba(NEW["text"])[:, 1] for name in ("blind", "told"))
     assert told.mean() > blind.mean() + 0.02
@@ -143,6 +169,14 @@ def test_labels_from_another_table_count_as_if_they_stood_in_the_data(run, model
     assert f"Learnt from {sum(map(bool, labels))} labelled rows" in said
     wanted = afield.load(model).adapt(own["text"], labels).predict_proba(own["text"])
     np.testing.assert_allclose(afield.load("a").predict_proba(own["text"]), wanted, atol=1e-4)
+
+
+def test_a_row_that_is_labelled_in_both_tables_counts_once(run, model):
+    table = NEW.unique("text").drop("domain")
+    table.write_csv("all.csv")
+    table.head(5).write_csv("rows.csv")
+    said = run("adapt", model, "all.csv", "--use-labels", "--labels", "rows.csv", "-o", "a").out
+    assert f"Learnt from {len(table)} labelled rows" in said
 
 
 def test_adapt_refuses_a_table_whose_labels_were_not_filled_in(run, model):
@@ -291,8 +325,9 @@ def test_output_may_lie_in_the_models_folder(run, model):
 
 
 def test_balance_in_several_options(run, model):
-    said = run("predict", model, "new.csv", "--balance", "good=9.,", "--balance", "bad=1").err
-    assert "good 90%, bad 10%" in said
+    several = run("predict", model, "new.csv", "--balance", "good=0.9", "--balance", "bad=0.1")
+    assert several == run("predict", model, "new.csv", "--balance", "good=0.9,bad=0.1")
+    assert several != run("predict", model, "new.csv")
 
 
 def test_a_target_domain_may_share_its_name_with_a_folder(run, model, tiny, tmp_path):

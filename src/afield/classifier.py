@@ -12,8 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield import storage
-from afield.corrections.registry import balance_shares, find_correction
-from afield.data.classes import UNLABELLED, as_column, class_codes, match_classes, to_labels
+from afield.corrections.registry import balance_shares, check_correction, find_correction
+from afield.data.classes import (
+    UNLABELLED,
+    as_column,
+    class_codes,
+    has_label,
+    match_classes,
+    to_labels,
+)
 from afield.data.inputs import Kind, as_inputs, feature_names
 from afield.encoders.choice import EncoderOptions
 from afield.encoders.encoder import PRECOMPUTED
@@ -99,7 +106,7 @@ class Classifier(Estimator):
         )
         names = feature_names(X) if inputs.kind == "features" else None
         summary = replace(predictor.summary, feature_names=names)
-        return self._holding(replace(predictor, summary=summary))
+        return self._take(replace(predictor, summary=summary))
 
     def adapt(self, X: Any, y: Any = None, *, balance: Mapping[Any, float] | None = None) -> Self:
         """Return a new classifier, corrected for the domain that these inputs come from.
@@ -114,7 +121,7 @@ class Classifier(Estimator):
         shares = None if balance is None else balance_shares(balance, self.classes_)
         informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
         correction = find_correction(self.correction, predictor.summary.correction, bool(informed))
-        return copy.copy(self)._holding(predictor.adapt(inputs, correction, labels, shares))
+        return self.holding(predictor.adapt(inputs, correction, labels, shares))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's label, whatever the other rows are; None where it has no input."""
@@ -128,11 +135,14 @@ class Classifier(Estimator):
         return self._fitted.probabilities(self._fitted.inputs(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`."""
-        best = self.predict_proba(X)
-        labels, _ = match_classes(as_column(y, len(best), "labels"), self.classes_)
-        right = (best.argmax(axis=1) == labels) & np.isfinite(best[:, 0])
-        return float(np.average(right, weights=sample_weight))
+        """The accuracy of `predict`, over the rows that have an input and a label."""
+        probabilities = self.predict_proba(X)
+        labels = as_column(y, len(probabilities), "labels")
+        right = probabilities.argmax(axis=1) == match_classes(labels, self.classes_)[0]
+        if not (scored := has_label(labels) & np.isfinite(probabilities[:, 0])).any():
+            raise AfieldError("No row has both an input and a label, so there is no score.")
+        weights = scored if sample_weight is None else scored * np.asarray(sample_weight)
+        return float(np.average(right, weights=weights))
 
     def stream(self, *, half_life: float | None = None) -> Stream:
         """Start correcting for a domain whose rows arrive over time; see `Stream`."""
@@ -179,9 +189,18 @@ class Classifier(Estimator):
             return None
         return dict(zip(self.classes_.tolist(), adapted.shares, strict=True))
 
+    @property
+    def adapted_(self) -> bool:
+        """Whether it was corrected for one domain."""
+        return self._fitted.adaptation is not None
+
+    def holding(self, predictor: Predictor) -> Self:
+        """A classifier with these settings and another fitted model."""
+        return copy.copy(self)._take(predictor)
+
     def check_settings(self) -> Method:
         """Refuse a setting that cannot work, and return the method."""
-        find_correction(self.correction, "none", informed=False)
+        check_correction(self.correction)
         if self.tune != "all" and not (isinstance(self.tune, Integral) and int(self.tune) >= 0):
             raise AfieldError(f"tune must be a number of layers, or 'all', not {self.tune!r}.")
         for name, least in (("max_length", 1), ("image_size", 16), ("random_state", 0)):
@@ -229,7 +248,7 @@ class Classifier(Estimator):
             raise NotFittedError("This Classifier is not fitted yet. Call fit, or afield.load.")
         return self.predictor_
 
-    def _holding(self, predictor: Predictor) -> Self:
+    def _take(self, predictor: Predictor) -> Self:
         self.predictor_: Predictor = predictor
         self.classes_ = predictor.classes
         for name in ("n_features_in_", "feature_names_in_"):
@@ -269,7 +288,8 @@ class AdaptingClassifier(Classifier):
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`, after adapting to all of them."""
-        return Classifier.predict_proba(self if self.class_shares_ else self.adapt(X), X)
+        plain = self.adapted_ or not self._fitted.inputs(X).present.any()
+        return Classifier.predict_proba(self if plain else self.adapt(X), X)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
@@ -278,4 +298,4 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     settings = dict(saved.settings)
     with storage.checking(path):
         settings["method"] = restored_method(settings["method"])
-        return Classifier(device=device, **settings)._holding(saved.predictor)
+        return Classifier(device=device, **settings)._take(saved.predictor)

@@ -96,7 +96,9 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
     """Read a model. Nothing in it is ever run."""
     folder = Path(path).expanduser()
     if not any((folder / name).exists() for name in (_DESCRIPTION, _WEIGHTS)):
-        raise AfieldError(f"There is no model at {path}. Give the folder that fit wrote.")
+        raise AfieldError(
+            f"There is no model at {path}. Give the folder that fit wrote, and then any data."
+        )
     with checking(path):
         description = json.loads((folder / _DESCRIPTION).read_bytes())
         if description["format_version"] > FORMAT:

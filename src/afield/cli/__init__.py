@@ -3,9 +3,11 @@
 import logging
 import os
 import sys
+from typing import Annotated
 
 import typer
 
+import afield
 from afield.cli import (
     adapt,
     demo,
@@ -46,15 +48,30 @@ for command in (
     app.command(cls=RayCommand)(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"afield {afield.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 class _Notes(logging.Handler):
-    """Prints each note once, on standard error, clear of any progress bar."""
+    """Prints each note once and every failure, on standard error, clear of any progress bar."""
 
     def __init__(self) -> None:
         super().__init__()
         self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (note := record.getMessage()) not in self._shown:
+        if (note := record.getMessage()) not in self._shown or record.levelno >= logging.ERROR:
             self._shown.add(note)
             # Not tqdm.write, which leaves behind a bar that had not been shown yet.
             typer.echo("\r\033[K" * sys.stderr.isatty() + note, err=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option, echo
 
 from afield.cli import options
-from afield.cli.wording import describe_shares
+from afield.cli.wording import counted, describe_shares
 from afield.data.options import ReadOptions
 from afield.errors import AfieldError
 
@@ -32,10 +32,10 @@ def adapt(
     device: options.Device = "auto",
     with_encoder: options.WithEncoder = False,
 ) -> None:
-    """Save a copy of a model that is corrected for one new domain."""
+    """Save a model that is corrected for one new domain."""
     from afield.classifier import load
     from afield.data.classes import has_label
-    from afield.deploy.adaptation import read_domain, together
+    from afield.deploy.adaptation import read_domain, with_labels
     from afield.deploy.origin import reading_for
     from afield.storage import check_model_folder
 
@@ -43,15 +43,16 @@ def adapt(
     if Path(output).expanduser().resolve() == Path(model).expanduser().resolve():
         raise AfieldError(f"{output} is also an input. Give another name with -o.")
     check_model_folder(output)
+    usual_correction = classifier.correction
     options.choose_correction(classifier, correction)
     reading = reading_for(classifier, reading, "fit" if use_labels else "predict")
-    parts = [read_domain(classifier, data, reading, only)]
-    if labels is not None:  # first, so that a row which is in both counts as labelled
+    rows = read_domain(classifier, data, reading, only)
+    if labels is not None:
         as_fitted = reading_for(classifier, ReadOptions(), "fit")
-        parts.insert(0, read_domain(classifier, [labels], as_fitted, only))
-    inputs, known = together(parts)
-    local = classifier.adapt(inputs, known, balance=options.parse_balance(balance))
+        rows = with_labels(rows, read_domain(classifier, [labels], as_fitted, only))
+    local = classifier.adapt(rows.inputs, rows.labels, balance=options.parse_balance(balance))
+    local.set_params(correction=usual_correction)  # the option was for this domain alone
     local.save(output, with_encoder=with_encoder)
-    if labelled := int(has_label(known).sum()):
-        echo(f"Learnt from {labelled:,} labelled row{'s' * (labelled > 1)}.")
+    if labelled := int(has_label(rows.labels).sum()):
+        echo(f"Learnt from {counted(labelled, 'labelled row')}.")
     echo(f"{describe_shares(local.class_shares_ or {})}\nSaved to {output}.")

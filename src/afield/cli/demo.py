@@ -32,6 +32,9 @@ def demo() -> None:
         tally = Tally(model.classes_).add(reviews.labels[new], classifier.predict_proba(texts[new]))
         echo(f"{name} {describe_score(tally)}")
     echo(
-        "\nOn your own data:\n  afield fit labelled.csv -o model\n"
-        "  afield predict model new.csv -o predictions.csv"
+        f"That is less than fit expected, as {_UNSEEN} is unlike the training domains.\n"
+        * (tally.macro_f1 < min(model.predictor_.summary.fold_scores))
+        + "\nOn your own data:\n  afield fit labelled.csv -o model\n"
+        "  afield predict model new.csv -o predictions.csv\n"
+        "  afield report model new.csv -o report.html"
     )

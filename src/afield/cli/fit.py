@@ -29,7 +29,7 @@ def fit(
     from afield.classifier import Classifier
     from afield.data.reading import read_with
     from afield.deploy.cluster import connected
-    from afield.deploy.origin import remember_origin
+    from afield.deploy.origin import with_origin
     from afield.methods.registry import make_methods
     from afield.storage import check_model_folder
 
@@ -46,6 +46,6 @@ def fit(
     source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
         model.fit(source.inputs, source.labels, source.domains)
-    remember_origin(model, reading, source.features_by)
+    model = with_origin(model, reading, source.features_by)
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

@@ -19,16 +19,19 @@ Command = Callable[..., None]
 Data = Annotated[
     list[str],
     Argument(
+        metavar="DATA...",
         help="A table, an image folder, a benchmark's name, or - for standard input. Several are "
-        "several domains."
+        "several domains.",
     ),
 ]
-Model = Annotated[str, Argument(help="A folder that fit or adapt wrote.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A folder that fit or adapt wrote.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Correction = Annotated[
     str | None, Option(help="auto, safe, none, mean, median, random or random-scaled.")
 ]
-Balance = Annotated[list[str] | None, Option(help="The known class shares, such as a=0.9,b=0.1.")]
+Balance = Annotated[
+    list[str] | None, Option(metavar="SHARES", help="The known class shares, such as a=0.9,b=0.1.")
+]
 MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
 ]
@@ -42,11 +45,19 @@ WithEncoder = Annotated[
 
 
 def reading_options(
-    text: Annotated[list[str] | None, Option(help="The text column; several are joined.")] = None,
-    text_pair: Annotated[str | None, Option(help="The column of a pair's second text.")] = None,
-    image: Annotated[str | None, Option(help="The column of images or their paths.")] = None,
-    label: Annotated[str | None, Option(help="The label column.")] = None,
-    domain: Annotated[str | None, Option(help="The domain column.")] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="The text column; several are joined.")
+    ] = None,
+    text_pair: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of a pair's second text.")
+    ] = None,
+    image: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of images or their paths.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The label column.")] = None,
+    domain: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that says where a row is from.")
+    ] = None,
     delimiter: Annotated[str | None, Option(help="A character, tab, or none.")] = None,
     no_header: Annotated[bool, Option("--no-header", help="The first row is data.")] = False,
     sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or number.")] = None,
@@ -124,7 +135,7 @@ def parse_tune(text: str) -> int | str:
 
 def choose_correction(model: "Classifier", correction: str | None) -> None:
     """Give a loaded model the correction that was asked for, refusing an unknown one at once."""
-    from afield.corrections.registry import find_correction
+    from afield.corrections.registry import check_correction
 
     model.set_params(correction=correction or model.correction)
-    find_correction(model.correction, "none", informed=False)
+    check_correction(model.correction)

@@ -7,7 +7,7 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
-from afield.cli.wording import describe_score, describe_shares
+from afield.cli.wording import counted, describe_score, describe_shares
 from afield.data.options import ReadOptions
 from afield.errors import listing
 
@@ -39,7 +39,7 @@ def predict(
     device: options.Device = "auto",
     ray: Ray = None,
 ) -> None:
-    """Correct a model for each domain in the data, and label every row."""
+    """Label every row, correcting the model for each domain."""
     from afield.classifier import load
     from afield.data.inputs import check_kind
     from afield.deploy.cluster.opening import open_job
@@ -50,20 +50,20 @@ def predict(
     options.choose_correction(classifier, correction)
     if expert_weights:
         classifier.expert_weights([])  # which refuses a model that has none
-    reading, spared = reading_for(classifier, reading), [Path(model, "model.json")]
-    with open_job(data, reading, output, ray, spared) as job:
+    reading, protected = reading_for(classifier, reading), [Path(model, "model.json")]
+    with open_job(data, reading, output, ray, protected) as job:
         check_kind(job.source.kind, classifier.predictor_.encoder.spec.kind)
         check_origin(classifier, job.source.features_by)
-        keep = classifier.class_shares_ is not None and not (correction or balance)
-        models = {} if keep else adapt_to_domains(classifier, job, shares)
-        tally = write_predictions(classifier, models, job, Extras(probabilities, expert_weights))
-    lines = [
-        describe_shares(m.class_shares_ or {}, domain)
-        for domain, m in (models or {"": classifier}).items()
-        if m.class_shares_
-    ]
-    for line in (*lines[:_DOMAINS_SHOWN], *_score_lines(tally)):
+        as_it_is = classifier.adapted_ and not (correction or balance)
+        models = {} if as_it_is else adapt_to_domains(classifier, job, shares)
+        outcome = write_predictions(classifier, models, job, Extras(probabilities, expert_weights))
+    lines = [describe_shares(counts, name) for name, counts in outcome.predicted.items() if counts]
+    if len(lines) > _DOMAINS_SHOWN:
+        lines[_DOMAINS_SHOWN:] = [f"And {len(lines) - _DOMAINS_SHOWN:,} more domains."]
+    for line in (*lines, *_score_lines(outcome.tally)):
         echo(line, err=output is None)
+    if output is not None:
+        echo(f"Wrote {counted(job.source.rows, 'row')} to {output}.")
 
 
 def _score_lines(tally: "Tally") -> list[str]:

@@ -43,7 +43,10 @@ def serve(
     ] = None,
     device: options.Device = "auto",
 ) -> None:
-    """Answer predictions over HTTP, correcting for each domain as its inputs arrive."""
+    """Answer predictions over HTTP.
+
+    It corrects for each domain as its inputs arrive.
+    """
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
         raise AfieldError(
             f"The server needs {', '.join(missing)}. In your clone of afield, run: "

@@ -1,19 +1,20 @@
 """What the commands say about a model."""
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
     from afield.evaluation.tally import Tally
 
-_SHARES_SHOWN = 12
+_CLASSES_SHOWN = 12
 
 
 def describe_fit(model: "Classifier") -> str:
     """What was chosen, and what score to expect."""
     summary, stages = model.predictor_.summary, model.predictor_.stages
-    domains = f"{len(summary.domains):,} domain{'s' * (len(summary.domains) > 1)}"
-    chosen = [f"encoder {model.encoder_}"]
+    sizes = dict(zip(model.classes_, model.predictor_.source.class_sizes, strict=True))
+    chosen = [f"method {summary.method}", f"encoder {model.encoder_}"]
     if model.predictor_.encoder.spec.kind != "features":
         chosen.append(f"readout {model.readout_}")
     if summary.shrinkage is not None:
@@ -23,15 +24,16 @@ def describe_fit(model: "Classifier") -> str:
     if len(stages) > 1:
         chosen.append(f"early exits from layer {stages[0].readout[-1].layer}")
     lines = [
-        f"Fitted {summary.method} on {summary.rows:,} rows: "
-        f"{len(model.classes_):,} classes, {domains}.",
+        f"Fitted on {summary.rows:,} rows: "
+        f"{len(sizes):,} classes, {counted(len(summary.domains), 'domain')}.",
+        f"Rows a class: {_largest_first(sizes, '{:,}'.format)}.",
         f"Chose {', '.join(chosen)}.",
     ]
     if (expected := model.expected_score_) is not None:
         low, high = min(summary.fold_scores), max(summary.fold_scores)
         lines.append(
-            f"Expect a macro-F1 near {expected:.0%} on a new domain like these "
-            f"(held-out domains scored {low:.0%} to {high:.0%})."
+            f"Expect a macro-F1 near {expected:.0%} on a domain like these (held-out ones scored "
+            f"{low:.0%} to {high:.0%}), and less on an unlike one."
             if summary.held_out_domains
             else f"Held-out rows scored a macro-F1 of {expected:.0%}. They come from the source "
             "domains, so expect less on a new one."
@@ -44,10 +46,20 @@ def describe_score(tally: "Tally") -> str:
     return f"macro-F1 {tally.macro_f1:.1%}, accuracy {tally.accuracy:.1%}"
 
 
-def describe_shares(shares: dict[Any, float], domain: str | None = None) -> str:
-    """The estimated class shares, largest first."""
-    ranked = sorted(shares.items(), key=lambda item: -item[1])
-    parts = [f"{label} {share:.0%}" for label, share in ranked[:_SHARES_SHOWN]]
-    if len(ranked) > _SHARES_SHOWN:
-        parts.append(f"and {len(ranked) - _SHARES_SHOWN:,} more")
-    return f"Estimated class shares{f' in {domain}' if domain else ''}: {', '.join(parts)}."
+def describe_shares(amounts: Mapping[Any, float], domain: str | None = None) -> str:
+    """The classes' shares, from counts or shares."""
+    total = sum(amounts.values())
+    shares = _largest_first(amounts, lambda amount: f"{amount / total:.0%}")
+    return f"Estimated class shares{f' in {domain}' if domain else ''}: {shares}."
+
+
+def counted(number: int, thing: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def _largest_first(amounts: Mapping[Any, float], shown: Callable[[float], str]) -> str:
+    ranked = sorted((item for item in amounts.items() if item[1]), key=lambda item: -item[1])
+    parts = [f"{label} {shown(amount)}" for label, amount in ranked[:_CLASSES_SHOWN]]
+    more = len(ranked) - len(parts)
+    return ", ".join(parts) + f", and {more:,} more" * bool(more)

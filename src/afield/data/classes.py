@@ -1,6 +1,8 @@
 """Labels and domains as a caller gives them, to class numbers."""
 
+import logging
 from collections import Counter
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,11 @@ from afield.errors import AfieldError, listing
 
 Codes = NDArray[np.intp]
 UNLABELLED = -1
+_MOST_ROWS_OF_SLIP = 3
+_LEAST_ROWS_MEANT = 30
+_MOST_SLIPS_SOUGHT = 20  # more tiny classes than this are a long tail
+
+log = logging.getLogger(__name__)
 
 
 def as_column(given: Any, rows: int, what: str) -> NDArray[Any]:
@@ -99,6 +106,19 @@ def check_classes(classes: NDArray[Any], codes: Codes) -> None:
             raise AfieldError(f"The label column {problem}.")
     if np.bincount(codes).max() < 2 and len(classes) > 20:
         raise AfieldError("Every row has a label of its own. Name the right column with --label.")
+    _note_slips(list(map(label_text, classes)), np.bincount(codes))
+
+
+def _note_slips(names: list[str], sizes: Codes) -> None:
+    """A tiny class that is spelt nearly as a large one may be a slip, or may be meant."""
+    large = [names[place] for place in np.flatnonzero(sizes >= _LEAST_ROWS_MEANT)]
+    tiny = np.flatnonzero(sizes <= _MOST_ROWS_OF_SLIP)
+    for place in tiny if len(tiny) <= _MOST_SLIPS_SOUGHT else ():
+        for meant in get_close_matches(names[place], large, 1, cutoff=0.8):
+            log.warning(
+                "The class %r has just %d of the rows. If it should be %r, mend it and fit again.",
+                *(names[place], sizes[place], meant),
+            )
 
 
 def match_classes(column: NDArray[Any], classes: NDArray[Any]) -> tuple[Codes, list[str]]:

@@ -3,6 +3,7 @@
 import os
 import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ KIND_NAMES: dict[Kind, str] = {
     "image": "images",
     "features": "precomputed features",
 }
+_BYTES_GLIMPSED = 4096
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Inputs:
 
     def lots(self) -> NDArray[np.uint32]:
         """A random-looking number for each row, which depends on the row's content alone."""
-        checksums = np.fromiter(map(_checksum, self.items), dtype=np.uint32, count=len(self))
+        items = map(_glimpse, self.items) if self.kind == "image" else self.items
+        checksums = np.fromiter(map(_checksum, items), dtype=np.uint32, count=len(self))
         return checksums * np.uint32(2654435761)  # similar rows have similar checksums
 
     def sample(self, size: int, *, copies: bool = False) -> NDArray[np.intp]:
@@ -91,6 +94,19 @@ def check_kind(kind: Kind, expected: Kind) -> None:
             f"This model takes {KIND_NAMES[expected]}, but it was given {KIND_NAMES[kind]}. "
             f"Give it the kind of input that it was fitted on. {hints.get(expected, hint)}".strip()
         )
+
+
+def _glimpse(image: Any) -> Any:
+    """Enough of a file to tell it from others, wherever it lies and however its path is spelt."""
+    if not isinstance(image, str | os.PathLike):
+        return image
+    try:
+        with Path(image).open("rb", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(size // 2)
+            return os.fsencode(Path(image).name) + b"%d" % size + file.read(_BYTES_GLIMPSED)
+    except (OSError, ValueError):  # It is reported when it is decoded.
+        return image
 
 
 def _checksum(item: Any) -> int:

@@ -1,5 +1,6 @@
 """Column names that say what a column holds."""
 
+FEATURES_BY = "features_by"  # beside features: the options that made them
 STANDARD = frozenset({"text", "text_pair", "image", "label", "domain", "features", "split"})
 TEXT = frozenset(
     {"body", "comment", "comments", "content", "description", "document", "feedback", "message"}

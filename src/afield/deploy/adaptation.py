@@ -1,5 +1,6 @@
 """The rows that a model is adapted to: one domain of a source, and any that were labelled apart."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +9,15 @@ from numpy.typing import NDArray
 
 from afield.classifier import Classifier
 from afield.data.classes import has_label
-from afield.data.inputs import Inputs, as_inputs
+from afield.data.inputs import Inputs
 from afield.data.labels import label_key
 from afield.data.options import ReadOptions
 from afield.data.reading import read_with
 from afield.deploy.origin import check_origin
 from afield.deploy.sampling import by_domain
 from afield.errors import AfieldError, listing
+
+log = logging.getLogger(__name__)
 
 
 class Rows(NamedTuple):
@@ -30,20 +33,25 @@ def read_domain(
     """The source's one domain, or the one named. It has labels if it is read to fit on."""
     data = read_with(source, options)
     check_origin(model, data.features_by)
-    inputs = as_inputs(data.inputs, model.predictor_.encoder.spec.kind)
+    inputs = model.predictor_.inputs(data.inputs)
     rows = _rows_of(by_domain(data), only, len(data), source[0])
-    if data.labels is None or options.purpose != "fit":
-        return Rows(inputs[rows], np.full(len(rows), None))
-    if not has_label(data.labels[rows]).any():
+    blank = np.full(len(rows), None)
+    labels = blank if data.labels is None else data.labels[rows].astype(object)
+    if options.purpose != "fit":
+        if has_label(labels).any():
+            log.warning("%s has labels, which are not used without --use-labels.", source[0])
+        return Rows(inputs[rows], blank)
+    if not has_label(labels).any():
         raise AfieldError(f"No row of {source[0]} has a label. Fill in its label column, and save.")
-    return Rows(inputs[rows], data.labels[rows].astype(object))
+    return Rows(inputs[rows], labels)
 
 
-def together(parts: Sequence[Rows]) -> Rows:
-    """Rows of one kind, in order."""
-    items = np.concatenate([part.inputs.items for part in parts])
-    labels = np.concatenate([part.labels for part in parts])
-    return Rows(Inputs(parts[0].inputs.kind, items), labels)
+def with_labels(rows: Rows, labelled: Rows) -> Rows:
+    """Both sets of rows. Where an input has a label in each, that in `labelled` holds."""
+    labelled_twice = np.isin(rows.inputs.lots(), labelled.inputs.lots()[has_label(labelled.labels)])
+    items = np.concatenate([rows.inputs.items, labelled.inputs.items])
+    labels = np.concatenate([np.where(labelled_twice, None, rows.labels), labelled.labels])
+    return Rows(Inputs(rows.inputs.kind, items), labels)
 
 
 def _rows_of(

@@ -8,14 +8,14 @@ from afield.encoders.encoder import Encoder
 from afield.errors import AfieldError
 
 
-def remember_origin(model: Classifier, reading: ReadOptions, features_by: str | None) -> None:
-    """Note the columns that were named, and what made any features, as their encoder's revision."""
+def with_origin(model: Classifier, reading: ReadOptions, features_by: str | None) -> Classifier:
+    """With the columns that were named, and as any features' revision, what made them."""
     predictor = model.predictor_
     if features_by is not None:
         spec = replace(predictor.encoder.spec, revision=features_by)
         predictor = replace(predictor, encoder=Encoder(spec))
     summary = replace(predictor.summary, columns=reading.columns)
-    model.predictor_ = replace(predictor, summary=summary)
+    return model.holding(replace(predictor, summary=summary))
 
 
 def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predict") -> ReadOptions:

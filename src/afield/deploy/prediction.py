@@ -1,9 +1,9 @@
 """Adapt to each domain of a source and label its rows, in flat memory."""
 
-import copy
 import logging
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import polars as pl
 
 from afield.classifier import Classifier
 from afield.corrections.registry import balance_shares, find_correction
+from afield.data.classes import to_labels
 from afield.data.inputs import Inputs
 from afield.data.labels import label_text
 from afield.data.output.tables import with_columns
@@ -32,6 +33,20 @@ class Extras(NamedTuple):
     expert_weights: bool = False
 
 
+@dataclass
+class Outcome:
+    """The score against any labels, and how often each domain's rows got each class."""
+
+    tally: Tally
+    predicted: dict[str, Counter[Any]] = field(default_factory=dict)
+
+    def __iadd__(self, other: "Outcome") -> "Outcome":
+        self.tally += other.tally
+        for domain, counts in other.predicted.items():
+            self.predicted.setdefault(domain, Counter()).update(counts)
+        return self
+
+
 def adapt_to_domains(
     model: Classifier, job: Job, balance: Mapping[Any, Any] | None
 ) -> dict[str, Classifier]:
@@ -45,12 +60,11 @@ def adapt_to_domains(
     samples = sample_domains(job, partial(predictor.rows_to_read, correction=correction))
     adapt = partial(_adaptation, model, balance)
     adaptations = job.each("Adapting", adapt, list(samples.values()), predictor.encoder)
-    models = {}
-    for domain, adaptation in zip(samples, adaptations, strict=True):
-        if adaptation is not None:
-            models[domain] = copy.copy(model)
-            models[domain].predictor_ = replace(predictor, adaptation=adaptation)
-    return models
+    return {
+        domain: model.holding(replace(predictor, adaptation=adaptation))
+        for domain, adaptation in zip(samples, adaptations, strict=True)
+        if adaptation is not None
+    }
 
 
 def _adaptation(
@@ -65,33 +79,36 @@ def _adaptation(
 
 def write_predictions(
     model: Classifier, adapted: Mapping[str, Classifier], job: Job, extras: Extras
-) -> Tally:
+) -> Outcome:
     """Write every row with its prediction, by `model` where its domain has no adapted one."""
     predict = partial(_predicted, model, adapted, extras)
-    tally = job.write("Predicting", predict, Tally(model.classes_), model.predictor_.encoder)
-    if tally.empty:
-        rows = job.source.rows
-        log.warning("%d of %d rows have no input, and so no prediction.", tally.empty, rows)
-    return tally
+    nothing = Outcome(Tally(model.classes_))
+    outcome = job.write("Predicting", predict, nothing, model.predictor_.encoder)
+    if empty := outcome.tally.empty:
+        log.warning("%d of %d rows have no input, and so no prediction.", empty, job.source.rows)
+    return outcome
 
 
 def _predicted(
     model: Classifier, adapted: Mapping[str, Classifier], extras: Extras, chunk: Chunk
-) -> tuple[pl.DataFrame, Tally]:
+) -> tuple[pl.DataFrame, Outcome]:
     inputs = inputs_of(chunk.dataset, model.predictor_.encoder.spec.kind)
     probabilities = np.empty((len(inputs), len(model.classes_)))
     sources = model.domains_ if extras.expert_weights else []
     weights = np.empty((len(inputs), len(sources)))
+    predicted = {}
     for domain, rows in by_domain(chunk.dataset).items():
         local = adapted.get(domain, model)
         probabilities[rows] = local.predict_proba(inputs[rows])
+        labels = to_labels(probabilities[rows], model.classes_).tolist()
+        predicted[domain] = Counter(label for label in labels if label is not None)
         if sources:
             weights[rows] = local.expert_weights(inputs[rows])
     columns = _columns(probabilities, model.classes_.tolist(), extras.probabilities)
     for source, values in zip(sources, weights.T, strict=True):
         columns[f"weight_{source}"] = _column(values)
     tally = Tally(model.classes_).add(chunk.dataset.labels, probabilities)
-    return with_columns(chunk.table, columns), tally
+    return with_columns(chunk.table, columns), Outcome(tally, predicted)
 
 
 def _column(values: Scores) -> pl.Series:

@@ -94,7 +94,7 @@ def _named_table(item: str | os.PathLike[str], options: ReadOptions) -> Table:
 
     if _could_be_hub_id(item):
         return hub_table(str(item), options)
-    remedy = "Check the path."
+    remedy = "Check the path. An output is named with -o."
     if isinstance(item, str):  # A `Path` is always a path.
         if table := benchmarks.benchmark_table(item, options):
             return table

@@ -9,6 +9,7 @@ import polars as pl
 from afield.data.formats.table import SAMPLE_ROWS, Table
 from afield.data.labels import label_key
 from afield.data.limits import check_columns
+from afield.data.names import FEATURES_BY
 from afield.data.options import ReadOptions
 from afield.data.reading import cells
 from afield.data.reading.columns import find_roles
@@ -32,6 +33,7 @@ class Part:
         self.schema = sample.drop(table.hidden, strict=False).schema
         self.rows = 0
         self.widths: set[int] = set()  # of the features
+        self.features_by: set[str] = set()
         self.labels: Counter[str] = Counter()
         self.domains: Counter[str] = Counter()
         # Values of the columns that may group the rows. The sample of a sorted file has but one.
@@ -105,6 +107,8 @@ class Part:
         self.rows += frame.height
 
     def _note_groups(self, frame: pl.DataFrame) -> None:
+        if FEATURES_BY in frame.columns and len(self.features_by) < 2:
+            self.features_by.update(filter(None, cells.label_texts(frame[FEATURES_BY].unique())))
         for column, seen in self.groups.items():
             if len(seen) < 2:
                 seen.update(filter(None, map(label_key, set(cells.label_texts(frame[column])))))

@@ -22,8 +22,6 @@ from afield.errors import AfieldError
 
 logger = logging.getLogger(__name__)
 
-FEATURES_BY = "features_by"
-
 
 @dataclass(frozen=True)
 class Chunk:
@@ -93,11 +91,10 @@ class Source:
 
 
 def _features_by(parts: Sequence[Part]) -> str | None:
-    firsts = (next(part.frames(1)) for part in parts if part.rows and FEATURES_BY in part.schema)
-    ways = {str(first[FEATURES_BY][0]) for first in firsts}
+    ways = {way for part in parts for way in part.features_by}
     if len(ways) > 1:
         raise AfieldError(
-            f"The files' features were made in different ways: {'; '.join(sorted(ways))}. "
+            f"The files' features were made in different ways: {'; '.join(sorted(ways)[:3])}. "
             "Run embed with the same options on each."
         )
     return ways.pop() if ways else None

@@ -8,6 +8,7 @@ from pathlib import Path
 from afield.data.formats.parquet import Shards, is_parquet, open_shards, with_shards
 from afield.data.options import ReadOptions
 from afield.data.reading import open_source
+from afield.data.reading.sparing import check_spares_labels
 from afield.deploy.cluster.connection import connected
 from afield.deploy.cluster.job import Job, open_destination
 from afield.deploy.cluster.ray_job import RayJob
@@ -20,12 +21,14 @@ def open_job(
     options: ReadOptions,
     output: str | None,
     address: str | None,
-    spared: Sequence[Path] = (),
+    protected: Sequence[Path] = (),
 ) -> Iterator[Job]:
-    """Check the output and the data. The output may replace no input, and none of `spared`."""
+    """Check the data, and that the output replaces no input, no labels and nothing `protected`."""
     items = with_shards(data)
     files = [file for item in items if isinstance(item, Shards) for file in item.files]
-    with open_destination(output, [*data, *files, *spared]) as destination:
+    with open_destination(output, [*data, *files, *protected]) as destination:
+        if output is not None:
+            check_spares_labels(output, options)
         # A span cannot tell if the split is missing or merely elsewhere, so the driver reads those.
         if address is not None and options.split is None and (tables := _all_parquet(items)):
             with connected(address):

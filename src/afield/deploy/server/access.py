@@ -18,7 +18,7 @@ from afield.errors import AfieldError
 TOKEN_VARIABLE = "AFIELD_TOKEN"
 _TOKEN = re.compile(r"[!-~]{16,1024}")
 _MAKE_ONE = 'python -c "import secrets; print(secrets.token_urlsafe())" makes one.'
-_PUBLIC = ("/healthz", "/docs")  # neither tells anything of the model or of its use
+_PUBLIC = ("/", "/healthz", "/docs")  # none tells anything of the model or of its use
 
 
 def read_token(file: str | None) -> str | None:
