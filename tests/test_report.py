@@ -221,8 +221,8 @@ def test_the_lists_find_the_odd_rows_once_each(model):
     confidence = found.model.predict_proba(features).max(axis=1)
     assert found.least_certain[0].index == np.nanargmin(confidence)
     assert len({row.input.tobytes() for row in found.to_label}) == 20
-    assert {row.prediction for row in found.to_label} == {0, 1}
-    assert max(row.confidence for row in found.to_label) <= np.nanquantile(confidence, 0.51)
+    ones = np.mean([row.prediction for row in found.to_label])
+    assert ones == pytest.approx(found.class_shares[1], abs=0.05)
 
 
 def test_an_adapted_model_is_judged_as_it_is(model):

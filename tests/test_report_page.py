@@ -139,7 +139,7 @@ def test_each_domain_is_judged_and_labelled_by_itself(run, small_model):
     assert page.count("<article") == 3 and "With labels" not in page
     written = fill_in("rows.csv", table["mood"])
     assert written["text"].equals(table["body"][written["row"] - 1], check_names=False)
-    assert "--text=body" in advised(result) and "--text=body" in page
+    assert advised(result)[2:4] == ["new.csv", "--text=body"] and "--text=body" in page
     assert "20 labelled rows" in run(*advised(result)).out
     assert afield.load("adapted").predictor_.adaptation.rows > 20
 

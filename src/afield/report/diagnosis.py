@@ -189,7 +189,7 @@ class Diagnosis:
 
     @cached_property
     def to_label(self) -> list[Row]:
-        """Rows that the model is unsure of, from each predicted class."""
+        """Rows that stand for the domain, and so are the ones to label."""
         return self._lists.to_label()
 
     @cached_property

@@ -63,10 +63,12 @@ class RowLists:
         return self._highest(self._unusualness, self._distinct)
 
     def to_label(self) -> list[Row]:
-        """An even spread over the predicted classes, from the less certain half of the rows."""
-        rows = self._distinct[np.argsort(self._confidence[self._distinct], kind="stable")]
-        rows = rows[: max(len(rows) // 2, _ROWS_TO_LABEL)]
-        rows = rows[np.argsort(self._answers.after[rows].argmax(axis=1), kind="stable")]
+        """An even spread over the predicted classes and their confidence.
+
+        The least certain rows teach no more, and misstate how the classes are shared.
+        """
+        rows = self._distinct
+        rows = rows[np.lexsort([self._confidence[rows], self._answers.after[rows].argmax(axis=1)])]
         places = np.linspace(0, len(rows) - 1, _ROWS_TO_LABEL).round().astype(int)
         return self._listed(np.unique(rows[places]))
 
