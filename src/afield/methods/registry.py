@@ -82,7 +82,7 @@ def make_methods(
     methods: Sequence[str | Method], settings: Mapping[str, Any], *, tuned: bool = False
 ) -> list[Method]:
     """Each setting goes to the methods that have it, and `ddn.penalty` to that method alone."""
-    bases = [
+    bases: list[Any] = [
         method_class(each, tuned=tuned) if isinstance(each, str) else find_method(each, tuned=tuned)
         for each in methods
     ]
