@@ -120,7 +120,7 @@ class Classifier(Estimator):
         )
         shares = None if balance is None else balance_shares(balance, self.classes_)
         informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
-        correction = find_correction(self.correction, predictor.summary.correction, bool(informed))
+        correction = self.applied_correction(informed=bool(informed))
         return self.holding(predictor.adapt(inputs, correction, labels, shares))
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -193,6 +193,10 @@ class Classifier(Estimator):
     def adapted_(self) -> bool:
         """Whether it was corrected for one domain."""
         return self._fitted.adaptation is not None
+
+    def applied_correction(self, *, informed: bool) -> str:
+        """What `correction` stands for. `informed`: `adapt` is given labels or a balance."""
+        return find_correction(self.correction, self._fitted.summary.correction, informed)
 
     def holding(self, predictor: Predictor) -> Self:
         """A classifier with these settings and another fitted model."""

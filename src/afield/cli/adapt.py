@@ -35,8 +35,8 @@ def adapt(
     """Save a model that is corrected for one new domain."""
     from afield.classifier import load
     from afield.data.classes import has_label
-    from afield.deploy.adaptation import read_domain, with_labels
-    from afield.deploy.origin import reading_for
+    from afield.deploy.batch.adaptation import read_domain, with_labels
+    from afield.deploy.batch.origin import reading_for
     from afield.storage import check_model_folder
 
     classifier = load(model, device=device)

@@ -21,8 +21,8 @@ def embed(
     ray: Ray = None,
 ) -> None:
     """Add a column of features to the data. The other commands take the result as their data."""
-    from afield.deploy.cluster.opening import open_job
-    from afield.deploy.embedding import write_features
+    from afield.deploy.batch.embedding import write_features
+    from afield.deploy.jobs import open_job
     from afield.encoders.choice import EncoderOptions
 
     with open_job(data, replace(reading, purpose="predict"), output, ray) as job:

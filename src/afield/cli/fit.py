@@ -28,8 +28,8 @@ def fit(
     """Train a model on labelled data."""
     from afield.classifier import Classifier
     from afield.data.reading import read_with
+    from afield.deploy.batch.origin import with_origin
     from afield.deploy.cluster import connected
-    from afield.deploy.origin import with_origin
     from afield.methods.registry import make_methods
     from afield.storage import check_model_folder
 

@@ -41,19 +41,18 @@ def predict(
 ) -> None:
     """Label every row, correcting the model for each domain."""
     from afield.classifier import load
-    from afield.data.inputs import check_kind
-    from afield.deploy.cluster.opening import open_job
-    from afield.deploy.origin import check_origin, reading_for
-    from afield.deploy.prediction import Extras, adapt_to_domains, write_predictions
+    from afield.deploy.batch.origin import check_origin, reading_for
+    from afield.deploy.batch.prediction import Extras, adapt_to_domains, write_predictions
+    from afield.deploy.jobs import open_job
+    from afield.storage import DESCRIPTION
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
     if expert_weights:
         classifier.expert_weights([])  # which refuses a model that has none
-    reading, protected = reading_for(classifier, reading), [Path(model, "model.json")]
+    reading, protected = reading_for(classifier, reading), [Path(model, DESCRIPTION)]
     with open_job(data, reading, output, ray, protected) as job:
-        check_kind(job.source.kind, classifier.predictor_.encoder.spec.kind)
-        check_origin(classifier, job.source.features_by)
+        check_origin(classifier, job.source.kind, job.source.features_by)
         as_it_is = classifier.adapted_ and not (correction or balance)
         models = {} if as_it_is else adapt_to_domains(classifier, job, shares)
         outcome = write_predictions(classifier, models, job, Extras(probabilities, expert_weights))

@@ -30,26 +30,28 @@ def report(
     balance: options.Balance = None,
     device: options.Device = "auto",
 ) -> None:
-    """Say whether a model can be trusted on new data, in one HTML page. It needs no labels."""
+    """Say whether a model can be trusted on new data.
+
+    It writes one HTML page, and needs no labels.
+    """
     from afield.classifier import load
-    from afield.data.inputs import check_kind
     from afield.data.reading import open_source
-    from afield.deploy.origin import check_origin, reading_for
+    from afield.deploy.batch.origin import check_origin, reading_for
     from afield.report.domains import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
     from afield.report.worksheet import adapt_command, check_worksheet, write_worksheet
+    from afield.storage import DESCRIPTION
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
-    inputs = [*data, Path(model, "model.json")]
+    inputs = [*data, Path(model, DESCRIPTION)]
     check_page(output, inputs)
     if to_label is not None:
         check_worksheet(to_label, inputs)
     with open_source(data, reading_for(classifier, reading)) as source:
-        check_kind(source.kind, classifier.predictor_.encoder.spec.kind)
-        check_origin(classifier, source.features_by)
+        check_origin(classifier, source.kind, source.features_by)
         samples = _sample_domains(source, classifier, shares)
-    keep = classifier.class_shares_ is not None and not (correction or balance)
+    keep = classifier.adapted_ and not (correction or balance)
     found = diagnose_domains(classifier, samples, shares, keep=keep)
 
     names = ", ".join(Path(item).absolute().name for item in data)
@@ -94,7 +96,7 @@ def _sample_domains(
     source: "Source", model: "Classifier", balance: dict[str, Any] | None
 ) -> dict[str, "DomainSample"]:
     """What a report reads of each domain, in one pass and flat memory."""
-    from afield.deploy.sampling import by_domain, inputs_of
+    from afield.deploy.batch.sampling import by_domain, inputs_of
     from afield.report.domain_sample import DomainSample, captions_of
 
     samples: dict[str, DomainSample] = {}

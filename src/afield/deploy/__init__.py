@@ -1,1 +1,1 @@
-"""Run a model or an encoder over sources of any length."""
+"""A model at work: on files, over HTTP, as an ONNX graph, and on many machines."""

@@ -42,7 +42,7 @@ def diagnose(
     """
     if not isinstance(model, Classifier):
         raise AfieldError("diagnose takes a Classifier. Open a saved one with afield.load.")
-    keep = model.class_shares_ is not None and balance is None
+    keep = model.adapted_ and balance is None
     given = model.predictor_.inputs(inputs)
     column = None if labels is None else as_column(labels, len(given), "labels")
     return Diagnosis(

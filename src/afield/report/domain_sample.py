@@ -9,7 +9,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from afield.classifier import Classifier
-from afield.corrections.registry import find_correction
 from afield.data.classes import Codes, has_label
 from afield.data.inputs import Inputs, Kind
 from afield.data.names import name_key
@@ -66,9 +65,8 @@ class DomainSample:
 
     def narrowed(self, model: Classifier, balance: Mapping[Any, Any] | None) -> "DomainSample":
         """Only the rows that are examined, scored or adapted to, now or once more are added."""
-        predictor = model.predictor_
-        name = find_correction(model.correction, predictor.summary.correction, balance is not None)
-        needed = (self.examined, self.scored, predictor.rows_to_read(self.inputs, name))
+        name = model.applied_correction(informed=balance is not None)
+        needed = (self.examined, self.scored, model.predictor_.rows_to_read(self.inputs, name))
         return self[np.unique(np.concatenate(needed))]
 
     def _drawn(self, eligible: NDArray[np.bool_]) -> Codes:

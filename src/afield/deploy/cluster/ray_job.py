@@ -11,13 +11,13 @@ import polars as pl
 from afield.data.inputs import Inputs
 from afield.data.output.tables import Writer
 from afield.data.reading import Chunk
+from afield.deploy.batch.job import Job, PartFolder, Result, Transform
+from afield.deploy.batch.sampling import inputs_of
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.encoding import encoder_paths, image_paths
-from afield.deploy.cluster.job import Job, PartFolder, Result, Transform
 from afield.deploy.cluster.pipeline import in_order
 from afield.deploy.cluster.shard_source import Piece, ShardSource
 from afield.deploy.cluster.worker import Assignment
-from afield.deploy.sampling import inputs_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.reading import features_uncached
 from afield.progress import progress_bar

@@ -10,8 +10,8 @@ from afield.data.languages import TEXTS_READ, languages_of
 from afield.data.names import name_key
 from afield.data.output.tables import with_columns
 from afield.data.reading import FEATURES_BY, Chunk
-from afield.deploy.cluster.job import Job
-from afield.deploy.sampling import inputs_of, sample_domains
+from afield.deploy.batch.job import Job
+from afield.deploy.batch.sampling import inputs_of, sample_domains
 from afield.encoders.choice import SEARCHED, EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Readout, format_readout, joined, readable

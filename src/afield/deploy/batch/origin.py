@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from afield.classifier import Classifier
+from afield.data.inputs import Kind, check_kind
 from afield.data.options import Purpose, ReadOptions
 from afield.encoders.encoder import Encoder
 from afield.errors import AfieldError
@@ -23,10 +24,11 @@ def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predi
     return replace(given, purpose=purpose, remembered=model.predictor_.summary.columns)
 
 
-def check_origin(model: Classifier, features_by: str | None) -> None:
-    """Refuse features that were made in another way. They can have the right width."""
+def check_origin(model: Classifier, kind: Kind, features_by: str | None) -> None:
+    """Refuse another kind of input, or features of the right width that were made another way."""
     spec = model.predictor_.encoder.spec
-    if spec.kind == "features" and features_by and spec.revision not in (None, features_by):
+    check_kind(kind, spec.kind)
+    if features_by and spec.revision not in (None, features_by):
         raise AfieldError(
             f"These features were made with {features_by}, but the model's with {spec.revision}. "
             "Run embed again with the model's options."

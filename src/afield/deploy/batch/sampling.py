@@ -11,7 +11,7 @@ from afield.data.classes import rows_of_domains
 from afield.data.dataset import Dataset
 from afield.data.inputs import Inputs, Kind, as_inputs
 from afield.data.reading import Chunk
-from afield.deploy.cluster.job import Job
+from afield.deploy.batch.job import Job
 
 Choose = Callable[[Inputs], NDArray[np.intp]]
 

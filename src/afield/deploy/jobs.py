@@ -9,8 +9,8 @@ from afield.data.formats.parquet import Shards, is_parquet, open_shards, with_sh
 from afield.data.options import ReadOptions
 from afield.data.reading import open_source
 from afield.data.reading.sparing import check_spares_labels
+from afield.deploy.batch.job import Job, open_destination
 from afield.deploy.cluster.connection import connected
-from afield.deploy.cluster.job import Job, open_destination
 from afield.deploy.cluster.ray_job import RayJob
 from afield.deploy.cluster.shard_source import ShardSource
 

@@ -11,14 +11,14 @@ import numpy as np
 import polars as pl
 
 from afield.classifier import Classifier
-from afield.corrections.registry import balance_shares, find_correction
+from afield.corrections.registry import balance_shares
 from afield.data.classes import to_labels
 from afield.data.inputs import Inputs
 from afield.data.labels import label_text
 from afield.data.output.tables import with_columns
 from afield.data.reading import Chunk
-from afield.deploy.cluster.job import Job
-from afield.deploy.sampling import by_domain, inputs_of, sample_domains
+from afield.deploy.batch.job import Job
+from afield.deploy.batch.sampling import by_domain, inputs_of, sample_domains
 from afield.evaluation.tally import Tally
 from afield.methods.head import Scores
 from afield.predictor import Adaptation, NoInputError
@@ -54,9 +54,7 @@ def adapt_to_domains(
     predictor = model.predictor_
     if balance is not None:
         balance_shares(balance, model.classes_)
-    correction = find_correction(
-        model.correction, predictor.summary.correction, balance is not None
-    )
+    correction = model.applied_correction(informed=balance is not None)
     samples = sample_domains(job, partial(predictor.rows_to_read, correction=correction))
     adapt = partial(_adaptation, model, balance)
     adaptations = job.each("Adapting", adapt, list(samples.values()), predictor.encoder)

@@ -13,8 +13,8 @@ from afield.data.inputs import Inputs
 from afield.data.labels import label_key
 from afield.data.options import ReadOptions
 from afield.data.reading import read_with
-from afield.deploy.origin import check_origin
-from afield.deploy.sampling import by_domain
+from afield.deploy.batch.origin import check_origin
+from afield.deploy.batch.sampling import by_domain
 from afield.errors import AfieldError, listing
 
 log = logging.getLogger(__name__)
@@ -32,8 +32,8 @@ def read_domain(
 ) -> Rows:
     """The source's one domain, or the one named. It has labels if it is read to fit on."""
     data = read_with(source, options)
-    check_origin(model, data.features_by)
     inputs = model.predictor_.inputs(data.inputs)
+    check_origin(model, inputs.kind, data.features_by)
     rows = _rows_of(by_domain(data), only, len(data), source[0])
     blank = np.full(len(rows), None)
     labels = blank if data.labels is None else data.labels[rows].astype(object)

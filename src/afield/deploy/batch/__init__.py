@@ -1,0 +1,1 @@
+"""`predict`, `embed` and `adapt` on a source of any length."""

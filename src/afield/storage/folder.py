@@ -1,0 +1,138 @@
+"""A model's folder, which is written whole or not at all."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from afield.data.output.atomic import PARTIAL_PREFIX, replacing
+from afield.errors import AfieldError
+from afield.storage.contents import FORMAT, Saved, put_together, take_apart
+from afield.storage.encoder_copy import COPY_NAME, copy_folder, write_copy
+
+DESCRIPTION = "model.json"
+_WEIGHTS = "weights.safetensors"
+_PENDING = ".afield-pending-"  # followed by the checksum of the weights that it holds
+
+
+def check_model_folder(path: str | os.PathLike[str]) -> None:
+    """Refuse a place that cannot be written, or that holds anything but a model."""
+    folder = Path(path).expanduser()
+    try:
+        if folder.exists() and not (folder.is_dir() and (_is_empty(folder) or _is_model(folder))):
+            raise AfieldError(f"{path} exists and is not a model. Give another name with -o.")
+        nearest = next(place for place in (folder, *folder.resolve().parents) if place.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise AfieldError(
+            f"{path} cannot be written ({error.strerror}). Give another place with -o."
+        ) from None
+
+
+def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
+    """Write a model whole, or leave what was there. One that came with its encoder keeps it."""
+    check_model_folder(path)
+    encoder = saved.predictor.encoder
+    folder = Path(path).expanduser()
+    # One that was fitted on the copy in this very folder must not lose it.
+    borrowed = Path(encoder.spec.name) == copy_folder(folder, encoder.spec)
+    inside = bool(encoder.folder) or borrowed or (with_encoder and encoder.spec.kind != "features")
+    description, arrays = take_apart(saved)
+    description["encoder_inside"] = inside
+    weights = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
+    checksum = hashlib.sha256(weights).hexdigest()
+    text = json.dumps({**description, "weights_sha256": checksum}, indent=2).encode()
+    try:
+        if folder.exists():
+            if inside:
+                write_copy(encoder, folder)
+            _replace_model(folder, text, weights, checksum)
+            for copy in (
+                item for item in folder.resolve().iterdir() if COPY_NAME.fullmatch(item.name)
+            ):
+                if not inside or copy != copy_folder(folder, encoder.spec):
+                    shutil.rmtree(copy, ignore_errors=True)  # the new model is in place
+        else:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder) as new:
+                new.mkdir()
+                if inside:
+                    write_copy(encoder, new)
+                (new / _WEIGHTS).write_bytes(weights)
+                (new / DESCRIPTION).write_bytes(text)
+    except OSError as error:
+        raise AfieldError(
+            f"{path} was not written ({error}); an earlier model there is untouched. Check the "
+            "free space, or give another place with -o."
+        ) from error
+
+
+def load(path: str | os.PathLike[str], device: str) -> Saved:
+    """Read a model. Nothing in it is ever run."""
+    folder = Path(path).expanduser()
+    if not any((folder / name).exists() for name in (DESCRIPTION, _WEIGHTS)):
+        raise AfieldError(
+            f"There is no model at {path}. Give the folder that fit wrote, and then any data."
+        )
+    with checking(path):
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        if description["format_version"] > FORMAT:
+            raise AfieldError(
+                f"{path} has format {description['format_version']}, from a newer afield; this "
+                f"one reads up to {FORMAT}. Upgrade afield."
+            )
+        checksum = description["weights_sha256"]
+        pending = folder / f"{_PENDING}{bytes.fromhex(checksum).hex()}"
+        weights = (pending if pending.exists() else folder / _WEIGHTS).read_bytes()
+        if hashlib.sha256(weights).hexdigest() != checksum:
+            raise ValueError(f"{_WEIGHTS} does not match its checksum")
+        return put_together(description, safetensors.numpy.load(weights), folder, device)
+
+
+@contextmanager
+def checking(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Report what goes wrong in reading a model as damage to it."""
+    try:
+        yield
+    except AfieldError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise AfieldError(
+            f"The model {path} is damaged or incomplete ({cause}). Restore it, or fit it again."
+        ) from error
+
+
+def _is_empty(folder: Path) -> bool:
+    ours = (_PENDING, PARTIAL_PREFIX)
+    return all(i.name.startswith(ours) or COPY_NAME.fullmatch(i.name) for i in folder.iterdir())
+
+
+def _is_model(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return {"format_version", "weights_sha256"} <= set(
+            json.loads((folder / DESCRIPTION).read_bytes())
+        )
+    return False
+
+
+def _replace_model(folder: Path, description: bytes, weights: bytes, checksum: str) -> None:
+    """Two files cannot be swapped at once, so the new weights wait where `load` can find them.
+
+    Replacing the description is the one step that changes which model the folder holds.
+    """
+    pending = folder / f"{_PENDING}{checksum}"
+    with replacing(folder / DESCRIPTION) as new_description:
+        new_description.write_bytes(description)
+        with replacing(pending) as new_weights:
+            new_weights.write_bytes(weights)
+    pending.replace(folder / _WEIGHTS)
+    for leftover in folder.glob(f"{_PENDING}*"):
+        leftover.unlink()
