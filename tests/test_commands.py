@@ -78,7 +78,7 @@ def test_fit_names_a_class_that_looks_like_a_slip(run, tiny):
     pl.concat([reviews(), NEW.head(1).with_columns(label=pl.lit("goood"))]).write_csv("train.csv")
     result = run("fit", "train.csv", "-o", "model", "--encoder", tiny("bert"))
     assert "If it should be 'good'" in result.err
-    assert "goood 1." in result.out
+    assert "goood (1)." in result.out
 
 
 def test_the_version_is_printed(run):

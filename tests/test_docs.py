@@ -1,12 +1,18 @@
 """The docs' examples run."""
 
 import re
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 from samples import reviews
+from typer.main import get_command
 
 import afield
+from afield.cli import app
 from afield.encoders import choice
 from afield.methods.registry import METHODS, make_method
 
@@ -21,11 +27,29 @@ def examples(page, language):
 def new(tiny, tmp_path, monkeypatch):
     """Write the files that the examples name."""
     monkeypatch.setattr(choice, "ENGLISH_TEXTS", tiny("bert"))
+    monkeypatch.setattr(choice, "IMAGES", tiny("vit"))
     monkeypatch.chdir(tmp_path)
     table = reviews(40, seed=1)
     reviews(90).write_csv("labelled.csv")
     table.select("text").write_csv("new.csv")
     return table
+
+
+@pytest.fixture
+def follow(new, run):
+    """Type a page's commands, and return what they print. A server's are tested elsewhere."""
+
+    def commands(page):
+        said = ""
+        for line in "".join(examples(page, "sh")).replace("\\\n", "").splitlines():
+            if line.startswith("# Fill in"):
+                rows = pl.read_excel("rows.xlsx").drop("label")
+                rows.join(new.select("text", "label"), on="text").write_excel("rows.xlsx")
+            elif line.startswith("afield") and "serve" not in line:
+                said += run(*shlex.split(line)[1:]).out
+        return said
+
+    return commands
 
 
 def run_page(page):
@@ -34,13 +58,45 @@ def run_page(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/methods.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/methods.md", "docs/guides/scikit-learn.md"]
+)
 def test_the_examples_predict(page, new):
     assert (run_page(page)["labels"] == new["label"].to_numpy()).mean() > 0.7
 
 
+def test_the_readmes_commands_run(follow, new):
+    follow("README.md")
+    assert (pl.read_csv("predictions.csv")["prediction"] == new["label"]).mean() > 0.7
+    assert "Expected accuracy" in Path("report.html").read_text("utf-8")
+
+
+def test_the_guide_to_a_new_domain_can_be_followed(follow, new, photos):
+    table = reviews(90)
+    table.select(Tweet="text", Sentiment="label", Airline="domain").write_excel("labelled.xlsx")
+    new.select(Tweet="text").write_excel("new.xlsx")
+    table.select(Titre="domain", Article="text", Rubrique="label").write_csv("articles.csv")
+    shutil.copytree(photos / "day" / "red", "new-photos")
+    assert "Learnt from 20 labelled rows" in follow("docs/guides/new-domain.md")
+    assert (pl.read_excel("predictions.xlsx")["prediction"] == new["label"]).mean() > 0.7
+    assert set(pl.read_csv("photos.csv")["prediction"]) == {"red"}
+
+
+def test_the_research_guide_can_be_followed(follow, photos, monkeypatch, capfd):
+    page = "docs/guides/research.md"
+    photos.rename("pacs")
+    Path("mine.py").write_text(examples(page, "python")[0])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    follow(page)
+    monkeypatch.delitem(sys.modules, "mine")
+    rows = re.findall(r"^(\w+) &.*\\pm", Path("table.tex").read_text("utf-8"), re.M)
+    assert rows == ["ERM", "CORAL", "DDN", "SoftWorst"]
+    run_page(page)
+    assert "Ours, sharper &" in capfd.readouterr().out
+
+
 def test_the_reports_example_runs(new):
-    run_page("docs/usage.md")
+    run_page("docs/api.md")
     run_page("docs/report.md")
     assert "Expected accuracy" in Path("report.html").read_text("utf-8")
 
@@ -59,7 +115,24 @@ def test_every_setting_is_in_the_methods_page():
         assert not [word for word in (name, *vars(make_method(name))) if f"`{word}`" not in page]
 
 
-def test_links_lead_to_files():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for link in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8")):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+def test_the_reference_names_every_command_option_and_public_name():
+    commands, api = (
+        (ROOT / "docs" / name).read_text("utf-8") for name in ("commands.md", "api.md")
+    )
+    offered = get_command(app).commands
+    options = {p.opts[0] for c in offered.values() for p in c.params if p.opts[0].startswith("-")}
+    assert set(re.findall(r"--[a-z-]+[a-z]", commands)) == options | {"--help", "--version"}
+    assert not [name for name in offered if f"`afield {name}" not in commands]
+    public = [*afield.__all__, *afield.Classifier().get_params()]
+    assert not [name for name in public if not re.search(f"`{name}[`(]", api)]
+
+
+def test_links_lead_to_files_and_headings():
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+        for link, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name}: {link}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+                assert anchor in slugs, f"{page.name}: {link}#{anchor}"

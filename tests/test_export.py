@@ -22,8 +22,8 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, processors
 import afield
 from afield import Classifier
 from afield.deploy.export import export, program
-from afield.methods.head import Head
-from afield.methods.network import ACTIVATIONS, Layer
+from afield.heads.head import Head
+from afield.heads.network import ACTIVATIONS, Layer
 
 PAGE = (Path(__file__).parents[1] / "docs" / "export.md").read_text("utf-8")
 START, TEXTS, IMAGES, FEATURES = re.findall(r"```python\n(.*?)```", PAGE, re.S)

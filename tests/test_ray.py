@@ -324,7 +324,8 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
     if victim == "node":
         cluster.add_node(**NODE)
 
-    assert done.out == alone.out  # the table or the score, and none of Ray's news
+    # The table or the score, and none of Ray's news.
+    assert done.out == alone.out.replace("alone.parquet", "parts/")
     if output:
         assert_frame_equal(pl.read_parquet("parts"), pl.read_parquet("alone.parquet"))
     calls = [line.split() for line in diary.read_text().splitlines()]

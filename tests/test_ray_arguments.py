@@ -80,7 +80,7 @@ def test_an_address_that_cannot_work_is_refused_at_once(auto, run, model, shards
 @pytest.mark.parametrize("data", ["shards", "shards/*.parquet"])
 def test_a_folder_or_pattern_of_parquet_files_is_one_domain(data, run, model, shards):
     whole = run("predict", model, "whole.parquet", "-o", "b.csv")
-    assert run("predict", model, data, "-o", "a.csv").out == whole.out
+    assert run("predict", model, data, "-o", "a.csv").out == whole.out.replace("b.csv", "a.csv")
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
 
 

@@ -27,8 +27,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from samples import World, reviews, write_photos
 
 import afield
-from afield.methods.head import Experts
-from afield.methods.network import Layer
+from afield.heads.head import Experts
+from afield.heads.network import Layer
 
 TEXTS = reviews(200, seed=5)["text"].to_list()
 TOKEN = "a-token-for-these-tests"

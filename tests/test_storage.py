@@ -61,13 +61,22 @@ def test_format_1_still_opens():
     assert list(afield.Stream.load(FORMAT_1 / "model").predict(features)) == recorded["labels"]
 
 
-@pytest.mark.parametrize("name", ["ddn", "arm"])
-def test_format_2_still_opens(name):
-    folder = FORMAT_1.with_name("format_2")
+@pytest.mark.parametrize(
+    ("version", "name"), [(2, "ddn"), (2, "arm"), (3, "columns"), (3, "frame")]
+)
+def test_later_formats_still_open(version, name):
+    folder = FORMAT_1.with_name(f"format_{version}")
     recorded = json.loads((folder / "answers.json").read_text())
     features, model = np.array(recorded["features"]), afield.load(folder / name)
     for local, answers in zip((model, model.adapt(features)), recorded[name], strict=True):
         np.testing.assert_allclose(local.predict_proba(features), answers, atol=1e-5)
+
+
+def test_format_3_keeps_the_names_of_columns():
+    folder = FORMAT_1.with_name("format_3")
+    assert afield.load(folder / "frame").feature_names_in_[-1] == "column_5"
+    columns = afield.load(folder / "columns").predictor_.summary.columns
+    assert columns == {"label": "stars", "domain": "shop"}
 
 
 def edit(folder, **changes):

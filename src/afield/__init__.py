@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from afield.evaluation.sweeps import sweep
     from afield.methods.method import Needs
     from afield.methods.registry import make_method
+    from afield.methods.settings import setting
     from afield.methods.training.objective import Objective
     from afield.report.diagnosis import diagnose
     from afield.stream import Stream
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "make_method",
     "read",
+    "setting",
     "sweep",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "load": "classifier",
     "make_method": "methods.registry",
     "read": "data.reading",
+    "setting": "methods.settings",
     "sweep": "evaluation.sweeps",
 }
 

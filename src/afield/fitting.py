@@ -21,7 +21,6 @@ from afield.encoders.threads import in_parallel
 from afield.encoders.training.views import encode_views
 from afield.errors import AfieldError
 from afield.methods.method import Method, Trained, TrainingData
-from afield.methods.metrics import fold_scores
 from afield.methods.precision import cost_of_error
 from afield.methods.training.objective import Objective
 from afield.predictor import FitSummary, Predictor
@@ -95,7 +94,7 @@ def fit_predictor(
         domains=names,
         languages=languages,
         shrinkage=trained.shrinkage,
-        fold_scores=fold_scores(validation) if validation else [],
+        fold_scores=validation.fold_scores() if validation else [],
         held_out_domains=bool(validation and validation.by_domain),
         selection_score=trained.selection_score,
         parameters=trained.parameters,

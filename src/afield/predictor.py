@@ -17,8 +17,8 @@ from afield.data.languages import languages_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
-from afield.methods.exits import LEAST_ROWS, aligned_exit, leaves
-from afield.methods.head import Scores, Stage, softmax
+from afield.heads.exits import LEAST_ROWS, aligned_exit, leaves
+from afield.heads.head import Scores, Stage, softmax
 
 log = logging.getLogger(__name__)
 _ROWS_OF_CONTEXT = 2048

@@ -71,7 +71,7 @@ def test_a_users_file_serves_the_command_line_and_sweeps(run, tmp_path, monkeypa
     assert swept.failures[0].cause.endswith("(my_turns.py, line 10)")
 
     command = ["fit", "work/d.parquet", "-o", "model", "--method"]
-    assert "Fitted turned" in run(*command, "work/my_turns.py:Turned", "--set=steps=3").out
+    assert "method turned" in run(*command, "work/my_turns.py:Turned", "--set=steps=3").out
     for prefix in ("turned", "my_turns.py:Turned"):
         assert make_method("work/my_turns.py:Turned", **{f"{prefix}.turn": 2}).turn == 2
     for name, cause in (

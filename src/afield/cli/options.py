@@ -116,7 +116,7 @@ def parse_pairs(items: Iterable[str], option: str, example: str) -> dict[str, st
 
 def parse_settings(items: list[str] | None) -> dict[str, str]:
     """Read the values of `--set`."""
-    return parse_pairs(items or [], "--set", "steps=200")
+    return parse_pairs(items or [], "--set", "steps=200 (a sweep compares several values)")
 
 
 def parse_balance(texts: list[str] | None) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """afield reproduce."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -33,7 +32,10 @@ def reproduce(
     device: options.Device = "auto",
     ray: Ray = None,
 ) -> None:
-    """Make a paper's tables and figures, with the published values beside ours."""
+    """Make a paper's tables and figures.
+
+    The published values stand beside ours.
+    """
     from afield.deploy.cluster import connected, spread
     from afield.reproduction import papers
 
@@ -53,7 +55,7 @@ def reproduce(
     )
     folder = Path(output or f"reproduce-{paper.lower()}").expanduser()
     with connected(ray):
-        sheets = papers.reproduce(paper, folder, part, partial(spread, device=device))
+        sheets = papers.reproduce(paper, folder, part, spread)
     if all(sheet.failed for sheet in sheets):
         raise AfieldError(f"Nothing could be run. {sheets[0].notes[-1]}")
     echo("\n\n".join([*(sheet.text() for sheet in sheets), f"Saved to {folder}."]))

@@ -15,7 +15,10 @@ def sweep(
     format: options.Format = None,
     ray: Ray = None,
 ) -> None:
-    """Run a grid or a random search. Run it again to do what is missing."""
+    """Run a grid or a random search.
+
+    Run it again to do what is missing.
+    """
     from afield.deploy.cluster import connected, spread
     from afield.evaluation import sweeps
     from afield.evaluation.evaluation import find_format

@@ -26,7 +26,7 @@ def describe_fit(model: "Classifier") -> str:
     lines = [
         f"Fitted on {summary.rows:,} rows: "
         f"{len(sizes):,} classes, {counted(len(summary.domains), 'domain')}.",
-        f"Rows a class: {_largest_first(sizes, '{:,}'.format)}.",
+        f"Rows a class: {_largest_first(sizes, '({:,})'.format)}.",
         f"Chose {', '.join(chosen)}.",
     ]
     if (expected := model.expected_score_) is not None:

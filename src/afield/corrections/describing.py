@@ -7,8 +7,8 @@ from afield.data.classes import Codes
 from afield.data.inputs import Inputs
 from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
+from afield.heads.head import IMPOSSIBLE, Scores
 from afield.methods.discriminant import class_sums, row_blocks, steadied
-from afield.methods.head import IMPOSSIBLE, Scores
 from afield.methods.method import Trained
 
 _SAMPLED_IN_ALL = 600

@@ -4,7 +4,7 @@ import numpy as np
 
 from afield.data.classes import Codes
 from afield.encoders.readout import Floats
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 
 _NEIGHBOURS = 10
 _SPREADING = 0.7

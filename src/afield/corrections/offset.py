@@ -7,7 +7,7 @@ import numpy as np
 from afield.corrections.source import Shares, SourceStatistics
 from afield.corrections.target import Target
 from afield.encoders.readout import Floats
-from afield.methods.head import Head, Scores, softmax
+from afield.heads.head import Head, Scores, softmax
 
 _REACH = 0.6  # the usual offset of a far domain, in deviations of a class
 _FAR = 0.6  # the mean squared shift of the features, in their deviations, from which it is far

@@ -12,7 +12,7 @@ from afield.corrections.source import MOST_ROWS, Shares, SourceStatistics
 from afield.corrections.target import Target
 from afield.data.classes import UNLABELLED, class_codes
 from afield.errors import AfieldError, listing
-from afield.methods.head import Head
+from afield.heads.head import Head
 
 
 @dataclass(frozen=True)

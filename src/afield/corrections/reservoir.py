@@ -10,7 +10,7 @@ from afield.corrections import safe
 from afield.corrections.source import SourceStatistics
 from afield.corrections.target import Target
 from afield.encoders.readout import Floats
-from afield.methods.head import Head, Scores, softmax
+from afield.heads.head import Head, Scores, softmax
 
 _ROWS_KEPT = 1024
 _LONGEST_WAIT = 256  # rows between two fits

@@ -4,6 +4,7 @@ docs/defaults.md gives the idea and the figures.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from afield.corrections.neighbours import shares_nearby
 from afield.corrections.offset import explain
@@ -11,7 +12,7 @@ from afield.corrections.source import Shares, SourceStatistics
 from afield.corrections.target import Target
 from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
-from afield.methods.head import Head, Scores, softmax
+from afield.heads.head import Head, Scores, softmax
 
 _ROWS = 384  # read in full, with no early exit
 _ROWS_OF_CLUSTERS = 4096
@@ -133,7 +134,7 @@ class _Frame:
         wide = len(points) < points.shape[1]
         gram = (points @ points.T if wide else points.T @ points).astype(np.float64)
         inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)
-        change = start
+        change: NDArray[np.floating] = start
         for _ in range(_STEPS):
             goal = (change + 2 * (wanted - softmax(scores + change))).astype(np.float32)
             step = points.T @ (inverse @ goal) if wide else inverse @ (points.T @ goal)

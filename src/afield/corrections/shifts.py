@@ -6,7 +6,7 @@ import numpy as np
 
 from afield.corrections.source import SourceStatistics
 from afield.corrections.target import Target
-from afield.methods.head import Head
+from afield.heads.head import Head
 
 
 def no_shift(head: Head, source: SourceStatistics, target: Target) -> Head:

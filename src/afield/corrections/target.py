@@ -7,7 +7,7 @@ import numpy as np
 from afield.corrections.source import Shares
 from afield.data.classes import Codes
 from afield.encoders.readout import Floats
-from afield.methods.head import Head
+from afield.heads.head import Head
 
 
 @dataclass(frozen=True, eq=False)

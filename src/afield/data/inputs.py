@@ -60,6 +60,11 @@ class Inputs:
         return np.asarray(rows[order[:size]])
 
 
+def some_of(count: int, most: int) -> NDArray[np.intp]:
+    """At most so many of `count` rows, drawn by chance but always the same."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
 def is_missing(value: object) -> bool:
     """Whether this is how Python, NumPy or pandas spell an empty cell, or blank text."""
     if isinstance(value, float | np.floating):

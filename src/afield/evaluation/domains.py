@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from afield.data.classes import as_column, has_label, rows_of_domains
 from afield.data.dataset import Dataset
-from afield.data.inputs import Inputs, Kind, as_inputs
+from afield.data.inputs import Inputs, Kind, as_inputs, some_of
 from afield.encoders.cache import content_key
 from afield.encoders.pixels import image_key
 from afield.errors import AfieldError
@@ -46,10 +46,7 @@ class Domains:
         """A fixed random sample of each domain. A larger one holds every smaller one."""
         if count is None or count >= max(map(len, self.rows.values())):
             return self
-        rows = {
-            name: np.sort(np.random.default_rng(0).permutation(own)[:count])
-            for name, own in self.rows.items()
-        }
+        rows = {name: own[some_of(len(own), count)] for name, own in self.rows.items()}
         return replace(self, rows=rows, notes=(*self.notes, f"At most {count:,} rows a domain"))
 
     def scorable(self) -> list[str]:

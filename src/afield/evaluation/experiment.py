@@ -22,8 +22,8 @@ from afield.evaluation.splits import in_and_out, source_sets
 from afield.evaluation.tables import find_metric
 from afield.evaluation.tally import Tally
 from afield.fitting import check_sources
+from afield.methods.own_code import place_of
 from afield.methods.registry import is_registered
-from afield.methods.source_code import place_of
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from afield.evaluation.evaluation import write_text
 from afield.evaluation.experiment import Experiment, Fit
 from afield.evaluation.results import Failure, Result
 from afield.evaluation.search import changed_settings
+from afield.methods.own_code import code_digest
 from afield.methods.registry import is_registered
-from afield.methods.source_code import code_digest
 
 FORMAT = 1
 _RUNS = "afield-runs"

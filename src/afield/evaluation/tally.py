@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from afield.data.classes import UNLABELLED, has_label, match_classes
 from afield.data.labels import label_text
-from afield.methods.head import Scores
-from afield.methods.metrics import f1_of_counts
+from afield.heads.head import Scores
+from afield.heads.metrics import f1_of_counts
 
 
 class Tally:

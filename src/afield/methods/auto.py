@@ -12,13 +12,13 @@ from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
 from afield.encoders.threads import one_blas_thread
 from afield.errors import AfieldError
-from afield.methods.calibration import calibrating_scale
+from afield.heads.calibration import calibrating_scale
+from afield.heads.exits import choose_exits
+from afield.heads.head import Head, Scores, Stage
+from afield.heads.metrics import soft_f1
 from afield.methods.discriminant import Moments, row_blocks
-from afield.methods.exits import choose_exits
 from afield.methods.folds import Folds, make_folds
-from afield.methods.head import Head, Scores, Stage
 from afield.methods.method import Needs, Trained, TrainingData, Validation
-from afield.methods.metrics import soft_f1
 from afield.methods.training.objective import Objective
 from afield.progress import progress_bar
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot, softplus
 
-from afield.methods.head import Experts, Head, Stage
+from afield.heads.head import Experts, Head, Stage
 from afield.methods.settings import one_of, positive, setting
 from afield.methods.training.freezing import as_array
 from afield.methods.training.model import Model

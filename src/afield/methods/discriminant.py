@@ -6,7 +6,7 @@ import numpy as np
 
 from afield.data.classes import Codes
 from afield.encoders.readout import Features, Readout, joined
-from afield.methods.head import IMPOSSIBLE, Head
+from afield.heads.head import IMPOSSIBLE, Head
 
 _NUMBERS_AT_ONCE = 2**23
 

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
+import numpy as np
+
 from afield.data.classes import Codes
 from afield.encoders.checkpoint import Tuned
 from afield.encoders.choice import PUBLISHED, ReadingStyle
 from afield.encoders.readout import Features, Floats, Readout
-from afield.methods.head import Scores, Stage
+from afield.heads.head import Scores, Stage
+from afield.heads.metrics import macro_f1
 
 if TYPE_CHECKING:
     from afield.encoders.training.backbone import Backbone
@@ -58,6 +61,11 @@ class Validation:
     labels: Codes
     folds: Codes
     by_domain: bool
+
+    def fold_scores(self) -> list[float]:
+        """The macro-F1 of each fold."""
+        folds = (self.folds == fold for fold in np.unique(self.folds))
+        return [macro_f1(self.labels[rows], self.scores[rows].argmax(axis=1)) for rows in folds]
 
 
 @dataclass(frozen=True, eq=False)

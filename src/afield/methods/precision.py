@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from afield.methods.head import Scores
+from afield.heads.head import Scores
+from afield.heads.metrics import soft_f1
 from afield.methods.method import Validation
-from afield.methods.metrics import soft_f1
 
 _DRAWS = 4
 

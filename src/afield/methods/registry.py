@@ -9,8 +9,8 @@ from typing import Any
 from afield.errors import AfieldError
 from afield.methods.auto import Auto, TunedAuto
 from afield.methods.method import Method
+from afield.methods.own_code import own_class
 from afield.methods.settings import read_setting
-from afield.methods.source_code import own_class
 
 METHODS = {
     "auto": "auto:Auto",
@@ -59,7 +59,8 @@ class SavedMethod:
             raise AfieldError(
                 f"A saved model holds no code. To fit {self.name} again, give it as the method."
             )
-        return make_methods([self.name], self.settings, tuned="steps" in self.settings)[0]
+        tuned = "steps" in self.settings  # of the two that are named auto, only TunedAuto has it
+        return make_methods([self.name], self.settings, tuned=tuned)[0]
 
     def __getattr__(self, setting: str) -> Any:
         try:

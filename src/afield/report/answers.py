@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from afield.encoders.readout import Floats, joined, readable, taps_of
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 from afield.predictor import NoInputError, Predictor
 from afield.report.domain_sample import DomainSample
 

@@ -11,7 +11,7 @@ from afield.classifier import Classifier
 from afield.data.classes import as_column
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 from afield.predictor import NoInputError
 from afield.report import distance
 from afield.report.answers import NOTHING_TO_READ, answer

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from afield.data.inputs import some_of
 from afield.encoders.readout import Floats
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 
 _ROWS_COMPARED = 1000  # of each domain; the work grows with the square
 _PERPLEXITY = 30
@@ -23,11 +24,6 @@ class MeanAgainstMedian:
     skew: float  # a feature's absolute skewness, on average
     cos: float  # of the angle between them
     a_c: float  # the gap's absolute cosine with a class's weights, on average
-
-
-def some_of(count: int, most: int) -> NDArray[np.intp]:
-    """At most so many of `count` rows, drawn by chance but always the same."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> Scores:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from afield.data.inputs import some_of
 from afield.encoders.readout import Floats
-from afield.methods.head import Scores, softmax
+from afield.heads.head import Scores, softmax
 from afield.predictor import Predictor
-from afield.report.diagnostics import bandwidth, mmd, some_of, squared_distances
+from afield.report.diagnostics import bandwidth, mmd, squared_distances
 
 ROWS_COMPARED = 600
 _MOST_SOURCES = 40

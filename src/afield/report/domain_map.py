@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from afield.data.classes import Codes
+from afield.data.inputs import some_of
 from afield.encoders.readout import Floats
 from afield.predictor import Predictor
 from afield.report.answers import Answers
-from afield.report.diagnostics import some_of, tsne
+from afield.report.diagnostics import tsne
 
 _SOURCE_ROWS = 400
 _NEW_ROWS = 250

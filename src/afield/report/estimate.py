@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from afield.corrections.source import SourceStatistics
-from afield.methods.head import Scores, softmax
+from afield.heads.head import Scores, softmax
 from afield.report.diagnostics import squared_distances
 from afield.report.yardstick import Basis, Yardstick
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from afield.data.classes import UNLABELLED, match_classes
 from afield.errors import listing
 from afield.evaluation.tally import Tally
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 
 log = logging.getLogger(__name__)
 

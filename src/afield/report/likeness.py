@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.data.classes import Codes
+from afield.data.inputs import some_of
 from afield.data.languages import ENGLISH, languages_of
 from afield.encoders import choice
 from afield.encoders.readout import Floats
-from afield.methods.head import Scores, softmax
+from afield.heads.head import Scores, softmax
 from afield.predictor import Predictor
 from afield.report.answers import Answers
-from afield.report.diagnostics import bandwidth, mmd, some_of
+from afield.report.diagnostics import bandwidth, mmd
 from afield.report.distance import ROWS_COMPARED
 from afield.report.yardstick import Yardstick
 

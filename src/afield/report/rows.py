@@ -8,7 +8,7 @@ import numpy as np
 
 from afield.data.classes import Codes
 from afield.data.inputs import Inputs
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 from afield.predictor import Predictor
 from afield.report.answers import Answers
 from afield.report.distance import unusualness

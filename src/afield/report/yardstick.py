@@ -9,7 +9,7 @@ import numpy as np
 
 from afield.corrections.source import SourceStatistics
 from afield.data.classes import Codes
-from afield.methods.head import Scores, softmax
+from afield.heads.head import Scores, softmax
 from afield.predictor import Predictor
 
 Basis = Literal["domains", "rows", "training"]

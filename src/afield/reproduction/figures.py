@@ -9,7 +9,7 @@ import numpy as np
 from afield.classifier import Classifier
 from afield.encoders.readout import Floats
 from afield.evaluation.experiment import Experiment, Fit
-from afield.methods.network import unit
+from afield.heads.network import unit
 from afield.report import diagnostics
 from afield.reproduction import plots
 from afield.reproduction.costs import measure_cost

@@ -9,8 +9,8 @@ from afield.corrections.source import SourceStatistics
 from afield.data.classes import value_array
 from afield.encoders.checkpoint import Tuned
 from afield.encoders.encoder import Encoder, EncoderSpec
-from afield.methods.head import Stage
-from afield.methods.stored import Arrays, restored_stage, stored_stage, under
+from afield.heads.head import Stage
+from afield.heads.stored import Arrays, restored_stage, stored_stage, under
 from afield.predictor import Adaptation, FitSummary, Predictor
 from afield.storage.encoder_copy import copy_folder, holds
 

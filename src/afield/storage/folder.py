@@ -54,11 +54,10 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
             if inside:
                 write_copy(encoder, folder)
             _replace_model(folder, text, weights, checksum)
-            for copy in (
-                item for item in folder.resolve().iterdir() if COPY_NAME.fullmatch(item.name)
-            ):
-                if not inside or copy != copy_folder(folder, encoder.spec):
-                    shutil.rmtree(copy, ignore_errors=True)  # the new model is in place
+            kept = copy_folder(folder, encoder.spec) if inside else None
+            for item in folder.resolve().iterdir():
+                if COPY_NAME.fullmatch(item.name) and item != kept:
+                    shutil.rmtree(item, ignore_errors=True)  # the new model is in place
         else:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with replacing(folder) as new:

@@ -50,7 +50,8 @@ def with_labels(rows: Rows, labelled: Rows) -> Rows:
     """Both sets of rows. Where an input has a label in each, that in `labelled` holds."""
     labelled_twice = np.isin(rows.inputs.lots(), labelled.inputs.lots()[has_label(labelled.labels)])
     items = np.concatenate([rows.inputs.items, labelled.inputs.items])
-    labels = np.concatenate([np.where(labelled_twice, None, rows.labels), labelled.labels])
+    labels = np.concatenate([rows.labels, labelled.labels])
+    labels[np.flatnonzero(labelled_twice)] = None
     return Rows(Inputs(rows.inputs.kind, items), labels)
 
 

@@ -20,7 +20,7 @@ from afield.data.reading import Chunk
 from afield.deploy.batch.job import Job
 from afield.deploy.batch.sampling import by_domain, inputs_of, sample_domains
 from afield.evaluation.tally import Tally
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 from afield.predictor import Adaptation, NoInputError
 
 log = logging.getLogger(__name__)

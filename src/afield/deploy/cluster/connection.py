@@ -62,12 +62,10 @@ def predict_proba(model: Classifier, X: Any) -> NDArray[np.float64]:
     return probabilities
 
 
-def spread(
-    work: Work, fits: Iterable[Fit], shared: Experiment, *, device: str = "auto"
-) -> Iterator[tuple[Fit, Any]]:
+def spread(work: Work, fits: Iterable[Fit], shared: Experiment) -> Iterator[tuple[Fit, Any]]:
     """A sweep's runs, which inside `connected` are Ray tasks. One that fails gives its exception.
 
-    Unless the runs' own device, or else this one, is "cpu", each gets a GPU where there are any.
+    Unless the runs' own device is "cpu", each gets a GPU where there are any.
     """
     from afield.evaluation.sweeps import one_by_one
 
@@ -78,7 +76,7 @@ def spread(
         list(fits),
         image_paths(shared.training.inputs) + image_paths(shared.testing.inputs),
     )
-    devices = {fit.entry.options.get("device", device) for fit in fits}
+    devices = {fit.entry.options.get("device", "auto") for fit in fits}
     device = devices.pop() if len(devices) == 1 else "auto"
     for fit, outcome in as_tasks(Assignment(partial(work, shared), paths), fits, device):
         try:

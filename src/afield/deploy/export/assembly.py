@@ -14,7 +14,7 @@ from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImageReader
 from afield.encoders.readout import Readout, Tap, taps_of
-from afield.methods.head import Stage
+from afield.heads.head import Stage
 
 
 def write_graph(encoder: Encoder, stages: Sequence[Stage], folder: Path) -> None:

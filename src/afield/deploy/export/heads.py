@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from afield.deploy.export.program import Program
 from afield.encoders.readout import Readout
-from afield.methods.head import LEAST_PROBABILITY, Experts, Stage
-from afield.methods.network import NORM_EPSILON
+from afield.heads.head import LEAST_PROBABILITY, Experts, Stage
+from afield.heads.network import NORM_EPSILON
 
 _LEAST_LENGTH = 1e-12
 

@@ -14,8 +14,8 @@ from afield.deploy.server.limits import Refusal
 from afield.deploy.server.model import ServedModel
 from afield.deploy.server.schema import DomainSummary
 from afield.encoders.readout import Floats
-from afield.methods.head import Scores
-from afield.methods.stored import Arrays, under
+from afield.heads.head import Scores
+from afield.heads.stored import Arrays, under
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _FARTHEST = 1000  # deviations; beyond, a row would break the correction's float32 arithmetic

@@ -13,7 +13,7 @@ from afield.deploy.server.schema import DomainSummary
 from afield.deploy.server.state import StateFolder
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 
 log = logging.getLogger(__name__)
 

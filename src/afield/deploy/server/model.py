@@ -14,7 +14,7 @@ from afield.encoders.problems import gathered_problems
 from afield.encoders.reading import features_uncached
 from afield.encoders.readout import Floats, taps_of
 from afield.encoders.threads import thread_count
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 from afield.predictor import Predictor
 from afield.progress import one_bar, progress_bar
 

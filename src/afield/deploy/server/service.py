@@ -16,7 +16,7 @@ from afield.deploy.server.limits import Limits, Refusal, gone
 from afield.deploy.server.metrics import Metrics
 from afield.deploy.server.model import ServedModel
 from afield.deploy.server.payload import PayloadReader
-from afield.methods.head import Scores
+from afield.heads.head import Scores
 
 
 class Service:

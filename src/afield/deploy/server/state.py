@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from afield.errors import AfieldError
-from afield.methods.stored import Arrays, stored_stage
+from afield.heads.stored import Arrays, stored_stage
 from afield.predictor import Predictor
 
 _FILE = "domains.sqlite"

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from afield.heads.head import Stage
+from afield.heads.network import Context
 from afield.methods.baselines.alignment import coral_distance
-from afield.methods.head import Stage
 from afield.methods.method import Needs
-from afield.methods.network import Context
 from afield.methods.settings import one_of, powers, setting
 from afield.methods.training.freezing import as_array
 from afield.methods.training.model import USUAL_WIDTH, Model

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from afield.heads.head import Stage
 from afield.methods.baselines.mldg import add_meta_gradients
-from afield.methods.head import Stage
 from afield.methods.method import Needs
 from afield.methods.training.model import USUAL_WIDTH, Model
 from afield.methods.training.objective import Objective

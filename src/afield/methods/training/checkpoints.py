@@ -10,7 +10,7 @@ import torch
 from afield.data.cache_folder import cache_folder
 from afield.data.output.atomic import replacing
 from afield.encoders.cache import content_key
-from afield.methods.source_code import code_digest
+from afield.methods.own_code import code_digest
 from afield.methods.training.objective import Objective
 
 log = logging.getLogger(__name__)

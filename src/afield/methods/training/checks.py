@@ -8,7 +8,7 @@ import numpy as np
 from afield.data.classes import Codes
 from afield.encoders.readout import Floats
 from afield.errors import DivergedError
-from afield.methods.head import LEAST_PROBABILITY, Scores, Stage, softmax
+from afield.heads.head import LEAST_PROBABILITY, Scores, Stage, softmax
 
 _WILD_LEAD = 100.0  # in log odds
 _LEAST_ROWS_JUDGED = 50

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.methods.network import Layer, run_layers
+from afield.heads.network import Layer, run_layers
 from afield.methods.training.parts import Unit
 
 _ACTIVATIONS = {nn.ReLU: "relu", nn.Tanh: "tanh", nn.GELU: "gelu", Unit: "unit"}

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from afield.errors import AfieldError
-from afield.methods.head import Head, Stage
+from afield.heads.head import Head, Stage
+from afield.heads.network import Layer
 from afield.methods.method import TrainingData
-from afield.methods.network import Layer
 from afield.methods.training.freezing import check_freezable, frozen_layers
 from afield.methods.training.sources import Sources
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from afield.errors import AfieldError
-from afield.methods.head import Stage
+from afield.heads.head import Stage
 from afield.methods.method import Needs, Trained, TrainingData
 from afield.methods.settings import check_settings, one_of, positive, powers, setting
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from afield.encoders.training.backbone import FrozenBackbone, Rows
-from afield.methods.head import Stage
+from afield.heads.head import Stage
 from afield.methods.training.checkpoints import Checkpoints
 from afield.methods.training.checks import Check, check, domain_scores
 from afield.methods.training.mistakes import Mistakes

@@ -11,8 +11,8 @@ from afield.data.inputs import Inputs
 from afield.encoders.readout import Floats, joined
 from afield.encoders.training.backbone import Backbone, FrozenBackbone, Rows
 from afield.errors import AfieldError, DivergedError
-from afield.methods.calibration import calibrating_scale
-from afield.methods.head import Stage
+from afield.heads.calibration import calibrating_scale
+from afield.heads.head import Stage
 from afield.methods.method import Trained, TrainingData, Validation
 from afield.methods.training.checkpoints import Checkpoints
 from afield.methods.training.checks import check, domain_scores, refuse_broken

@@ -3,7 +3,7 @@
 import numpy as np
 
 from afield.data.classes import Codes
-from afield.methods.head import IMPOSSIBLE, Scores, softmax
+from afield.heads.head import IMPOSSIBLE, Scores, softmax
 
 _LOG_RANGE = (-12.0, 8.0)
 _HALVINGS = 14

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.encoders.readout import Floats, Readout
-from afield.methods.network import Context, Layer, run_layers, unit
+from afield.heads.network import Context, Layer, run_layers, unit
 
 Scores = NDArray[np.float64]
 """A row for each input and a column for each class: log-probabilities, up to a constant."""

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.data.classes import Codes
-from afield.methods.head import Scores, softmax
-from afield.methods.method import Validation
+from afield.heads.head import Scores, softmax
 
 
 def f1_of_counts(hits: NDArray[Any], true: NDArray[Any], predicted: NDArray[Any]) -> float:
@@ -28,9 +27,3 @@ def soft_f1(labels: Codes, scores: Scores) -> float:
     votes, size = softmax(4 * scores), scores.shape[1]
     hits = np.bincount(labels, votes[np.arange(len(labels)), labels], size)
     return f1_of_counts(hits, np.bincount(labels, minlength=size), votes.sum(axis=0))
-
-
-def fold_scores(validation: Validation) -> list[float]:
-    """The macro-F1 of each fold."""
-    folds = (validation.folds == fold for fold in np.unique(validation.folds))
-    return [macro_f1(validation.labels[f], validation.scores[f].argmax(axis=1)) for f in folds]

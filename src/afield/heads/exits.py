@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from afield.data.classes import Codes
-from afield.methods.head import IMPOSSIBLE, Scores, Stage, lead
-from afield.methods.metrics import macro_f1
+from afield.heads.head import IMPOSSIBLE, Scores, Stage, lead
+from afield.heads.metrics import macro_f1
 
 LEAST_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
 _CAUTIONS = (1.7, 2.0, 2.5)
