@@ -46,7 +46,8 @@ def follow(new, run):
                 rows = pl.read_excel("rows.xlsx").drop("label")
                 rows.join(new.select("text", "label"), on="text").write_excel("rows.xlsx")
             elif line.startswith("afield") and "serve" not in line:
-                said += run(*shlex.split(line)[1:]).out
+                briefly = ["--set=steps=20"] * line.startswith("afield evaluate")
+                said += run(*shlex.split(line)[1:], *briefly).out
         return said
 
     return commands
