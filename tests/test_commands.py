@@ -67,6 +67,28 @@ def test_predict_replaces_its_own_output_but_nobodys_labels(run, model):
     assert pl.read_excel("mine.xlsx").columns == ["text", "Sentiment", "domain"]
 
 
+@pytest.mark.parametrize("command", ["predict model plain.csv", "evaluate new.csv"])
+def test_labels_typed_beside_predictions_are_kept(command, run, model):
+    NEW.select("text").write_csv("plain.csv")
+    run("predict", model, "plain.csv", "-o", "out.csv")
+    pl.read_csv("out.csv").with_columns(label=NEW["label"]).write_csv("out.csv")
+    assert "holds labels" in run(*command.split(), "-o", "out.csv", status=2).err
+
+
+def test_a_label_with_a_stray_stop_is_its_class(run, model):
+    NEW.with_columns(pl.col("label") + ".").write_csv("stops.csv")
+    assert run("predict", model, "stops.csv").err == run("predict", model, "new.csv").err
+
+
+def test_features_of_texts_cut_to_another_length_are_refused(run, tiny):
+    reviews().write_csv("train.csv")
+    embed = ("embed", "train.csv", "--encoder", tiny("bert"), "-o")
+    run(*embed, "whole.parquet")
+    run(*embed, "cut.parquet", "--max-length", 4)
+    run("fit", "whole.parquet", "-o", "model")
+    assert "--max-length 4" in run("predict", "model", "cut.parquet", status=2).err
+
+
 def test_the_printed_shares_are_those_of_the_rows_predicted(run, model):
     NEW.drop("domain").write_csv("all.csv")
     run("adapt", model, "all.csv", "-o", "local")

@@ -206,3 +206,11 @@ def test_sweep_format_1_still_opens(tmp_path, runs):
     assert [{k: vars(r)[k] for k in record["results"][0]} for r in found.results] == record[
         "results"
     ]
+
+
+def test_ddn_runs_from_before_its_warm_up_count_only_for_no_warm_up(spec, tmp_path):
+    spec.write_text('data = "data.parquet"\nmethod = "ddn"\ntarget = "a"\n[settings]\nsteps = 4\n'
+                    "warm_up = [0, 0.5]")  # fmt: skip
+    afield.sweep(spec, tmp_path / "out")
+    known_by = [json.loads(run.read_text())["run"]["settings"] for run in stored(tmp_path / "out")]
+    assert sorted(known_by, key=len) == [{"steps": 4}, {"steps": 4, "warm_up": 0.5}]

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from afield.data.options import ReadOptions
 from afield.data.output.tables import open_output
-from afield.data.reading import open_source, read
+from afield.data.reading import open_source, read, read_with
 from afield.errors import AfieldError
 
 TEXTS = ["The café was good, truly", 'Said "never"; left', "NA", "007", "two\nlines", "null"]
@@ -91,6 +91,8 @@ def test_encodings(saved, encoding, suffix):
         ("cp1250", "Výborný výrobek, děkuji, doporučuji všem"),
         ("cp1251", "Очень хороший товар, спасибо"),
         ("cp1252", "Le colis est arrivé très tôt, merci à vous"),
+        ("cp1252", "a naïve plot"),
+        ("cp1252", "il va à la gare"),
         ("cp1254", "Ürün çok güzel, teşekkürler, kargo hızlı"),
         ("cp932", "とても良い商品です。ありがとう"),
     ],
@@ -98,6 +100,12 @@ def test_encodings(saved, encoding, suffix):
 def test_windows_code_pages(saved, caplog, encoding, text):
     assert read(saved(f"text;label\n{text};a\n".encode(encoding))).inputs == [text]
     assert f"read as {encoding}" in caplog.text
+
+
+def test_a_remembered_column_marks_the_header(saved):
+    path = saved(b"What did you think of it?\nIt is very good.\nIt broke at once.\n")
+    options = ReadOptions(remembered={"text": ["What did you think of it?"]})
+    assert read_with(path, options).inputs == ["It is very good.", "It broke at once."]
 
 
 def test_an_accent_far_into_the_file_decides_the_encoding(saved):
@@ -153,6 +161,10 @@ def test_any_output_reads_back(tmp_path_factory, suffix, rows, size):
         ("t.csv", ",blurb\n0,it is good\n1,it is bad\n", ["it is good", "it is bad"], None),
         ("t.csv", "a b c,image\nd e f,image\n", ["a b c", "d e f"], ["image"] * 2),
         ("t.csv", "text,label\nTotal,1\nTotal,bad\n", ["Total"] * 2, ["1", "bad"]),
+        ("t.csv", "text,label\nFine,1\nPoor,0\nTotal,1\n", ["Fine", "Poor", "Total"], "101"),
+        ("t.csv", "label,text\ntotal,$4\nx,$1\ntotal,$9\n",
+         ["$4", "$1", "$9"], ["total", "x", "total"]),
+        ("t.csv", "text,label\na,O\nb,O.\nc,O\nd,O.\n", list("abcd"), ["O", "O."] * 2),
         ("t.csv", "It broke.,\nUp we go,1\n", ["It broke.", "Up we go"], [None, "1"]),
         ("t.json", '{"data": [{"text": "a", "label": 1.0}], "v": 2}', ["a"], "1"),
         ("t.json", '{"text": {"0": "a", "1": "b"}, "label": {"0": 1, "1": 0}}', ["a", "b"], "10"),

@@ -147,3 +147,49 @@ def test_a_mistake_is_named_and_gives_no_model(functions, message):
 def test_a_learnt_augmentation_beside_the_plain_reading_is_no_mistake():
     model = fitted(build=GATE, loss=risk_of(lambda m, z: m.head(m.gate(z)) + m.head(z)))
     assert np.isfinite(model.predict_proba(SOURCE[0])).all()
+
+
+class WithHelpers(Objective):
+    def make_head(self, model):
+        return nn.utils.spectral_norm(nn.Linear(model.width, model.classes))
+
+    def build(self, model):
+        model.head = self.make_head(model)
+
+
+class WithPredict(Objective):
+    def predict(self, model, inputs):
+        return model(inputs)
+
+    def loss(self, model, batch):
+        return batch.risk(self.predict(model, batch.inputs))
+
+
+class WithAnotherHead(Objective):
+    def build(self, model):
+        model.other = nn.Linear(model.width, model.classes)
+
+    def loss(self, model, batch):
+        return batch.risk(model.other(model.embed(batch.inputs)))
+
+    def freeze(self, model):
+        return model.stage(model.adapter, model.other)
+
+
+class InTurns(Objective):
+    def build(self, model):
+        model.attack = nn.Linear(model.width, model.width)
+
+    def update(self, model, batch, optimiser):
+        features = model.embed(batch.inputs)
+        if batch.step % 2:
+            optimiser.minimise(batch.risk(model.head(features)), model.head)
+        else:
+            attacked = features + model.attack(features).tanh() / 10
+            optimiser.minimise(-batch.risk(model.head(attacked)), model.attack)
+
+
+@pytest.mark.parametrize("kind", [WithHelpers, WithPredict, WithAnotherHead, InTurns])
+def test_an_unusual_but_correct_method_is_not_refused(kind):
+    model = Classifier(method=kind(steps=60, learning_rate=0.05)).fit(*SOURCE)
+    assert model.score(*SOURCE[:2]) > 0.9

@@ -50,6 +50,7 @@ def evaluate(
 ) -> None:
     """Score methods on domains that they were not trained on."""
     from afield.data.output.atomic import check_writable
+    from afield.data.reading.sparing import check_spares_labels
     from afield.evaluation import protocols
     from afield.evaluation.evaluation import find_format
     from afield.evaluation.opening import open_data
@@ -61,6 +62,7 @@ def evaluate(
     shown = find_format(asked or (Path(output).suffix if output else "table"))
     if output:
         check_writable(output, [*data, *(target or [])])
+        check_spares_labels(output, reading)
     source, other, protocol = open_data(data, target or [], protocol, reading)
     evaluation = protocols.evaluate(
         source,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +14,8 @@ from afield.errors import AfieldError
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
+
+log = logging.getLogger(__name__)
 
 Command = Callable[..., None]
 
@@ -139,3 +142,10 @@ def choose_correction(model: "Classifier", correction: str | None) -> None:
 
     model.set_params(correction=correction or model.correction)
     check_correction(model.correction)
+
+
+def stays_as_adapted(model: "Classifier", correction: str | None, balance: object) -> bool:
+    """An adapted model is used as it is, unless an option asks for a new correction."""
+    if model.adapted_ and (correction or balance):
+        log.warning("Adapting anew from the source model, without any labels that adapt learnt.")
+    return model.adapted_ and not (correction or balance)

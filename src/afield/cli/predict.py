@@ -53,7 +53,7 @@ def predict(
     reading, protected = reading_for(classifier, reading), [Path(model, DESCRIPTION)]
     with open_job(data, reading, output, ray, protected) as job:
         check_origin(classifier, job.source.kind, job.source.features_by)
-        as_it_is = classifier.adapted_ and not (correction or balance)
+        as_it_is = options.stays_as_adapted(classifier, correction, balance)
         models = {} if as_it_is else adapt_to_domains(classifier, job, shares)
         outcome = write_predictions(classifier, models, job, Extras(probabilities, expert_weights))
     lines = [describe_shares(counts, name) for name, counts in outcome.predicted.items() if counts]

@@ -24,7 +24,7 @@ def report(
     reading: ReadOptions,
     output: Annotated[str, Option("--output", "-o", help="The page to write.")] = "report.html",
     to_label: Annotated[
-        str | None, Option(help="Also write the rows most worth labelling to this table.")
+        str | None, Option(help="Also write 20 rows to label to this table.")
     ] = None,
     correction: options.Correction = None,
     balance: options.Balance = None,
@@ -51,7 +51,7 @@ def report(
     with open_source(data, reading_for(classifier, reading)) as source:
         check_origin(classifier, source.kind, source.features_by)
         samples = _sample_domains(source, classifier, shares)
-    keep = classifier.adapted_ and not (correction or balance)
+    keep = options.stays_as_adapted(classifier, correction, balance)
     found = diagnose_domains(classifier, samples, shares, keep=keep)
 
     names = ", ".join(Path(item).absolute().name for item in data)

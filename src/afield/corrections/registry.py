@@ -22,14 +22,15 @@ class Correction:
     correct: Callable[[Head, SourceStatistics, Target], Head]
     rows_wanted: Callable[[SourceStatistics], int]
     copies: bool = False  # whether a repeated input counts each time
+    reads_target: bool = True  # whether the domain's rows decide anything
 
 
 CORRECTIONS = {
     "safe": Correction(safe.correct, safe.rows_wanted),
-    "none": Correction(shifts.no_shift, lambda _: 256),
+    "none": Correction(shifts.no_shift, lambda _: 256, reads_target=False),
     "mean": Correction(shifts.mean_shift, lambda _: MOST_ROWS, copies=True),
     "median": Correction(shifts.median_shift, lambda _: MOST_ROWS, copies=True),
-    "random": Correction(shifts.random_shift, lambda _: 256),
+    "random": Correction(shifts.random_shift, lambda _: 256, reads_target=False),
     "random-scaled": Correction(shifts.scaled_random_shift, lambda _: MOST_ROWS, copies=True),
 }
 

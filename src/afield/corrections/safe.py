@@ -24,6 +24,7 @@ _LEAST_SHARE = 0.25  # so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _LEAST_DOUBT = 0.04  # labels move a head by more, the less it is trusted
 _CHOSEN = (3.0, 7.0)  # over chance: from labelled rows that pass for random to ones that do not
+_IN_DOUBT = (0.4, 0.6)  # their sureness over the sample's: below it, they were chosen for doubt
 _UNSEEN_ROWS = 0.3  # of a class that has no label
 _STEPS = 10
 _SURENESS = (0.45, 0.85)  # over the source's: from no trust in counting to full trust
@@ -69,22 +70,25 @@ def _lean(truth: Scores, labelled: Scores, sample: Scores) -> Scores:
     """The log odds by which the choice of rows to label favoured each class.
 
     Someone who labels only the complaints does not mean that every row is one. Rows were chosen
-    if the head's probabilities for them differ from those for the sample by more than chance.
+    if the head's probabilities for them differ from those for the sample by more than chance,
+    and not merely for being the ones in doubt.
     """
     usual = sample.mean(axis=0)
     by_chance = sample.var(axis=0).sum() * (1 / len(labelled) + 1 / len(sample))
     apart = np.sum((labelled.mean(axis=0) - usual) ** 2) / (by_chance + 1e-12)
     odds = (truth.sum(axis=0) + _UNSEEN_ROWS) / (len(truth) * usual + _UNSEEN_ROWS)
-    return np.asarray(np.interp(apart, _CHOSEN, (0, 1)) * np.log(odds))
+    sure = np.interp(_sureness(labelled) / _sureness(sample), _IN_DOUBT, (0, 1))
+    return np.asarray(np.interp(apart, _CHOSEN, (0, 1)) * sure * np.log(odds))
+
+
+def _sureness(probabilities: Scores) -> float:
+    return max(float(probabilities.max(axis=1).mean()) - 1 / probabilities.shape[1], 1e-9)
 
 
 def _trust(head: Head, source: SourceStatistics, features: Floats) -> float:
     """Where the head is far less sure than on the source, errors would pass for a new balance."""
-    new, known = (
-        softmax(head.scores(rows)).max(axis=1).mean() - 1 / len(head.bias)
-        for rows in (features, source.sample)
-    )
-    return float(np.interp(new / max(known, 1e-9), _SURENESS, (0, 1)))
+    new, known = (_sureness(softmax(head.scores(rows))) for rows in (features, source.sample))
+    return float(np.interp(new / known, _SURENESS, (0, 1)))
 
 
 def _meet_balance(scores: Scores, balance: Shares) -> Scores:

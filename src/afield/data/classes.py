@@ -126,6 +126,7 @@ def match_classes(column: NDArray[Any], classes: NDArray[Any]) -> tuple[Codes, l
     values, codes = number_values(column)
     exact = {label_text(value): place for place, value in enumerate(classes)}
     loose = {label_key(value): place for place, value in enumerate(classes)}
+    loose = {f"{key}{stop}": loose[key] for key in loose for stop in ".,"} | loose
     places = [exact.get(label_text(v), loose.get(label_key(v), UNLABELLED)) for v in values]
     unknown = [label_text(v) for v, place in zip(values, places, strict=True) if place < 0]
     return np.array([*places, UNLABELLED], dtype=np.intp)[codes], unknown

@@ -12,7 +12,7 @@ from afield.data.limits import MAX_CLASSES
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
-_STRAY_STOP = re.compile(r"\w[.,]$")  # "neutral." where other rows have "neutral"
+_STRAY_STOP = re.compile(r"\w[.,]$")
 _WRITTEN_LIST = re.compile(r"\[.*,.*\]")
 _MOST_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
 
@@ -38,6 +38,11 @@ def label_key(value: object) -> str:
     return whole[1] if whole else text
 
 
+def without_stop(key: str) -> str:
+    """Return "neutral" for "neutral." or "neutral,"."""
+    return key[:-1] if _STRAY_STOP.search(key) else key
+
+
 def is_number(text: str) -> bool:
     """Whether a cell holds a number, with a decimal point or comma."""
     return _NUMBER.fullmatch(text.strip()) is not None
@@ -46,10 +51,12 @@ def is_number(text: str) -> bool:
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Map each spelling to the commonest one of its class; a tie goes to lower case."""
     keys = {text: label_key(text) for text in counts}
-    known = set(keys.values())
+    sizes: Counter[str] = Counter()
     for text, key in keys.items():
-        if _STRAY_STOP.search(key) and key[:-1] in known:
-            keys[text] = key[:-1]
+        sizes[key] += counts[text]
+    for text, key in keys.items():
+        if sizes[without_stop(key)] >= 2 * sizes[key]:  # a slip is rare
+            keys[text] = without_stop(key)
     usual: dict[str, str] = {}
     for text in sorted(counts, key=lambda text: (-counts[text], len(text), text.swapcase())):
         usual.setdefault(keys[text], text)

@@ -8,7 +8,7 @@ TEXT = frozenset(
 )
 PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"))
 LABEL = frozenset({"class", "gold_label", "intent", "labels", "sentiment", "target"})
-# Where a row comes from. Such a column is suggested as the domain, and is not taken for the label.
+# Where a row comes from. Such a column is suggested as the domain.
 ORIGIN = frozenset(
     {"airline", "brand", "camera", "channel", "city", "company", "country", "dataset", "language"}
     | {"location", "market", "platform", "product", "publisher", "region", "shop", "site"}

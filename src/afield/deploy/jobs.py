@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from afield.data.formats.parquet import Shards, is_parquet, open_shards, with_shards
 from afield.data.options import ReadOptions
-from afield.data.reading import open_source
+from afield.data.reading import Source, open_source
 from afield.data.reading.sparing import check_spares_labels
 from afield.deploy.batch.job import Job, open_destination
 from afield.deploy.cluster.connection import connected
@@ -26,16 +26,19 @@ def open_job(
     """Check the data, and that the output replaces no input, no labels and nothing `protected`."""
     items = with_shards(data)
     files = [file for item in items if isinstance(item, Shards) for file in item.files]
-    with open_destination(output, [*data, *files, *protected]) as destination:
-        if output is not None:
-            check_spares_labels(output, options)
+    with ExitStack() as stack:
+        destination = stack.enter_context(open_destination(output, [*data, *files, *protected]))
+        source: Source
         # A span cannot tell if the split is missing or merely elsewhere, so the driver reads those.
         if address is not None and options.split is None and (tables := _all_parquet(items)):
-            with connected(address):
-                yield RayJob(ShardSource(tables, options), destination)
+            stack.enter_context(connected(address))
+            source = ShardSource(tables, options)
         else:
-            with open_source(items, options) as source, connected(address):
-                yield (Job if address is None else RayJob)(source, destination)
+            source = stack.enter_context(open_source(items, options))
+            stack.enter_context(connected(address))
+        if output is not None:
+            check_spares_labels(output, options, source.columns.names)
+        yield (Job if address is None else RayJob)(source, destination)
 
 
 def _all_parquet(items: Sequence[str | Shards]) -> list[Shards]:

@@ -8,6 +8,7 @@ from itertools import product
 import numpy as np
 
 from afield.classifier import Classifier
+from afield.corrections.registry import CORRECTIONS
 from afield.data.classes import class_codes, number_values
 from afield.data.dataset import Dataset
 from afield.data.labels import label_key
@@ -28,7 +29,6 @@ from afield.methods.registry import is_registered
 log = logging.getLogger(__name__)
 
 _MOST_FITS = 200_000
-_READING_CORRECTIONS = ("safe", "mean", "median", "random-scaled")
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class Experiment:
             settings=changed_settings(fit.entry.method),
             trial=fit.trial,
             selection_score=selection_score,
-            reads_target=applied in _READING_CORRECTIONS or fit.entry.method.needs.reads_target,
+            reads_target=CORRECTIONS[applied].reads_target or fit.entry.method.needs.reads_target,
             overlap=int(np.sum([text in known for text in self.testing.texts[name]])),
         )
 

@@ -17,6 +17,7 @@ from afield.evaluation.evaluation import write_text
 from afield.evaluation.experiment import Experiment, Fit
 from afield.evaluation.results import Failure, Result
 from afield.evaluation.search import changed_settings
+from afield.methods.method import Method
 from afield.methods.own_code import code_digest
 from afield.methods.registry import is_registered
 
@@ -99,10 +100,20 @@ def _identity(experiment: Experiment, fit: Fit) -> dict[str, Any]:
         "method": method.name
         if is_registered(method)
         else [method.name, code_digest(type(method))],
-        "settings": changed_settings(method),
+        "settings": _settings(method),
         "options": options,
         "seed": fit.seed,
     }
+
+
+def _settings(method: Method) -> dict[str, Any]:
+    """Those that differ from the defaults of format 1, in which DDN had no warm-up."""
+    settings = changed_settings(method)
+    if method.name == "ddn" and is_registered(method):
+        settings.pop("warm_up", None)
+        if warm_up := vars(method)["warm_up"]:
+            settings["warm_up"] = warm_up
+    return settings
 
 
 def _holds_files(folder: Path) -> bool:

@@ -69,7 +69,7 @@ def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[S
     try:
         reading = ReadOptions(**spec.get("read", {}), purpose="fit")
     except TypeError:
-        known = [key for key in vars(ReadOptions()) if key != "purpose"]
+        known = [key for key in vars(ReadOptions()) if key not in ("purpose", "remembered")]
         raise AfieldError(f"Under [read], a spec takes {', '.join(known)}.") from None
     targets = list(map(str, listed(spec.get("target", []))))
     for point in _grid({key: spec.get(key) for key in ("data", "protocol", "sources")}):

@@ -4,18 +4,18 @@ import io
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from afield.data.classes import has_label
 from afield.data.images import open_image
 from afield.data.inputs import Kind
+from afield.data.options import ReadOptions
 from afield.data.output.tables import check_output, open_output
-from afield.data.reading import FEATURES_BY, read
+from afield.data.reading import FEATURES_BY
+from afield.data.reading.sparing import check_spares_labels
 from afield.errors import AfieldError
 from afield.report.rows import Row
 
@@ -38,13 +38,7 @@ def adapt_command(
 def check_worksheet(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
     """Refuse a place that cannot be written, or where somebody's labels would be lost."""
     check_output(path, inputs, option="--to-label")
-    labels = None
-    with suppress(AfieldError):  # It does not exist, or is no table of ours.
-        labels = read(Path(path), purpose="predict").labels
-    if labels is not None and has_label(labels).any():
-        raise AfieldError(
-            f"{path} holds labels, which would be lost. Give --to-label another name."
-        )
+    check_spares_labels(path, ReadOptions(), option="--to-label")
 
 
 def write_worksheet(path: str | os.PathLike[str], diagnoses: Mapping[str, "Diagnosis"]) -> None:

@@ -10,7 +10,7 @@ from afield.data.benchmarks.facts import Benchmark, HubCopy, Official
 _DRIVE = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t".format
 _PACS_HOME = "http://www.eecs.qmul.ac.uk/~dl307/project_iccv2017"
 _LILA = "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/"
-_VISDA = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
+_VISDA = "https://csr.bu.edu/ftp/visda/2019/multi-source/"
 _DOMAINBED = "https://raw.githubusercontent.com/facebookresearch/DomainBed/b93c22a/domainbed/"
 
 

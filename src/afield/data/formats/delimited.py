@@ -153,7 +153,8 @@ def _checked(layout: _Layout, prose: bool) -> _Layout:
             layout.width,
             short,
         )
-    has_total = layout.width > 1 and skips_total(last[1], name)
+    above = [row for _, row in islice(layout.records(), min(last[0], SAMPLE_ROWS))]
+    has_total = layout.width > 1 and skips_total(last[1], above, name)
     return replace(layout, data_rows=last[0]) if has_total else layout
 
 

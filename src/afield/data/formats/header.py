@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 Rows = Sequence[Sequence[str]]
 
 _MOST_TITLE_ROWS = 20
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:", re.IGNORECASE)
 _SUM = re.compile(r"[\W\d]+")
 
 
@@ -27,7 +27,8 @@ def filled(row: Sequence[str]) -> int:
 
 def named_header(rows: Rows, options: ReadOptions) -> int | None:
     """Return the place of a row that holds column names which we or the user know."""
-    certain = names.STANDARD | {names.name_key(n) for n in options.named_columns if not n.isdigit()}
+    told = options.named_columns + ReadOptions(**options.remembered).named_columns
+    certain = names.STANDARD | {names.name_key(name) for name in told if not name.isdigit()}
     usual = _usual_width(rows)
     found: dict[int, tuple[int, int]] = {}
     above: list[int] = []
@@ -63,12 +64,22 @@ def find_header(
     return ([], top) if place is None else (list(rows[place]), place + 1)
 
 
-def skips_total(last_row: Sequence[str], name: str) -> bool:
-    """Whether a table's last row is a spreadsheet's sum, which a note then says."""
-    first, *others = [cell for cell in last_row if cell.strip()] or [""]
-    if is_total := bool(_TOTAL.fullmatch(first.strip())) and all(map(_SUM.fullmatch, others)):
-        logger.warning("%s: skipped the last row, %r.", name, " ".join([first, *others])[:80])
-    return is_total
+def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
+    """Whether a table's last row is a spreadsheet's sum, which a note then says.
+
+    It is data if its word, or all of its numbers, also stand in the rows `above`.
+    """
+    cells = {column: cell for column, cell in enumerate(last_row) if cell.strip()}
+    word, *sums = cells.values() or [""]
+    if not (_TOTAL.fullmatch(word.strip()) and all(map(_SUM.fullmatch, sums))):
+        return False
+    word_again, *sums_again = (
+        any(list(row[column:][:1]) == [cell] for row in above) for column, cell in cells.items()
+    )
+    if word_again or (sums and all(sums_again)):
+        return False
+    logger.warning("%s: skipped the last row, %r.", name, " ".join([word, *sums])[:80])
+    return True
 
 
 def column_names(header: Sequence[str], width: int, name: str) -> list[str]:

@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 # What Windows saves in each region. With older ones to choose from, the detector errs more often.
+_WESTERN_ODDS = 2.5  # a lone accent fits many code pages, and this one is the commonest
 _CODE_PAGES = ["cp874", "cp932", "cp949", "gb18030", "big5hkscs", *(f"cp125{n}" for n in range(9))]
 _BLOCK = 2**16
 
@@ -46,9 +47,14 @@ class TextFile:
 
         sample = self._telling_bytes()
         known = _UNICODE + _CODE_PAGES
-        found = chardet.detect(sample, include_encodings=known, compat_names=False)["encoding"]
-        if found is None:
+        guesses = chardet.detect_all(
+            sample, ignore_threshold=True, include_encodings=known, compat_names=False
+        )
+        if (found := guesses[0]["encoding"]) is None:
             raise self._unreadable()
+        western = max((g["confidence"] for g in guesses if g["encoding"] == "cp1252"), default=0)
+        if found in _CODE_PAGES and western * _WESTERN_ODDS > guesses[0]["confidence"]:
+            found = "cp1252"
         if found in _CODE_PAGES:
             words = (word for word in sample.decode(found, "replace").split() if not word.isascii())
             logger.warning(

@@ -69,8 +69,10 @@ def open_shards(name: str, files: Sequence[Path]) -> Shards:
     folder = named if named.is_dir() else Path(os.path.commonpath([f.parent for f in files]))
     spans: list[Span] = []
     first = None
-    for path in files:
-        schema, own = _outline(path, str(path), _partition(path.parent.relative_to(folder)))
+    partitions = [_partition(path.parent.relative_to(folder)) for path in files]
+    shared = [column for column in partitions[0] if all(column in each for each in partitions)]
+    for path, partition in zip(files, partitions, strict=True):
+        schema, own = _outline(path, str(path), {column: partition[column] for column in shared})
         if (first := first or schema) != schema:
             raise AfieldError(
                 f"{path} has other columns or types than {files[0]}, so they are not one table. "

@@ -37,7 +37,9 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
         check_columns(cells.width, name)
         header, start = find_header(_first_rows(cells), options, name)
         end = cells.height
-        if cells.width > 1 and skips_total(_first_rows(cells.tail(1))[0], name):
+        if cells.width > 1 and skips_total(
+            _first_rows(cells.tail(1))[0], _first_rows(cells[start:-1]), name
+        ):
             end -= 1
         body = cells[start:end]
         typed = _typed_rows(book, sheet, cells.height - start, body.height) if body.height else body

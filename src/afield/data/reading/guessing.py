@@ -44,10 +44,13 @@ def likely_inputs(columns: list[pl.Series]) -> tuple[list[str], list[str]]:
 
 def likely_labels(columns: list[pl.Series], *, has_header: bool, maybe_none: bool) -> list[str]:
     """Return the columns that could be the label. With `maybe_none`, a name must say so."""
-    columns = [column for column in _without_bookkeeping(columns) if not _is_origin(column.name)]
+    columns = _without_bookkeeping(columns)
     if named := [column.name for column in columns if name_key(column.name) in names.LABEL]:
         return named
     found = [column.name for column in columns if _holds_classes(column)]
+    others = [name for name in found if not _is_origin(name)]
+    if not others or "category" in map(name_key, others):  # A source is then the domain.
+        found = others
     if has_header:
         return [c for c in found if not maybe_none or name_key(c) == "category"]
     return found or [column.name for column in columns if len(column) < _ROWS_TO_REPEAT]

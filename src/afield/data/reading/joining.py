@@ -21,6 +21,11 @@ class JoinedColumns:
                 if self._schema.setdefault(common[column], dtype) != dtype:
                     self._schema[common[column]] = pl.String()
 
+    @property
+    def names(self) -> list[str]:
+        """In order."""
+        return list(self._schema)
+
     def of(self, frame: pl.DataFrame, part: Part) -> pl.DataFrame:
         """Return some rows of one part in the columns of all."""
         empty = pl.repeat(None, frame.height, eager=True)

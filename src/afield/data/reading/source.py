@@ -39,6 +39,7 @@ class Source:
         rows: How many rows there are.
         features_by: As in `Dataset`.
         note: Likewise.
+        columns: Those of a chunk's table.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
     """
@@ -51,7 +52,7 @@ class Source:
         self.features_by = _features_by(parts) if self.kind == "features" else None
         self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
         self.rows = sum(part.rows for part in parts)
-        self._columns = JoinedColumns(parts)
+        self.columns = JoinedColumns(parts)
         found = {
             "label": {name_key(part.roles.label or "label") for part in parts},
             "domain": {name_key(part.roles.domain or "") for part in parts},
@@ -81,7 +82,7 @@ class Source:
                 elif self._has_domains:
                     domains = value_array([name] * frame.height)
                 rows = Dataset(self._inputs(frame, part), labels, domains)
-                yield Chunk(rows, self._columns.of(frame, part))
+                yield Chunk(rows, self.columns.of(frame, part))
 
     def _inputs(self, frame: pl.DataFrame, part: Part) -> Any:
         if self.kind != "features":

@@ -1,1 +1,1 @@
-"""`predict`, `embed` and `adapt` on a source of any length."""
+"""A model on files: `predict` and `embed` on a source of any length, and `adapt`."""

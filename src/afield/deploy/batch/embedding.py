@@ -30,6 +30,7 @@ def write_features(job: Job, options: EncoderOptions) -> str:
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
     _, readout = readouts_of(encoder, options, SEARCHED)
     made_by = f"--encoder {encoder.spec.name} --readout {format_readout(readout)}"
+    made_by += f" --max-length {options.max_length}" if options.max_length else ""
     made_by += f" --image-size {options.image_size}" if options.image_size else ""
     embed = partial(_embedded, encoder, readout, made_by, source.standard_columns)
     if empty := job.write("Encoding", embed, 0, encoder):

@@ -48,8 +48,9 @@ def frozen_layers(
 def check_freezable(parts: Sequence[nn.Module], width: int, device: torch.device) -> None:
     """Refuse parts that compute something else than their frozen layers would."""
     rows = torch.randn(8, width, generator=torch.Generator().manual_seed(0))
+    frozen_layers(parts, width, None)  # It refuses a layer of another kind.
+    trained = nn.Sequential(*parts)(rows.to(device)).cpu()  # A hook may refresh the weights.
     frozen = torch.tensor(run_layers(frozen_layers(parts, width, None), rows.numpy()))
-    trained = nn.Sequential(*parts)(rows.to(device)).cpu()
     if not (frozen.isfinite().all() and trained.isfinite().all()):
         return  # which is reported as a run that diverged
     tolerance = _MOST_ERROR * float(trained.abs().max()) + 1e-4

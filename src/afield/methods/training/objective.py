@@ -107,8 +107,9 @@ class Objective:
 
 def _refuse_uncalled(kind: type[Objective]) -> None:
     """A misspelt `loss` would leave plain ERM under another name."""
-    functions = [name for name, _ in inspect.getmembers(kind, inspect.isfunction)]
-    own = [name for name in functions if name[0] != "_" and not hasattr(Objective, name)]
+    functions = dict(inspect.getmembers(kind, inspect.isfunction))
+    called = {name for function in functions.values() for name in function.__code__.co_names}
+    own = [n for n in functions if n[0] != "_" and not hasattr(Objective, n) and n not in called]
     if "predict" in own:
         raise AfieldError(
             f"{kind.__name__}.predict would never be called: a model predicts by "

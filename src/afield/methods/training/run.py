@@ -13,7 +13,7 @@ from afield.encoders.training.backbone import FrozenBackbone, Rows
 from afield.heads.head import Stage
 from afield.methods.training.checkpoints import Checkpoints
 from afield.methods.training.checks import Check, check, domain_scores
-from afield.methods.training.mistakes import Mistakes
+from afield.methods.training.mistakes import Mistakes, refuse_lazy_parts
 from afield.methods.training.model import Model
 from afield.methods.training.objective import Objective
 from afield.methods.training.optimiser import Optimiser
@@ -37,6 +37,7 @@ class Run:
         self._held_out = [rows for rows in held_out if len(rows)]
         method.build(model)
         model.to(model.encoder.device)
+        refuse_lazy_parts(model)
         self._optimiser = Optimiser(method, model)
         self._mistakes = Mistakes(method, model, self._optimiser)
         self._weights = self._optimiser.weights(model)
