@@ -59,6 +59,22 @@ def test_predict_reads_the_columns_that_fit_was_told(run, tiny):
     ).mean() > 0.8
 
 
+def test_predict_reads_the_columns_that_fit_guessed(run, tiny):
+    reviews().select(Article="text", Rubrique="label").write_csv("train.csv")
+    run("fit", "train.csv", "-o", "model", "--encoder", tiny("bert"))
+    NEW.select(Article="text").write_csv("alone.csv")
+    NEW.select(Article="text", text=pl.lit("the plot")).write_csv("beside.csv")
+    for file in ("alone.csv", "beside.csv"):
+        assert (table_of(run("predict", "model", file))["prediction"] == NEW["label"]).mean() > 0.8
+
+
+def test_a_column_that_had_no_name_is_not_remembered(run, tiny):
+    reviews().select("label", "text").write_csv("train.csv", include_header=False)
+    run("fit", "train.csv", "-o", "model", "--encoder", tiny("bert"))
+    NEW.with_row_index().select("text", "index").write_csv("new.csv", include_header=False)
+    assert (table_of(run("predict", "model", "new.csv"))["prediction"] == NEW["label"]).mean() > 0.8
+
+
 def test_predict_replaces_its_own_output_but_nobodys_labels(run, model):
     for _ in range(2):
         assert "Wrote 90 rows" in run("predict", model, "new.csv", "-o", "out.xlsx").out

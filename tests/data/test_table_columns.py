@@ -52,7 +52,12 @@ def test_columns_are_found_only_where_unambiguous(table):
     with pytest.raises(AfieldError, match=r"no label column.*'blurb', 'Airline'.*--label"):
         read(table(blurb=TEXTS, Airline=moods), purpose="fit")
     longer = [f"{text}, and more" for text in TEXTS]
-    for columns in ({"subject": TEXTS, "body": longer}, {"comment": TEXTS, "post": longer}):
+    longest = [f"{text} than that" for text in longer]
+    for columns in (
+        {"subject": TEXTS, "body": longer},
+        {"comment": TEXTS, "post": longer},
+        {"claim": longer, "evidence_text": longest},
+    ):
         with pytest.raises(AfieldError, match=r"several columns.*--text"):
             read(table(**columns))
 

@@ -25,6 +25,7 @@ class Roles:
     domain: str | None
     split: str | None
     likely_domains: tuple[str, ...]  # never taken unasked: a wrong one would harm the model
+    guessed: dict[str, str]  # by option, the header's names that were taken unasked
 
 
 def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Roles:
@@ -37,7 +38,7 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
     kind, inputs = finder.inputs()
     label = label or finder.guess_label()
     others = () if domain else tuple(guessing.likely_domains(finder.unused()))
-    return Roles(kind, tuple(inputs), label, domain, split, others)
+    return Roles(kind, tuple(inputs), label, domain, split, others, finder.guessed)
 
 
 class _Finder:
@@ -45,6 +46,7 @@ class _Finder:
         self.table, self.sample, self.options = table, sample, options
         named = {column for name in options.named_columns for column in self._matches(name)}
         self.free = [column for column in sample.columns if column not in named]
+        self.guessed: dict[str, str] = {}
 
     def mistake(self, cause: str, remedy: str) -> AfieldError:
         columns = listing(self.sample.columns)
@@ -97,7 +99,7 @@ class _Finder:
             self.unused(), has_header=self.table.has_header, maybe_none=purpose == "predict"
         )
         if len(found) == 1:
-            return self._announce(found[0], "label", "--label")
+            return self._guess(found[0], "label")
         if purpose != "fit":
             return None
         if self.table.hidden:
@@ -122,9 +124,9 @@ class _Finder:
                 return "pair", [by_key[first], by_key[second]]
         texts, images = guessing.likely_inputs(self.unused())
         if len(images) == 1 and not texts:
-            return "image", [self._announce(images[0], "image", "--image")]
+            return "image", [self._guess(images[0], "image")]
         if len(texts) == 1 and not images:
-            return "text", [self._announce(texts[0], "text", "--text")]
+            return "text", [self._guess(texts[0], "text")]
         raise self.mistake(
             "has several columns that could be the input" if texts or images else "has no text",
             "Name the input with --text (repeat it to join columns) or --image",
@@ -137,10 +139,12 @@ class _Finder:
         found = [column for column in columns if names.name_key(column) == names.name_key(name)]
         return found or [column for place, column in enumerate(columns, 1) if str(place) == name]
 
-    def _announce(self, column: str, role: str, option: str) -> str:
+    def _guess(self, column: str, role: str) -> str:
         self.free.remove(column)
+        if self.table.has_header and not self.table.hidden:
+            self.guessed[role] = column
         if self.sample.width > 1 and not self.table.hidden:
             logger.warning(
-                "%s: taking %r as the %s; %s names another.", self.table.name, column, role, option
+                "%s: taking %r as the %s; --%s names another.", self.table.name, column, role, role
             )
         return column

@@ -36,8 +36,13 @@ def likely_inputs(columns: list[pl.Series]) -> tuple[list[str], list[str]]:
     if not texts and not images:
         texts = varied or [c for c in words if name_key(c) not in names.LABEL]
     named = [column for column in texts if _last_word(column) in _PARTS_OF_TEXT]
-    # "Tweet" beside a time and a place, but not a rare "Comment" beside the posts.
-    if len(named) == 1 and max(texts, key=lambda c: words[c] * len(cells[c])) in named:
+    # "Tweet" beside a time and a place; not a rare "Comment", nor "Evidence Text" beside a claim.
+    rivals = [c for c in texts if c not in named and _holds_sentences(cells[c])]
+    if (
+        len(named) == 1
+        and not rivals
+        and max(texts, key=lambda c: words[c] * len(cells[c])) in named
+    ):
         return named, images
     return texts, images
 
@@ -98,6 +103,12 @@ def _holds_words(cells: list[Any]) -> bool:
     return all(isinstance(cell, str) for cell in cells) and any(
         character.isalpha() for cell in cells for character in cell[:200]
     )
+
+
+def _holds_sentences(cells: list[str]) -> bool:
+    """A date, a name or a place has fewer words of letters."""
+    lettered = ([w for w in _WORD.findall(cell[:200]) if w[0].isalpha()] for cell in cells)
+    return fmean(map(len, lettered)) > _MOST_WORDS_IN_CLASS
 
 
 def _holds_classes(column: pl.Series) -> bool:

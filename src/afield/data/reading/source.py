@@ -40,6 +40,7 @@ class Source:
         features_by: As in `Dataset`.
         note: Likewise.
         columns: Those of a chunk's table.
+        role_columns: By option, the columns that were named or guessed, as {"label": "stars"}.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
     """
@@ -53,6 +54,7 @@ class Source:
         self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
         self.rows = sum(part.rows for part in parts)
         self.columns = JoinedColumns(parts)
+        self.role_columns = parts[0].roles.guessed | options.columns
         found = {
             "label": {name_key(part.roles.label or "label") for part in parts},
             "domain": {name_key(part.roles.domain or "") for part in parts},

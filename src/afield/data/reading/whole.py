@@ -65,10 +65,10 @@ def read(
 def read_with(source: Any, options: ReadOptions) -> Dataset:
     """`read`, with its keywords in one object."""
     with open_source(source, options, hold=True) as opened:
-        return _gather(opened)
+        return gather(opened)
 
 
-def _gather(source: Source) -> Dataset:
+def gather(source: Source) -> Dataset:
     """Gather the chunks of an opened source."""
     inputs: Any = []
     labels, domains, start = [], [], 0

@@ -5,17 +5,18 @@ from dataclasses import replace
 from afield.classifier import Classifier
 from afield.data.inputs import Kind, check_kind
 from afield.data.options import Purpose, ReadOptions
+from afield.data.reading import Source
 from afield.encoders.encoder import Encoder
 from afield.errors import AfieldError
 
 
-def with_origin(model: Classifier, reading: ReadOptions, features_by: str | None) -> Classifier:
-    """With the columns that were named, and as any features' revision, what made them."""
+def with_origin(model: Classifier, source: Source) -> Classifier:
+    """With the names of the source's columns, and as any features' revision, what made them."""
     predictor = model.predictor_
-    if features_by is not None:
-        spec = replace(predictor.encoder.spec, revision=features_by)
+    if source.features_by is not None:
+        spec = replace(predictor.encoder.spec, revision=source.features_by)
         predictor = replace(predictor, encoder=Encoder(spec))
-    summary = replace(predictor.summary, columns=reading.columns)
+    summary = replace(predictor.summary, columns=source.role_columns)
     return model.holding(replace(predictor, summary=summary))
 
 
