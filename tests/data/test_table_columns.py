@@ -56,7 +56,7 @@ def test_columns_are_found_only_where_unambiguous(table):
     for columns in (
         {"subject": TEXTS, "body": longer},
         {"comment": TEXTS, "post": longer},
-        {"claim": longer, "evidence_text": longest},
+        {"id": range(12), "claim": longer, "evidence_text": longest},
     ):
         with pytest.raises(AfieldError, match=r"several columns.*--text"):
             read(table(**columns))
