@@ -54,7 +54,7 @@ class Sheet:
         return "\n".join(
             [
                 r"\begin{table}",
-                r"\centering",
+                r"\centering\small\setlength{\tabcolsep}{4pt}",  # five figures fit an article
                 "".join(rf"\providecommand{{{rule}}}{{\hline}}" for rule in (top, middle, bottom)),
                 rf"\begin{{tabular}}{{{'l' * self.names}{'r' * self._figures}}}",
                 *(top, header, middle, *rows, bottom),
