@@ -22,6 +22,14 @@ def sentence_transformer() -> Encode:
     return model.encode
 
 
+def in_bfloat16(encode: Encode) -> Encode | None:
+    """A PyTorch peer under autocast, if the processor has instructions for that."""
+    import torch
+
+    native = torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.autocast("cpu")(encode) if native else None
+
+
 def int8_onnx(folder: Path, trial: list[str]) -> Encode:
     """The whole model in int8 on ONNX Runtime, at its fastest optimisation level and batch size.
 

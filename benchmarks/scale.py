@@ -107,7 +107,7 @@ def kinds() -> None:
         grain = np.random.default_rng(0).integers(0, 8, large.shape, np.uint8)
         Image.fromarray(large ^ grain).save(folder / f"{number}.jpg", quality=92)
     run("fit photos -o camera")
-    run("predict camera new -o out.csv")
+    run("predict camera new -o photos.csv")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,14 @@ def predict(model: afield.Classifier, rows: Rows) -> np.ndarray:
     return model.adapt(rows.inputs).predict(rows.inputs)
 
 
+def with_bfloat16(plain: dict[str, peers.Encode]) -> Iterator[tuple[str, peers.Encode]]:
+    """Each peer as installed, then in bfloat16 where that is faster."""
+    for name, peer in plain.items():
+        yield name, peer
+        if halved := peers.in_bfloat16(peer):
+            yield f"{name}, bfloat16", halved
+
+
 def reviews() -> tuple[Rows, Rows, Rows]:
     """Three Amazon domains, the fourth, and a few other texts."""
     rows = read("amazon")
@@ -72,15 +81,18 @@ def texts() -> None:
         own_times.append(time)
         time, rounded = seconds(lambda: int8(new))
         int8_times.append(time)
-    time, vectors = seconds(lambda: installed(new))
-    own, own_score = float(np.mean(own_times)), score(target.labels, found)
-    scores = [
-        f"{own_score:.1f} to {score(target.labels, head.predict(v)):.1f}"
-        for v in (vectors, rounded)
-    ]
-    report(f"Fit ({model.readout_})", "sentence-transformers", ours, theirs, scores[0])
-    report("Predict", "int8 ONNX", own, float(np.mean(int8_times)), scores[1])
-    report("Predict", "sentence-transformers", own, time, scores[0])
+    own = float(np.mean(own_times))
+
+    def scores(labels: np.ndarray) -> str:
+        return f"{score(target.labels, found):.1f} to {score(target.labels, labels):.1f}"
+
+    int8_head = peers.logistic_head(int8(known), source.labels)
+    report("Predict", "int8 ONNX", own, np.mean(int8_times), scores(int8_head.predict(rounded)))
+    for name, peer in with_bfloat16({"sentence-transformers": installed}):
+        peer(known[:32])
+        time, vectors = seconds(lambda peer=peer: peer(new))
+        report("Predict", name, own, time, scores(head.predict(vectors)))
+    report(f"Fit ({model.readout_})", "sentence-transformers", ours, theirs)
     paper(new[:16])
     report(
         "Predict",
@@ -106,7 +118,8 @@ def images() -> None:
     rows = read("PACS/300")
     source, target = rows[rows.domains == "photo"], rows[rows.domains == "art_painting"]
     model, paths = fit(source), list(map(str, target.inputs.items))
-    for name, peer in (("pipeline", peers.image_pipeline()), ("timm", peers.timm_loader())):
+    plain = {"pipeline": peers.image_pipeline(), "timm": peers.timm_loader()}
+    for name, peer in with_bfloat16(plain):
         peer(paths[:8])
         ours, _ = cold(lambda: predict(model, target), source[:8])
         report("Predict images", name, ours, seconds(lambda peer=peer: peer(paths))[0])
