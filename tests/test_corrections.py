@@ -41,6 +41,16 @@ def test_co4s_takes_the_mean_shift_and_a_random_one_ruins_it(world):
     assert np.mean([gain(model, *world.draw(200)) for _ in range(10)]) < -0.03
 
 
+@pytest.mark.parametrize("correction", ["random", "random-scaled"])
+def test_a_random_shift_owes_nothing_to_last_digits(correction, model, world):
+    features, _ = world.draw(200, offset=world.far())
+    model.set_params(correction=correction)
+    here, elsewhere = (
+        model.adapt(rows).predict_proba(features) for rows in (features, features * (1 + 1e-6))
+    )
+    np.testing.assert_allclose(here, elsewhere, atol=1e-3)
+
+
 def test_a_far_domain_keeps_two_thirds_of_the_mean_shifts_gain(model, world):
     features, labels = world.draw(2000, offset=world.far(1.2))
     safe = gain(model, features, labels)

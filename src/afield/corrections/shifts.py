@@ -26,15 +26,17 @@ def median_shift(head: Head, source: SourceStatistics, target: Target) -> Head:
 
 def random_shift(head: Head, source: SourceStatistics, target: Target) -> Head:
     """An ablation: a standard normal vector, drawn anew for each seed and target."""
-    return head.shifted(_random_vector(target))
+    return head.shifted(_random_vector(source, target))
 
 
 def scaled_random_shift(head: Head, source: SourceStatistics, target: Target) -> Head:
     """The same at the mean shift's length, which tests its direction alone."""
-    vector, true = _random_vector(target), source.centroid - target.features.mean(axis=0)
+    vector, true = _random_vector(source, target), source.centroid - target.features.mean(axis=0)
     return head.shifted(vector * np.linalg.norm(true) / np.linalg.norm(vector))
 
 
-def _random_vector(target: Target) -> Any:
-    draw = np.random.default_rng([target.seed, *target.features[0].view(np.uint32)])
+def _random_vector(source: SourceStatistics, target: Target) -> Any:
+    # Signs tell targets apart, and unlike last digits are the same on another processor.
+    signs = np.packbits(target.features.mean(axis=0) > source.centroid)
+    draw = np.random.default_rng([target.seed, *signs])
     return draw.standard_normal(target.features.shape[1])
