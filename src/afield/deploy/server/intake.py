@@ -33,7 +33,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._stop_clock()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         """Parse, and count what went to headers that are still open."""
         if self._header_bytes is not None:
             self._header_bytes += len(data)
