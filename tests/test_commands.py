@@ -84,9 +84,10 @@ def test_predict_replaces_its_own_output_but_nobodys_labels(run, model):
 
 
 @pytest.mark.parametrize("command", ["predict model plain.csv", "evaluate new.csv"])
-@pytest.mark.parametrize("empty_column", [{}, {"label": None}])
-def test_labels_typed_beside_predictions_are_kept(command, empty_column, run, model):
-    NEW.select("text", **empty_column).write_csv("plain.csv")
+@pytest.mark.parametrize("labelled", [None, 0, 5])
+def test_labels_typed_beside_predictions_are_kept(command, labelled, run, model):
+    labels = [] if labelled is None else [pl.when(pl.row_index() < labelled).then("label")]
+    NEW.select("text", *labels).write_csv("plain.csv")
     run("predict", model, "plain.csv", "-o", "out.csv")
     run("predict", model, "plain.csv", "-o", "out.csv")
     pl.read_csv("out.csv").with_columns(label=NEW["label"]).write_csv("out.csv")

@@ -37,7 +37,7 @@ def open_job(
             source = stack.enter_context(open_source(items, options))
             stack.enter_context(connected(address))
         if output is not None:
-            check_spares_labels(output, options, source.filled_columns)
+            check_spares_labels(output, options, source)
         yield (Job if address is None else RayJob)(source, destination)
 
 

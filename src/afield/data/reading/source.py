@@ -41,7 +41,7 @@ class Source:
         note: Likewise.
         columns: Those of a chunk's table.
         role_columns: By option, the columns that were named or guessed, as {"label": "stars"}.
-        filled_columns: The names of `columns`, without a label column that is empty.
+        labelled_rows: How many rows have a label, by the key of each label column's name.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
     """
@@ -55,8 +55,10 @@ class Source:
         self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
         self.rows = sum(part.rows for part in parts)
         self.columns = JoinedColumns(parts)
-        empty = [] if any(part.labels for part in parts) else [part.roles.label for part in parts]
-        self.filled_columns = [name for name in self.columns.names if name not in empty]
+        self.labelled_rows = Counter[str]()
+        for part in parts:
+            if part.roles.label:
+                self.labelled_rows[name_key(part.roles.label)] += part.labels.total()
         self.role_columns = parts[0].roles.guessed | options.columns
         found = {
             "label": {name_key(part.roles.label or "label") for part in parts},
