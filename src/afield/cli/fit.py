@@ -27,7 +27,7 @@ def fit(
 ) -> None:
     """Train a model on labelled data."""
     from afield.classifier import Classifier
-    from afield.data.reading import gather, open_source
+    from afield.data.reading import read_with
     from afield.deploy.batch.origin import with_origin
     from afield.deploy.cluster import connected
     from afield.methods.registry import make_methods
@@ -43,10 +43,9 @@ def fit(
     )
     model.check_settings()
     check_model_folder(output)
-    with open_source(data, replace(reading, purpose="fit"), hold=True) as source:
-        rows = gather(source)
+    source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
-        model.fit(rows.inputs, rows.labels, rows.domains)
+        model.fit(source.inputs, source.labels, source.domains)
     model = with_origin(model, source)
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

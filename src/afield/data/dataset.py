@@ -1,6 +1,6 @@
 """Inputs with their labels and domains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ class Dataset:
         domains: Likewise.
         features_by: For features that `afield embed` wrote, the options that it used.
         note: For a named benchmark, how these rows differ from the published set.
+        role_columns: By option, the columns that were named or guessed, as {"label": "stars"}.
 
     """
 
@@ -26,6 +27,7 @@ class Dataset:
     domains: NDArray[Any] | None = None
     features_by: str | None = None
     note: str | None = None
+    role_columns: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -39,8 +39,8 @@ class Source:
         rows: How many rows there are.
         features_by: As in `Dataset`.
         note: Likewise.
+        role_columns: Likewise.
         columns: Those of a chunk's table.
-        role_columns: By option, the columns that were named or guessed, as {"label": "stars"}.
         labelled_rows: How many rows have a label, by the key of each label column's name.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 

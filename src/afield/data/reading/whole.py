@@ -65,10 +65,10 @@ def read(
 def read_with(source: Any, options: ReadOptions) -> Dataset:
     """`read`, with its keywords in one object."""
     with open_source(source, options, hold=True) as opened:
-        return gather(opened)
+        return _gather(opened)
 
 
-def gather(source: Source) -> Dataset:
+def _gather(source: Source) -> Dataset:
     """Gather the chunks of an opened source."""
     inputs: Any = []
     labels, domains, start = [], [], 0
@@ -81,7 +81,14 @@ def gather(source: Source) -> Dataset:
         start += len(rows)
         labels.append(rows.labels)
         domains.append(rows.domains)
-    return Dataset(inputs, _joined(labels), _joined(domains), source.features_by, source.note)
+    return Dataset(
+        inputs,
+        _joined(labels),
+        _joined(domains),
+        source.features_by,
+        source.note,
+        source.role_columns,
+    )
 
 
 def _joined(pieces: list[NDArray[Any] | None]) -> NDArray[Any] | None:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from afield.classifier import Classifier
+from afield.data.dataset import Dataset
 from afield.data.inputs import Kind, check_kind
 from afield.data.options import Purpose, ReadOptions
-from afield.data.reading import Source
 from afield.encoders.encoder import Encoder
 from afield.errors import AfieldError
 
 
-def with_origin(model: Classifier, source: Source) -> Classifier:
+def with_origin(model: Classifier, source: Dataset) -> Classifier:
     """With the names of the source's columns, and as any features' revision, what made them."""
     predictor = model.predictor_
     if source.features_by is not None:
