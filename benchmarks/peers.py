@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +22,14 @@ def sentence_transformer() -> Encode:
     return model.encode
 
 
-def in_bfloat16(encode: Encode) -> Encode | None:
-    """A PyTorch peer under autocast, if the processor has instructions for that."""
+def with_bfloat16(plain: dict[str, Encode]) -> Iterator[tuple[str, Encode]]:
+    """Each PyTorch peer as installed, then under autocast if the processor has bfloat16."""
     import torch
 
-    native = torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.autocast("cpu")(encode) if native else None
+    for name, encode in plain.items():
+        yield name, encode
+        if torch.cpu.get_capabilities().get("avx512_bf16"):
+            yield f"{name}, bfloat16", torch.autocast("cpu")(encode)
 
 
 def int8_onnx(folder: Path, trial: list[str]) -> Encode:

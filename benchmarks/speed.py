@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +50,6 @@ def predict(model: afield.Classifier, rows: Rows) -> np.ndarray:
     return model.adapt(rows.inputs).predict(rows.inputs)
 
 
-def with_bfloat16(plain: dict[str, peers.Encode]) -> Iterator[tuple[str, peers.Encode]]:
-    """Each peer as installed, then in bfloat16 where that is faster."""
-    for name, peer in plain.items():
-        yield name, peer
-        if halved := peers.in_bfloat16(peer):
-            yield f"{name}, bfloat16", halved
-
-
 def reviews() -> tuple[Rows, Rows, Rows]:
     """Three Amazon domains, the fourth, and a few other texts."""
     rows = read("amazon")
@@ -88,7 +79,7 @@ def texts() -> None:
 
     int8_head = peers.logistic_head(int8(known), source.labels)
     report("Predict", "int8 ONNX", own, np.mean(int8_times), scores(int8_head.predict(rounded)))
-    for name, peer in with_bfloat16({"sentence-transformers": installed}):
+    for name, peer in peers.with_bfloat16({"sentence-transformers": installed}):
         peer(known[:32])
         time, vectors = seconds(lambda peer=peer: peer(new))
         report("Predict", name, own, time, scores(head.predict(vectors)))
@@ -119,7 +110,7 @@ def images() -> None:
     source, target = rows[rows.domains == "photo"], rows[rows.domains == "art_painting"]
     model, paths = fit(source), list(map(str, target.inputs.items))
     plain = {"pipeline": peers.image_pipeline(), "timm": peers.timm_loader()}
-    for name, peer in with_bfloat16(plain):
+    for name, peer in peers.with_bfloat16(plain):
         peer(paths[:8])
         ours, _ = cold(lambda: predict(model, target), source[:8])
         report("Predict images", name, ours, seconds(lambda peer=peer: peer(paths))[0])
