@@ -10,9 +10,9 @@ from PIL import Image
 from sets import Rows, print_row, score, splits
 
 import afield
-from afield.data.inputs import Inputs, as_inputs
 from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec
 from afield.encoders.readout import joined
+from afield.io.inputs import Inputs, as_inputs
 
 KINDS = ["natural", "70/30", "90/10", "one class", "1 row", "10 rows", "50 rows", "5% junk"]
 EXTRAS = ["mean shift", "known balance", "16 labels", "stream", "sorted stream"]
@@ -53,15 +53,15 @@ def junk(kind: str, count: int) -> Inputs:
 
 def features_of(model: afield.Classifier, inputs: Inputs) -> np.ndarray:
     """What the model's final head reads."""
-    readout = model.predictor_.stages[-1].readout
-    return joined(model.predictor_.features(inputs, readout), readout)
+    readout = model.model_.stages[-1].readout
+    return joined(model.model_.features(inputs, readout), readout)
 
 
 def on_features(model: afield.Classifier) -> afield.Classifier:
     """The same final head, taking features, so that thousands of targets are quick to try."""
-    twin, final = afield.Classifier(), replace(model.predictor_.stages[-1], readout=GIVEN)
+    twin, final = afield.Classifier(), replace(model.model_.stages[-1], readout=GIVEN)
     encoder = Encoder(EncoderSpec(PRECOMPUTED, "features"))
-    twin.predictor_ = replace(model.predictor_, encoder=encoder, stages=(final,))
+    twin.model_ = replace(model.model_, encoder=encoder, stages=(final,))
     twin.classes_ = model.classes_
     return twin
 

@@ -19,9 +19,9 @@ def main() -> None:
             exact, fast, moved = (afield.Classifier(exact=flag) for flag in (True, False, False))
             for model in (exact, fast):
                 model.fit(source.inputs, source.labels, source.domains)
-            float32 = Encoder(replace(fast.predictor_.encoder.spec, exact=True))
-            moved.predictor_, moved.classes_ = (
-                replace(fast.predictor_, encoder=float32),
+            float32 = Encoder(replace(fast.model_.encoder.spec, exact=True))
+            moved.model_, moved.classes_ = (
+                replace(fast.model_, encoder=float32),
                 fast.classes_,
             )
             found = (m.adapt(target.inputs).predict(target.inputs) for m in (exact, fast, moved))

@@ -7,8 +7,8 @@ from statistics import mean, stdev
 from sets import DINO, ROBERTA, print_row, read
 
 import afield
-from afield.evaluation.tables import seed_means
 from afield.methods.registry import METHODS
+from afield.research.evaluation.tables import seed_means
 
 SEEDS = 3
 SETS = {
@@ -21,7 +21,7 @@ def features_of(name: str, model: afield.Classifier) -> afield.Dataset:
     """The set as this model reads it."""
     rows = read(name)
     few = rows.at_most(8, rows.labels)
-    features = model.fit(few.inputs, few.labels).predictor_.head_inputs(rows.inputs)
+    features = model.fit(few.inputs, few.labels).model_.head_inputs(rows.inputs)
     return afield.Dataset(features, rows.labels, rows.domains)
 
 

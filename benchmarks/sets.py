@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import afield
-from afield.data.inputs import Inputs, as_inputs
+from afield.io.inputs import Inputs, as_inputs
 
 DATA = Path(os.environ.get("AFIELD_DATA", "."))
 E5 = "intfloat/e5-small-v2"

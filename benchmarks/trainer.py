@@ -20,7 +20,7 @@ from sets import E5, Rows, print_row, read
 from torchvision import transforms
 
 import afield
-from afield.methods.training.sources import Sources
+from afield.training.sources import Sources
 
 RESNET = "resnet18.a1_in1k"
 

@@ -14,9 +14,9 @@ from samples import World, reviews
 
 import afield
 from afield import AfieldError, Classifier
-from afield.data.inputs import as_inputs
 from afield.encoders import choice
-from afield.methods.co4s import CO4S
+from afield.io.inputs import as_inputs
+from afield.training.co4s import CO4S
 
 NEW = reviews(200, seed=1)
 
@@ -88,7 +88,7 @@ def test_the_exact_path_is_kept_where_int8_would_cost_accuracy(tiny, empty_cache
 
     monkeypatch.setattr(CompiledRuntime, "advance", coarse)
     model = Classifier(tiny("bert")).fit(NEW["text"], NEW["label"])
-    assert model.predictor_.encoder.spec.exact
+    assert model.model_.encoder.spec.exact
 
 
 @pytest.mark.parametrize(

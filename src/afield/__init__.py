@@ -7,16 +7,16 @@ from afield.errors import AfieldError
 
 if TYPE_CHECKING:
     from afield.classifier import AdaptingClassifier, Classifier, load
-    from afield.data.dataset import Dataset
-    from afield.data.reading import read
     from afield.deploy.export import export
-    from afield.evaluation.protocols import evaluate
-    from afield.evaluation.sweeps import sweep
-    from afield.methods.method import Needs
+    from afield.heads.method import Needs
+    from afield.io.dataset import Dataset
+    from afield.io.reading import read
+    from afield.methods.objective import Objective
     from afield.methods.registry import make_method
     from afield.methods.settings import setting
-    from afield.methods.training.objective import Objective
     from afield.report.diagnosis import diagnose
+    from afield.research.evaluation.protocols import evaluate
+    from afield.research.evaluation.sweeps import sweep
     from afield.stream import Stream
 
 __all__ = [
@@ -41,18 +41,18 @@ __all__ = [
 _HOMES = {
     "AdaptingClassifier": "classifier",
     "Classifier": "classifier",
-    "Dataset": "data.dataset",
-    "Needs": "methods.method",
-    "Objective": "methods.training.objective",
+    "Dataset": "io.dataset",
+    "Needs": "heads.method",
+    "Objective": "methods.objective",
     "Stream": "stream",
     "diagnose": "report.diagnosis",
-    "evaluate": "evaluation.protocols",
+    "evaluate": "research.evaluation.protocols",
     "export": "deploy.export",
     "load": "classifier",
     "make_method": "methods.registry",
-    "read": "data.reading",
+    "read": "io.reading",
     "setting": "methods.settings",
-    "sweep": "evaluation.sweeps",
+    "sweep": "research.evaluation.sweeps",
 }
 
 

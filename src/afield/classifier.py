@@ -12,8 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield import storage
-from afield.corrections.registry import balance_shares, check_correction, find_correction
-from afield.data.classes import (
+from afield.adaptation.registry import balance_shares, check_correction, find_correction
+from afield.encoders.choice import EncoderOptions
+from afield.encoders.encoder import PRECOMPUTED
+from afield.encoders.readout import format_readout
+from afield.errors import AfieldError
+from afield.estimator import Estimator, warn_of_column_vector
+from afield.heads.method import Method
+from afield.io.classes import (
     UNLABELLED,
     as_column,
     class_codes,
@@ -21,17 +27,16 @@ from afield.data.classes import (
     match_classes,
     to_labels,
 )
-from afield.data.inputs import Kind, as_inputs, feature_names
-from afield.encoders.choice import EncoderOptions
-from afield.encoders.encoder import PRECOMPUTED
-from afield.encoders.readout import format_readout
-from afield.errors import AfieldError
-from afield.estimator import Estimator, warn_of_column_vector
-from afield.methods.method import Method
-from afield.methods.registry import find_method, with_settings
-from afield.methods.stored import plain, restored_method, stored_method
-from afield.methods.training.objective import Objective
-from afield.predictor import Predictor
+from afield.io.inputs import Kind, as_inputs, feature_names
+from afield.methods.objective import Objective
+from afield.methods.registry import (
+    find_method,
+    plain,
+    restored_method,
+    stored_method,
+    with_settings,
+)
+from afield.model import Model
 from afield.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -86,7 +91,7 @@ class Classifier(Estimator):
 
     def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
         """Train on labelled inputs. `domains` names each row's domain, and may be left out."""
-        from afield.fitting import fit_predictor
+        from afield.fitting import fit_model
 
         method = self.check_settings()
         inputs = as_inputs(X, "features" if self.encoder == PRECOMPUTED else None)
@@ -101,7 +106,7 @@ class Classifier(Estimator):
             if self.random_state is None
             else self.random_state
         )
-        predictor = fit_predictor(
+        predictor = fit_model(
             inputs, labels, as_column(groups, len(inputs), "domains"), method, options, int(seed)
         )
         names = feature_names(X) if inputs.kind == "features" else None
@@ -121,7 +126,7 @@ class Classifier(Estimator):
         shares = None if balance is None else balance_shares(balance, self.classes_)
         informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
         correction = self.applied_correction(informed=bool(informed))
-        return self.holding(predictor.adapt(inputs, correction, labels, shares))
+        return self.with_model(predictor.adapt(inputs, correction, labels, shares))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's label, whatever the other rows are; None where it has no input."""
@@ -198,7 +203,7 @@ class Classifier(Estimator):
         """What `correction` stands for. `informed`: `adapt` is given labels or a balance."""
         return find_correction(self.correction, self._fitted.summary.correction, informed)
 
-    def holding(self, predictor: Predictor) -> Self:
+    def with_model(self, predictor: Model) -> Self:
         """A classifier with these settings and another fitted model."""
         return copy.copy(self)._take(predictor)
 
@@ -245,15 +250,15 @@ class Classifier(Estimator):
         return tags
 
     @property
-    def _fitted(self) -> Predictor:
+    def _fitted(self) -> Model:
         if "predictor_" not in vars(self):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError("This Classifier is not fitted yet. Call fit, or afield.load.")
-        return self.predictor_
+        return self.model_
 
-    def _take(self, predictor: Predictor) -> Self:
-        self.predictor_: Predictor = predictor
+    def _take(self, predictor: Model) -> Self:
+        self.model_: Model = predictor
         self.classes_ = predictor.classes
         for name in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(name, None)

@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.corrections.describing import describe_source
-from afield.data.classes import Codes, check_classes, has_label, number_domains, number_values
-from afield.data.images import BrokenImage, open_image
-from afield.data.inputs import Inputs, Kind
-from afield.data.labels import label_text
-from afield.data.languages import languages_of
+from afield.adaptation.source import describe_source
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.problems import Problems
 from afield.encoders.readout import joined, readable, taps_of
 from afield.encoders.threads import in_parallel
-from afield.encoders.training.views import encode_views
 from afield.errors import AfieldError
-from afield.methods.method import Method, Trained, TrainingData
-from afield.methods.precision import cost_of_error
-from afield.methods.training.objective import Objective
-from afield.predictor import FitSummary, Predictor
+from afield.heads.method import Method, Trained, TrainingData
+from afield.heads.quantization import cost_of_error
+from afield.io.classes import Codes, check_classes, has_label, number_domains, number_values
+from afield.io.images import BrokenImage, open_image
+from afield.io.inputs import Inputs, Kind
+from afield.io.labels import label_text
+from afield.io.languages import languages_of
+from afield.methods.objective import Objective
+from afield.model import FitSummary, Model
+from afield.training.backbones.views import encode_views
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,14 @@ _ROWS_CHECKED = 32
 _MOST_ROUNDING_COST = 0.003  # in macro-F1
 
 
-def fit_predictor(
+def fit_model(
     inputs: Inputs,
     labels: NDArray[Any],
     domains: NDArray[Any],
     method: Method,
     options: EncoderOptions,
     seed: int,
-) -> Predictor:
+) -> Model:
     """Fit on the rows that have an input and a label. Mistakes are refused before encoding."""
     labelled, has_input = has_label(labels), inputs.present
     for lacking, what in ((~has_input, "input"), (has_input & ~labelled, "label")):
@@ -72,7 +72,7 @@ def fit_predictor(
         masked_words=words,
     )
     if options.tune:
-        from afield.encoders.training.tuning import open_tuned
+        from afield.training.backbones.tuning import open_tuned
 
         layers = None if options.tune == "all" else options.tune
         data = replace(data, backbone=open_tuned(encoder, kept, usual, layers))
@@ -81,7 +81,7 @@ def fit_predictor(
     trained = method.train(data, seed)
     if _rounding_cost(encoder, kept, trained) > _MOST_ROUNDING_COST:
         log.info("The fast path would cost accuracy on this data, so the model is exact.")
-        return fit_predictor(
+        return fit_model(
             kept, labels[rows], domains[rows], method, replace(options, exact=True), seed
         )
 
@@ -103,7 +103,7 @@ def fit_predictor(
     source = describe_source(final.embed(matrix), codes, groups, trained)
     if trained.tuned:
         encoder = Encoder(encoder.spec, encoder.device, trained.tuned)
-    return Predictor(encoder, classes, trained.stages, source, summary)
+    return Model(encoder, classes, trained.stages, source, summary)
 
 
 def _numbered(
@@ -138,7 +138,7 @@ def check_encoder(method: Method, kind: Kind, options: EncoderOptions) -> None:
 
 
 def _masked_words(encoder: Encoder) -> Any:
-    from afield.encoders.training.masked_words import masked_words
+    from afield.training.backbones.masked_words import masked_words
 
     return masked_words(encoder.checkpoint)
 
@@ -167,7 +167,7 @@ def _rounding_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
     final, sample = trained.stages[-1], inputs[inputs.sample(_ROWS_CHECKED)]
     exact = Encoder(replace(encoder.spec, exact=True), encoder.device)
     fast_scores, exact_scores = (
-        final.scores(joined(either.encode(sample, final.readout), final.readout))
+        final.logits(joined(either.encode(sample, final.readout), final.readout))
         for either in (encoder, exact)
     )
     return cost_of_error(trained.validation, fast_scores - exact_scores)

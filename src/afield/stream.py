@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield import storage
-from afield.corrections.reservoir import Reservoir
-from afield.data.classes import to_labels
+from afield.adaptation.reservoir import Reservoir
 from afield.errors import AfieldError
-from afield.predictor import Predictor
+from afield.io.classes import to_labels
+from afield.model import Model
 
 _ROWS_AT_ONCE = 4096
 
@@ -27,7 +27,7 @@ class Stream:
     """
 
     def __init__(
-        self, predictor: Predictor, settings: Mapping[str, Any], half_life: float | None
+        self, predictor: Model, settings: Mapping[str, Any], half_life: float | None
     ) -> None:
         if half_life is not None and not (isinstance(half_life, Real) and half_life >= 1):
             raise AfieldError(f"half_life is a number of rows, 1 or more, not {half_life!r}.")

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Option, echo
 
 from afield.cli import options
-from afield.cli.wording import counted, describe_shares
-from afield.data.options import ReadOptions
+from afield.cli.summaries import counted, describe_shares
 from afield.errors import AfieldError
+from afield.io.options import ReadOptions
 
 
 @options.with_options(reading=options.reading_options)
@@ -34,9 +34,9 @@ def adapt(
 ) -> None:
     """Save a model that is corrected for one new domain."""
     from afield.classifier import load
-    from afield.data.classes import has_label
     from afield.deploy.batch.adaptation import read_domain, with_labels
     from afield.deploy.batch.origin import reading_for
+    from afield.io.classes import has_label
     from afield.storage import check_model_folder
 
     classifier = load(model, device=device)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from typer import echo
 
-from afield.cli.wording import describe_fit, describe_score, describe_shares
+from afield.cli.summaries import describe_fit, describe_score, describe_shares
 
 _REVIEWS = Path(__file__).parents[1] / "demo.csv"
 _UNSEEN = "software"
@@ -13,9 +13,9 @@ _UNSEEN = "software"
 def demo() -> None:
     """Run the whole job on a small example."""
     from afield.classifier import Classifier
-    from afield.data.inputs import as_inputs
-    from afield.data.reading import read
-    from afield.evaluation.tally import Tally
+    from afield.io.inputs import as_inputs
+    from afield.io.reading import read
+    from afield.scoring import ScoreCounts
 
     reviews = read(_REVIEWS)
     assert reviews.labels is not None and reviews.domains is not None
@@ -29,11 +29,13 @@ def demo() -> None:
     local = model.adapt(texts[new])
     echo(describe_shares(local.class_shares_ or {}))
     for name, classifier in (("Without correction:", model), ("With correction:   ", local)):
-        tally = Tally(model.classes_).add(reviews.labels[new], classifier.predict_proba(texts[new]))
+        tally = ScoreCounts(model.classes_).add(
+            reviews.labels[new], classifier.predict_proba(texts[new])
+        )
         echo(f"{name} {describe_score(tally)}")
     echo(
         f"That is less than fit expected, as {_UNSEEN} is unlike the training domains.\n"
-        * (tally.macro_f1 < min(model.predictor_.summary.fold_scores))
+        * (tally.macro_f1 < min(model.model_.summary.fold_scores))
         + "\nOn your own data:\n  afield fit labelled.csv -o model\n"
         "  afield predict model new.csv -o predictions.csv\n"
         "  afield report model new.csv -o report.html"

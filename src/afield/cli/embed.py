@@ -7,7 +7,7 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
-from afield.data.options import ReadOptions
+from afield.io.options import ReadOptions
 
 
 @options.with_options(encoding=options.encoding_options, reading=options.reading_options)

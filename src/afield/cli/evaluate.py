@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option, echo
 
 from afield.cli import options
-from afield.data.options import ReadOptions
+from afield.io.options import ReadOptions
 
 
 @options.with_options(encoding=options.encoding_options, reading=options.reading_options)
@@ -49,12 +49,12 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score methods on domains that they were not trained on."""
-    from afield.data.output.atomic import check_writable
-    from afield.data.reading.sparing import check_spares_labels
-    from afield.evaluation import protocols
-    from afield.evaluation.evaluation import find_format
-    from afield.evaluation.opening import open_data
+    from afield.io.output.atomic import check_writable
+    from afield.io.reading.sparing import check_spares_labels
     from afield.methods.registry import make_methods
+    from afield.research.evaluation import protocols
+    from afield.research.evaluation.evaluation import find_format
+    from afield.research.evaluation.opening import open_data
 
     pairs, layers = options.parse_settings(settings), options.parse_tune(tune)
     methods = make_methods(method or ["auto"], pairs, tuned=bool(layers))

@@ -7,8 +7,8 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
-from afield.cli.wording import describe_fit
-from afield.data.options import ReadOptions
+from afield.cli.summaries import describe_fit
+from afield.io.options import ReadOptions
 
 
 @options.with_options(encoding=options.encoding_options, reading=options.reading_options)
@@ -27,9 +27,9 @@ def fit(
 ) -> None:
     """Train a model on labelled data."""
     from afield.classifier import Classifier
-    from afield.data.reading import read_with
     from afield.deploy.batch.origin import with_origin
     from afield.deploy.cluster import connected
+    from afield.io.reading import read_with
     from afield.methods.registry import make_methods
     from afield.storage import check_model_folder
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from afield.data.options import ReadOptions
 from afield.errors import AfieldError
+from afield.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
@@ -138,7 +138,7 @@ def parse_tune(text: str) -> int | str:
 
 def choose_correction(model: "Classifier", correction: str | None) -> None:
     """Give a loaded model the correction that was asked for, refusing an unknown one at once."""
-    from afield.corrections.registry import check_correction
+    from afield.adaptation.registry import check_correction
 
     model.set_params(correction=correction or model.correction)
     check_correction(model.correction)

@@ -7,12 +7,12 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
-from afield.cli.wording import counted, describe_score, describe_shares
-from afield.data.options import ReadOptions
+from afield.cli.summaries import counted, describe_score, describe_shares
 from afield.errors import listing
+from afield.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from afield.evaluation.tally import Tally
+    pass
 
 _DOMAINS_SHOWN = 20
 
@@ -65,7 +65,7 @@ def predict(
         echo(f"Wrote {counted(job.source.rows, 'row')} to {output}.")
 
 
-def _score_lines(tally: "Tally") -> list[str]:
+def _score_lines(tally: "ScoreCounts") -> list[str]:
     lines = []
     if tally.rows > tally.unknown.total():
         lines.append(f"On {tally.rows:,} labelled rows: {describe_score(tally)}.")

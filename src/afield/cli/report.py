@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option, echo
 
 from afield.cli import options
-from afield.data.options import ReadOptions
 from afield.errors import listing
+from afield.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
-    from afield.data.reading import Source
+    from afield.io.reading import Source
     from afield.report.domain_sample import DomainSample
 
 
@@ -35,8 +35,8 @@ def report(
     It writes one HTML page, and needs no labels.
     """
     from afield.classifier import load
-    from afield.data.reading import open_source
     from afield.deploy.batch.origin import check_origin, reading_for
+    from afield.io.reading import open_source
     from afield.report.domains import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
     from afield.report.worksheet import adapt_command, check_worksheet, write_worksheet

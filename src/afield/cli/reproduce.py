@@ -37,7 +37,7 @@ def reproduce(
     The published values stand beside ours.
     """
     from afield.deploy.cluster import connected, spread
-    from afield.reproduction import papers
+    from afield.research.reproduction import papers
 
     tables = papers.tables_of(paper)
     if show:

@@ -20,8 +20,8 @@ def sweep(
     Run it again to do what is missing.
     """
     from afield.deploy.cluster import connected, spread
-    from afield.evaluation import sweeps
-    from afield.evaluation.evaluation import find_format
+    from afield.research.evaluation import sweeps
+    from afield.research.evaluation.evaluation import find_format
 
     shown = find_format(format or "table")
     with connected(ray):

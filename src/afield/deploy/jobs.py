@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from afield.data.formats.parquet import Shards, is_parquet, open_shards, with_shards
-from afield.data.options import ReadOptions
-from afield.data.reading import Source, open_source
-from afield.data.reading.sparing import check_spares_labels
 from afield.deploy.batch.job import Job, open_destination
 from afield.deploy.cluster.connection import connected
 from afield.deploy.cluster.ray_job import RayJob
 from afield.deploy.cluster.shard_source import ShardSource
+from afield.io.formats.parquet import Shards, is_parquet, open_shards, with_shards
+from afield.io.options import ReadOptions
+from afield.io.reading import Source, open_source
+from afield.io.reading.sparing import check_spares_labels
 
 
 @contextmanager

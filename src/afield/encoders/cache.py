@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from afield.data.cache_folder import cache_folder
 from afield.errors import AfieldError
+from afield.io.cache_folder import cache_folder
 
 log = logging.getLogger(__name__)
 

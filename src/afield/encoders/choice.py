@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from afield.data.inputs import KIND_NAMES, Kind
-from afield.data.languages import ENGLISH
 from afield.encoders.checkpoint import find_checkpoint
 from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec
 from afield.encoders.readout import Readout, Tap, depth_of, parse_readout
 from afield.encoders.tokens import load_tokenizer, mask_id
 from afield.errors import AfieldError
+from afield.io.inputs import KIND_NAMES, Kind
+from afield.io.languages import ENGLISH
 
 ENGLISH_TEXTS = "intfloat/e5-small-v2"
 ENGLISH_PAIRS = "FacebookAI/roberta-base"

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from afield.data.inputs import Inputs
 from afield.encoders.readout import Features, Readout
+from afield.io.inputs import Inputs
 
 if TYPE_CHECKING:
     from afield.encoders.encoder import Encoder

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from afield.data.images import BrokenImage
-from afield.data.inputs import KIND_NAMES, Inputs, Kind
 from afield.encoders.checkpoint import Checkpoint, Tuned, find_checkpoint
 from afield.encoders.delegate import Traits, current_delegate
 from afield.encoders.devices import choose_device, open_runtime
@@ -25,6 +23,8 @@ from afield.encoders.runtime import Row, Runtime
 from afield.encoders.threads import in_parallel
 from afield.encoders.tokens import TextReader
 from afield.errors import AfieldError
+from afield.io.images import BrokenImage
+from afield.io.inputs import KIND_NAMES, Inputs, Kind
 from afield.progress import progress_bar
 
 PRECOMPUTED = "precomputed"

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from afield.data.images import open_image
 from afield.encoders.cache import content_key
 from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.readout import Floats
+from afield.io.images import open_image
 
 _BILINEAR, _BICUBIC = 2, 3  # Pillow's numbers, which transformers' settings use too
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from afield.data.images import BrokenImage
 from afield.encoders.pixels import ImageReader
 from afield.encoders.readout import Floats, Readout, Tap
 from afield.encoders.tokens import Tokens
+from afield.io.images import BrokenImage
 
 
 @dataclass(eq=False)

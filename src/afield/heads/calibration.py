@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from afield.data.classes import Codes
-from afield.heads.head import IMPOSSIBLE, Scores, softmax
+from afield.heads.head import IMPOSSIBLE, Logits, softmax
+from afield.io.classes import Codes
 
 _LOG_RANGE = (-12.0, 8.0)
 _HALVINGS = 14
 
 
-def calibrating_scale(scores: Scores, labels: Codes, *, balanced: bool = True) -> float:
+def fit_inverse_temperature(scores: Logits, labels: Codes, *, balanced: bool = True) -> float:
     """The factor with the least log loss on these held-out rows, `balanced` over the classes.
 
     One row's worth of doubt is added, so that a small, faultless sample claims no certainty.

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from afield.data.classes import Codes
-from afield.heads.head import IMPOSSIBLE, Scores, Stage, lead
+from afield.heads.head import IMPOSSIBLE, Logits, Stage, top2_margin
 from afield.heads.metrics import macro_f1
+from afield.io.classes import Codes
 
 LEAST_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
 _CAUTIONS = (1.7, 2.0, 2.5)
@@ -16,7 +16,7 @@ _MOST_COST = 0.0025  # in macro-F1
 
 
 def choose_exits(
-    shallow: Sequence[tuple[Stage, Scores]], final: Scores, labels: Codes
+    shallow: Sequence[tuple[Stage, Logits]], final: Logits, labels: Codes
 ) -> list[Stage]:
     """The boldest exits that cost next to nothing on held-out rows; perhaps none."""
     rows = np.flatnonzero(final.min(axis=1) > IMPOSSIBLE)
@@ -27,14 +27,14 @@ def choose_exits(
         exits, answers = [], final.argmax(axis=1)
         for stage, own in reversed(shallow):  # so that the shallowest has the last word
             stage, foreseen = aligned_exit(replace(stage, caution=caution), own[rows], final)
-            answers = np.where(leaves(stage, foreseen), foreseen.argmax(axis=1), answers)
+            answers = np.where(should_exit(stage, foreseen), foreseen.argmax(axis=1), answers)
             exits.append(stage)
         if macro_f1(labels, final.argmax(axis=1)) - macro_f1(labels, answers) <= _MOST_COST:
             return [replace(stage, margin=stage.margin * _UNSEEN) for stage in reversed(exits)]
     return []
 
 
-def aligned_exit(stage: Stage, own: Scores, final: Scores) -> tuple[Stage, Scores]:
+def aligned_exit(stage: Stage, own: Logits, final: Logits) -> tuple[Stage, Logits]:
     """Scale and shift a shallow stage to foresee the final scores, and set its margin.
 
     `own` and `final` score the same rows. No label is needed, so a new domain's rows will do.
@@ -52,6 +52,6 @@ def aligned_exit(stage: Stage, own: Scores, final: Scores) -> tuple[Stage, Score
     return replace(stage, head=head, margin=stage.caution * deviation), scale * own + final_mean
 
 
-def leaves(stage: Stage, scores: Scores) -> np.ndarray:
+def should_exit(stage: Stage, scores: Logits) -> np.ndarray:
     """Which rows are sure enough to leave at this stage."""
-    return np.asarray(lead(scores) > stage.margin)
+    return np.asarray(top2_margin(scores) > stage.margin)

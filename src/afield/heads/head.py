@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from afield.encoders.readout import Floats, Readout
 from afield.heads.network import Context, Layer, run_layers, unit
 
-Scores = NDArray[np.float64]
+Logits = NDArray[np.float64]
 """A row for each input and a column for each class: log-probabilities, up to a constant."""
+Probabilities = NDArray[np.float64]
 
 IMPOSSIBLE = -1e12
 """A class that a head never saw scores below this."""
@@ -27,11 +28,11 @@ class Experts:
     prototypes: Floats  # each of length 1 / temperature
     shift: Floats  # added to every row
 
-    def shares(self, features: NDArray[Any]) -> Scores:
+    def shares(self, features: NDArray[Any]) -> Logits:
         """Each row's weight on each expert."""
         return softmax(unit(features.astype(np.float64) + self.shift) @ self.prototypes.T)
 
-    def scores(self, features: NDArray[Any]) -> Scores:
+    def logits(self, features: NDArray[Any]) -> Logits:
         """The log of the mixed probabilities."""
         rows, shares = features.astype(np.float64) + self.shift, self.shares(features)
         mixed = sum(
@@ -55,10 +56,10 @@ class Head:
         weight, bias = (np.ascontiguousarray(part, np.float32) for part in (weight, bias))
         return cls(weight, bias, experts)
 
-    def scores(self, features: NDArray[Any]) -> Scores:
+    def logits(self, features: NDArray[Any]) -> Logits:
         """In float64, where the order of summing, which varies with the batch, leaves no trace."""
         linear = features.astype(np.float64) @ self.weight + self.bias
-        return np.asarray(linear + self.experts.scores(features) if self.experts else linear)
+        return np.asarray(linear + self.experts.logits(features) if self.experts else linear)
 
     def rescaled(self, scale: float, offset: Any = 0.0) -> "Head":
         """The head whose linear scores are `scale` times these, plus `offset`."""
@@ -95,17 +96,19 @@ class Stage:
         blocks = np.array_split(features, len(features) // _ROWS_AT_ONCE + 1)
         return np.vstack([run_layers(self.adapter, rows).astype(np.float32) for rows in blocks])
 
-    def scores(self, features: Floats) -> Scores:
+    def logits(self, features: Floats) -> Logits:
         """From the encoder's features."""
-        return self.head.scores(run_layers(self.adapter, features) if self.adapter else features)
+        return self.head.logits(run_layers(self.adapter, features) if self.adapter else features)
 
-    def settled(self, features: Floats) -> "Stage":
+    def with_context(self, features: Floats) -> "Stage":
         """The stage for the domain of these rows. Only one with a context differs."""
         if self.context is None:
             return self
-        return replace(self.nudged(self.context.into, self.context.change(features)), context=None)
+        return replace(
+            self.add_bias(self.context.into, self.context.change(features)), context=None
+        )
 
-    def nudged(self, layer: int, change: Any) -> "Stage":
+    def add_bias(self, layer: int, change: Any) -> "Stage":
         """With this added to the bias of an adapter's layer; one past the last is the head."""
         parts: list[Any] = [*self.adapter, self.head]
         parts[layer] = replace(parts[layer], bias=(parts[layer].bias + change).astype(np.float32))
@@ -119,13 +122,13 @@ class Stage:
         return replace(self, head=self.head.rescaled(scale), context=context)
 
 
-def softmax(scores: NDArray[Any]) -> Scores:
+def softmax(scores: NDArray[Any]) -> Probabilities:
     """Probabilities."""
     odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
 
 
-def lead(scores: Scores) -> Scores:
+def top2_margin(scores: Logits) -> Logits:
     """How far each row's best score is above its second."""
     best = np.partition(scores, -2, axis=1)
     return np.asarray(best[:, -1] - best[:, -2])

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.classes import Codes
-from afield.heads.head import Scores, softmax
+from afield.heads.head import Logits, softmax
+from afield.io.classes import Codes
 
 
 def f1_of_counts(hits: NDArray[Any], true: NDArray[Any], predicted: NDArray[Any]) -> float:
@@ -22,7 +22,7 @@ def macro_f1(labels: Codes, predictions: Codes) -> float:
     return f1_of_counts(*(np.bincount(part, minlength=size) for part in parts))
 
 
-def soft_f1(labels: Codes, scores: Scores) -> float:
+def soft_f1(labels: Codes, scores: Logits) -> float:
     """Macro-F1 in which a close call splits its vote, so that it varies less by chance."""
     votes, size = softmax(4 * scores), scores.shape[1]
     hits = np.bincount(labels, votes[np.arange(len(labels)), labels], size)

@@ -1,47 +1,58 @@
 """Methods by name. Most of them import PyTorch, so each is imported when it is asked for."""
 
+import inspect
+import math
 import pkgutil
+import sys
+import traceback
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from difflib import get_close_matches
+from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from afield.encoders.cache import content_key
 from afield.errors import AfieldError
-from afield.methods.auto import Auto, TunedAuto
-from afield.methods.method import Method
-from afield.methods.own_code import own_class
+from afield.heads.auto import Auto
+from afield.heads.method import Method
 from afield.methods.settings import read_setting
+from afield.methods.tuned_auto import TunedAuto
 
 METHODS = {
-    "auto": "auto:Auto",
-    "co4s": "co4s:CO4S",
-    "ddn": "ddn:DDN",
-    "erm": "baselines.erm:ERM",
-    "irm": "baselines.invariance:IRM",
-    "groupdro": "baselines.groupdro:GroupDRO",
-    "mixup": "baselines.mixup:Mixup",
-    "mldg": "baselines.mldg:MLDG",
-    "coral": "baselines.alignment:CORAL",
-    "mmd": "baselines.alignment:MMD",
-    "dann": "baselines.adversarial:DANN",
-    "cdann": "baselines.adversarial:CDANN",
-    "mtl": "baselines.contextual:MTL",
-    "sagnet": "baselines.sagnet:SagNet",
-    "arm": "baselines.contextual:ARM",
-    "vrex": "baselines.invariance:VREx",
-    "rsc": "baselines.rsc:RSC",
-    "selfreg": "baselines.selfreg:SelfReg",
-    "fishr": "baselines.invariance:Fishr",
-    "da-coral": "baselines.contextual:DACORAL",
-    "mdsdi": "baselines.mdsdi:MDSDI",
-    "itl": "baselines.itl:ITL",
-    "pcl": "baselines.supervised_contrast:PCL",
-    "pda": "baselines.pda:PDA",
-    "eagle": "baselines.two_views:EAGLE",
-    "mscl": "baselines.supervised_contrast:MSCL",
-    "swav": "baselines.two_views:SwAV",
-    "els": "baselines.adversarial:ELS",
-    "domclp": "baselines.domclp:DomCLP",
+    "auto": "heads.auto:Auto",
+    "co4s": "training.co4s:CO4S",
+    "ddn": "training.ddn:DDN",
+    "erm": "training.baselines.erm:ERM",
+    "irm": "training.baselines.invariance:IRM",
+    "groupdro": "training.baselines.groupdro:GroupDRO",
+    "mixup": "training.baselines.mixup:Mixup",
+    "mldg": "training.baselines.mldg:MLDG",
+    "coral": "training.baselines.alignment:CORAL",
+    "mmd": "training.baselines.alignment:MMD",
+    "dann": "training.baselines.adversarial:DANN",
+    "cdann": "training.baselines.adversarial:CDANN",
+    "mtl": "training.baselines.contextual:MTL",
+    "sagnet": "training.baselines.sagnet:SagNet",
+    "arm": "training.baselines.contextual:ARM",
+    "vrex": "training.baselines.invariance:VREx",
+    "rsc": "training.baselines.rsc:RSC",
+    "selfreg": "training.baselines.selfreg:SelfReg",
+    "fishr": "training.baselines.invariance:Fishr",
+    "da-coral": "training.baselines.contextual:DACORAL",
+    "mdsdi": "training.baselines.mdsdi:MDSDI",
+    "itl": "training.baselines.itl:ITL",
+    "pcl": "training.baselines.supervised_contrast:PCL",
+    "pda": "training.baselines.pda:PDA",
+    "eagle": "training.baselines.two_views:EAGLE",
+    "mscl": "training.baselines.supervised_contrast:MSCL",
+    "swav": "training.baselines.two_views:SwAV",
+    "els": "training.baselines.adversarial:ELS",
+    "domclp": "training.baselines.domclp:DomCLP",
 }
 
 
@@ -127,7 +138,7 @@ def method_class(name: str, *, tuned: bool = False) -> Any:
     if tuned and name.lower() == Auto.name:
         return TunedAuto
     if home := METHODS.get(name.lower().replace("_", "-")):
-        return pkgutil.resolve_name(f"afield.methods.{home}")
+        return pkgutil.resolve_name(f"afield.{home}")
     if ":" in name:
         return own_class(name)
     raise AfieldError(
@@ -180,3 +191,77 @@ def _unknown_setting(name: str, kinds: list[Any]) -> AfieldError:
 def _choices(given: str, known: list[str]) -> str:
     close = "".join(f" Did you mean {each}?" for each in get_close_matches(given, known, n=1))
     return f"{close} Choose from {', '.join(known)}."
+
+
+def own_class(name: str) -> Any:
+    """The class behind `file.py:Class` or `module:Class`."""
+    home, _, title = name.rpartition(":")
+    path = Path(home).expanduser().absolute()
+    if str(path.parent) not in sys.path:  # last, so that it hides no installed package
+        sys.path.append(str(path.parent))
+    is_file = path.suffix == ".py"
+    if is_file and not path.is_file():
+        raise AfieldError(f"There is no file {path}, which should hold the method {title}.")
+    try:
+        module = import_module(path.name.removesuffix(".py"))
+        if is_file and not path.samefile(getattr(module, "__file__", None) or path.parent):
+            raise AfieldError(f"Python has another module {path.stem}. Rename {path}.")
+        kind = getattr(module, title)
+    except (ImportError, AttributeError) as error:
+        is_missing = isinstance(error, ModuleNotFoundError) and error.name == path.name
+        remedy = " Give the path of its file, as in folder/mine.py:Class." * is_missing
+        raise AfieldError(f"The method {name} does not load ({error}).{remedy}") from error
+    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
+        raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
+    return kind
+
+
+def place_of(error: Exception, kind: type) -> str | None:
+    """The last line of this class's module that the error came through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__") == kind.__module__:
+            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return None
+
+
+@cache
+def code_digest(kind: type) -> str:
+    """A hash of the module that defines a class."""
+    try:
+        return content_key(inspect.getsource(inspect.getmodule(kind) or kind)).hex()
+    except (OSError, TypeError):  # typed at a prompt, where each new definition counts as an edit
+        return uuid.uuid4().hex
+
+
+def plain(value: Any) -> Any:
+    """A setting as JSON can hold it."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def stored_method(method: str | Method) -> Any:
+    """A user's own class may share a name with ours, and its settings may be anything."""
+    if isinstance(method, str) and ":" not in method:
+        return method
+    if not isinstance(method, SavedMethod):
+        found = find_method(method)
+        settings = {key: _recorded(value) for key, value in vars(found).items()}
+        return asdict(SavedMethod(found.name, settings, own=not is_registered(found)))
+    return asdict(method)
+
+
+def restored_method(stored: Any) -> str | SavedMethod:
+    """A model predicts without its method, and never says what to import to fit it again."""
+    if not isinstance(stored, dict):
+        return SavedMethod(stored, {}, own=True) if ":" in stored else str(stored)
+    name, settings = stored["name"], stored["settings"]
+    own = bool(stored.get("own")) or name not in METHODS or settings is None
+    return SavedMethod(name, dict(settings or {}), own)
+
+
+def _recorded(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, list | tuple):
+        return list(map(_recorded, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else type(value).__name__

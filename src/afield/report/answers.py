@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from afield.encoders.readout import Floats, joined, readable, taps_of
-from afield.heads.head import Scores
-from afield.predictor import NoInputError, Predictor
+from afield.heads.head import Logits
+from afield.model import Model, NoInputError
 from afield.report.domain_sample import DomainSample
 
 NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
@@ -19,8 +19,8 @@ class Answers:
 
     sample: DomainSample
     features: Floats  # as the final head reads them
-    before: Scores
-    after: Scores
+    before: Logits
+    after: Logits
 
     def __getitem__(self, rows: Any) -> "Answers":
         return Answers(self.sample[rows], self.features[rows], self.before[rows], self.after[rows])
@@ -31,7 +31,7 @@ class Answers:
         return np.asarray(self.before.argmax(axis=1) != self.after.argmax(axis=1))
 
 
-def answer(predictor: Predictor, sample: DomainSample) -> tuple[Answers, Answers, int]:
+def answer(predictor: Model, sample: DomainSample) -> tuple[Answers, Answers, int]:
     """The rows to examine, the labelled rows to score, and how many of the former are broken."""
     examined, scored = sample.examined, sample.scored
     rows, final = np.union1d(examined, scored), predictor.final

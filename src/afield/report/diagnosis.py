@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from afield.classifier import Classifier
-from afield.data.classes import as_column
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.heads.head import Scores
-from afield.predictor import NoInputError
+from afield.heads.head import Logits
+from afield.io.classes import as_column
+from afield.model import NoInputError
 from afield.report import distance
 from afield.report.answers import NOTHING_TO_READ, answer
 from afield.report.diagnostics import MeanAgainstMedian, mean_against_median
@@ -43,7 +43,7 @@ def diagnose(
     if not isinstance(model, Classifier):
         raise AfieldError("diagnose takes a Classifier. Open a saved one with afield.load.")
     keep = model.adapted_ and balance is None
-    given = model.predictor_.inputs(inputs)
+    given = model.model_.inputs(inputs)
     column = None if labels is None else as_column(labels, len(given), "labels")
     return Diagnosis(
         model, DomainSample.whole(given, np.arange(len(given)), column), balance, keep=keep
@@ -77,7 +77,7 @@ class Diagnosis:
             raise NoInputError(NOTHING_TO_READ)
         self.model = model if keep else model.adapt(sample.inputs, balance=balance)
         self.kept = keep
-        self._predictor = predictor = self.model.predictor_
+        self._predictor = predictor = self.model.model_
         self._answers, self._labelled, broken = answer(predictor, sample)
         self.rows, self.empty = sample.rows, sample.empty + broken
         self.examined = len(self._answers.features)
@@ -233,14 +233,14 @@ class Diagnosis:
         return np.asarray(source.median - np.median(features, axis=0))
 
     @cached_property
-    def _scores(self) -> tuple[Scores, Scores]:
+    def _scores(self) -> tuple[Logits, Logits]:
         """The final head's, before and after the correction."""
         before, after = self._predictor.stages[-1].head, self._predictor.final.head
-        return before.scores(self._answers.features), after.scores(self._answers.features)
+        return before.logits(self._answers.features), after.logits(self._answers.features)
 
     @cached_property
     def _lists(self) -> RowLists:
         return RowLists(self._predictor, self._answers)
 
-    def _by_class(self, values: Scores) -> dict[Any, float]:
+    def _by_class(self, values: Logits) -> dict[Any, float]:
         return dict(zip(self.model.classes_.tolist(), values.tolist(), strict=True))

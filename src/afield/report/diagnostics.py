@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.inputs import some_of
 from afield.encoders.readout import Floats
-from afield.heads.head import Scores
+from afield.heads.head import Logits
+from afield.io.inputs import random_subset
 
 _ROWS_COMPARED = 1000  # of each domain; the work grows with the square
 _PERPLEXITY = 30
@@ -26,7 +26,7 @@ class MeanAgainstMedian:
     a_c: float  # the gap's absolute cosine with a class's weights, on average
 
 
-def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> Scores:
+def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> Logits:
     """From each row to each of the others."""
     centre = others.mean(axis=0, dtype=np.float64)  # far from 0, the sum below would lose digits
     rows, others = rows - centre, others - centre
@@ -110,4 +110,4 @@ def _cosine(one: NDArray[Any], other: NDArray[Any]) -> float:
 
 
 def _at_most(rows: NDArray[Any]) -> NDArray[Any]:
-    return rows[some_of(len(rows), _ROWS_COMPARED)]
+    return rows[random_subset(len(rows), _ROWS_COMPARED)]

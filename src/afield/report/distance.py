@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afield.data.inputs import some_of
 from afield.encoders.readout import Floats
-from afield.heads.head import Scores, softmax
-from afield.predictor import Predictor
+from afield.heads.head import Logits, softmax
+from afield.io.inputs import random_subset
+from afield.model import Model
 from afield.report.diagnostics import bandwidth, mmd, squared_distances
 
 ROWS_COMPARED = 600
@@ -27,12 +27,12 @@ class Distance:
 
 
 def source_distances(
-    predictor: Predictor, features: Floats, shift: Floats | None, before: Scores, after: Scores
+    predictor: Model, features: Floats, shift: Floats | None, before: Logits, after: Logits
 ) -> dict[str, Distance]:
     """To each source domain, nearest first. `before` and `after` are the domain's scores."""
-    source, rows = predictor.source, some_of(len(features), ROWS_COMPARED)
+    source, rows = predictor.source, random_subset(len(features), ROWS_COMPARED)
     known = source.standardised(source.sample)
-    answers = softmax(predictor.stages[-1].head.scores(source.sample))
+    answers = softmax(predictor.stages[-1].head.logits(source.sample))
     width, found = bandwidth([known]), {}
     points = source.standardised(features[rows])
     moved = None if shift is None else source.standardised(features[rows] + shift)
@@ -50,7 +50,7 @@ def source_distances(
     return dict(sorted(found.items(), key=lambda item: item[1].features))
 
 
-def between_sources(predictor: Predictor) -> float | None:
+def between_sources(predictor: Model) -> float | None:
     """The mean MMD from a source domain to the next; None if there is only one."""
     source = predictor.source
     known = source.standardised(source.sample)
@@ -62,7 +62,7 @@ def between_sources(predictor: Predictor) -> float | None:
     return float(np.mean([mmd(one, other, width, unbiased=True) for one, other in pairs]))
 
 
-def unusualness(predictor: Predictor, features: Floats) -> Scores:
+def unusualness(predictor: Model, features: Floats) -> Logits:
     """Each row's distance to its nearest source rows, over a typical source row's."""
     source = predictor.source
     known = source.standardised(source.sample)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afield.data.classes import Codes
-from afield.data.inputs import some_of
 from afield.encoders.readout import Floats
-from afield.predictor import Predictor
+from afield.io.classes import Codes
+from afield.io.inputs import random_subset
+from afield.model import Model
 from afield.report.answers import Answers
 from afield.report.diagnostics import tsne
 
@@ -28,10 +28,13 @@ class DomainMap:
     changed: np.ndarray  # whether the correction changed the prediction
 
 
-def draw_map(predictor: Predictor, answers: Answers, shift: Floats | None) -> DomainMap:
+def draw_map(predictor: Model, answers: Answers, shift: Floats | None) -> DomainMap:
     """Map a few hundred rows of each side."""
     source, features = predictor.source, answers.features
-    known, rows = some_of(len(source.sample), _SOURCE_ROWS), some_of(len(features), _NEW_ROWS)
+    known, rows = (
+        random_subset(len(source.sample), _SOURCE_ROWS),
+        random_subset(len(features), _NEW_ROWS),
+    )
     groups = [source.sample[known], features[rows]]
     if shift is not None:  # A row and its own shifted copy would be mapped side by side.
         both = np.random.default_rng(0).permutation(len(features))[: 2 * _NEW_ROWS]
@@ -40,7 +43,7 @@ def draw_map(predictor: Predictor, answers: Answers, shift: Floats | None) -> Do
     old, new, *moved = tsne([source.standardised(group) for group in groups])
     classes = source.sample_labels
     if classes is None:
-        classes = predictor.stages[-1].head.scores(source.sample).argmax(axis=1)
+        classes = predictor.stages[-1].head.logits(source.sample).argmax(axis=1)
     return DomainMap(
         source=old,
         source_domains=source.sample_domains[known],

@@ -9,9 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from afield.classifier import Classifier
-from afield.data.classes import Codes, has_label
-from afield.data.inputs import Inputs, Kind
-from afield.data.names import name_key
+from afield.io.classes import Codes, has_label
+from afield.io.inputs import Inputs, Kind
+from afield.io.names import name_key
 
 ROWS_EXAMINED = 2000
 _GOLDEN = 2654435761  # times a row's number, it spreads the first picks evenly over any file
@@ -66,7 +66,7 @@ class DomainSample:
     def narrowed(self, model: Classifier, balance: Mapping[Any, Any] | None) -> "DomainSample":
         """Only the rows that are examined, scored or adapted to, now or once more are added."""
         name = model.applied_correction(informed=balance is not None)
-        needed = (self.examined, self.scored, model.predictor_.rows_to_read(self.inputs, name))
+        needed = (self.examined, self.scored, model.model_.rows_to_read(self.inputs, name))
         return self[np.unique(np.concatenate(needed))]
 
     def _drawn(self, eligible: NDArray[np.bool_]) -> Codes:

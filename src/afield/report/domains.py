@@ -7,7 +7,7 @@ from typing import Any
 
 from afield.classifier import Classifier
 from afield.errors import listing
-from afield.predictor import NoInputError
+from afield.model import NoInputError
 from afield.report.answers import NOTHING_TO_READ
 from afield.report.diagnosis import Diagnosis
 from afield.report.domain_sample import DomainSample

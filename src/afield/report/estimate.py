@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from afield.corrections.source import SourceStatistics
-from afield.heads.head import Scores, softmax
+from afield.adaptation.source import SourceStatistics
+from afield.heads.head import Logits, softmax
 from afield.report.diagnostics import squared_distances
 from afield.report.yardstick import Basis, Yardstick
 
@@ -56,8 +56,8 @@ class Evidence:
 
 
 def gather_evidence(
-    before: Scores,
-    after: Scores,
+    before: Logits,
+    after: Logits,
     source: SourceStatistics,
     yardstick: Yardstick,
     floor: float | None,
@@ -68,7 +68,7 @@ def gather_evidence(
     # A source class has a variance of 1 here. Centring both sides takes off the domain's offset.
     points, centres = points - points.mean(axis=0), source.centres - shares @ source.centres
 
-    def agreement(memberships: Scores) -> float:
+    def agreement(memberships: Logits) -> float:
         return float(memberships[np.arange(len(after)), after.argmax(axis=1)].mean())
 
     return Evidence(
@@ -82,7 +82,7 @@ def gather_evidence(
     )
 
 
-def _stretched(points: Scores, centres: Scores, shares: Scores) -> Scores:
+def _stretched(points: Logits, centres: Logits, shares: Logits) -> Logits:
     """If each class is as wide as in the source, the rest of the variance lies between them.
 
     A head's confidence hardly falls when the classes draw together; this does.
@@ -92,7 +92,7 @@ def _stretched(points: Scores, centres: Scores, shares: Scores) -> Scores:
     return softmax(np.log(shares + 1e-9) - squared_distances(points, stretch * centres) / 2)
 
 
-def _refitted(points: Scores, centres: Scores, memberships: Scores) -> Scores:
+def _refitted(points: Logits, centres: Logits, memberships: Logits) -> Logits:
     """Expectation-maximisation of round Gaussians, which start as the source's classes."""
     count, width = points.shape
     for _ in range(_ROUNDS):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.classes import UNLABELLED, match_classes
 from afield.errors import listing
-from afield.evaluation.tally import Tally
-from afield.heads.head import Scores
+from afield.heads.head import Logits
+from afield.io.classes import UNLABELLED, match_classes
+from afield.scoring import ScoreCounts
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,11 @@ class Measured:
         return sum(abs(g.confidence - g.accuracy) * g.rows for g in self.calibration) / self.rows
 
 
-def measure(labels: NDArray[Any], before: Scores, after: Scores, classes: NDArray[Any]) -> Measured:
+def measure(labels: NDArray[Any], before: Logits, after: Logits, classes: NDArray[Any]) -> Measured:
     """From labelled rows' probabilities before and after the correction."""
-    uncorrected, corrected = (Tally(classes).add(labels, either) for either in (before, after))
+    uncorrected, corrected = (
+        ScoreCounts(classes).add(labels, either) for either in (before, after)
+    )
     if corrected.unknown:
         log.warning(
             "The labels %s are not classes of the model, so %s. Its classes are %s.",

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.classes import Codes
-from afield.data.inputs import some_of
-from afield.data.languages import ENGLISH, languages_of
 from afield.encoders import choice
 from afield.encoders.readout import Floats
-from afield.heads.head import Scores, softmax
-from afield.predictor import Predictor
+from afield.heads.head import Logits, softmax
+from afield.io.classes import Codes
+from afield.io.inputs import random_subset
+from afield.io.languages import ENGLISH, languages_of
+from afield.model import Model
 from afield.report.answers import Answers
 from afield.report.diagnostics import bandwidth, mmd
 from afield.report.distance import ROWS_COMPARED
@@ -37,22 +37,22 @@ class Likeness:
 
 
 def measure_likeness(
-    predictor: Predictor, yardstick: Yardstick, answers: Answers, scores: Scores
+    predictor: Model, yardstick: Yardstick, answers: Answers, scores: Logits
 ) -> Likeness:
     """`scores` are uncorrected: a correction can make any rows look like classes."""
     source = predictor.source
     known = source.standardised(source.sample)
-    points = source.standardised(answers.features[some_of(len(scores), ROWS_COMPARED)])
+    points = source.standardised(answers.features[random_subset(len(scores), ROWS_COMPARED)])
     # Training rows look too clear, and held-out ones too mixed, so the kinder of them counts.
-    usual = (predictor.stages[-1].head.scores(source.sample), yardstick.scores)
+    usual = (predictor.stages[-1].head.logits(source.sample), yardstick.scores)
     guess, fitted = 1 / scores.shape[1], predictor.summary.languages
     spoken = languages_of(answers.sample.inputs) if fitted else []
     english_only = predictor.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
 
-    def spread(rows: Scores) -> float:
+    def spread(rows: Logits) -> float:
         return float((rows @ source.axes).var(axis=0).mean())
 
-    def confidence(rows: Scores) -> float:
+    def confidence(rows: Logits) -> float:
         return float(softmax(yardstick.scale * rows).max(axis=1).mean())
 
     return Likeness(

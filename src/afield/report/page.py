@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from afield.data.images import open_image
-from afield.data.labels import label_text
-from afield.data.output.atomic import check_writable, replacing
 from afield.errors import AfieldError
+from afield.io.images import open_image
+from afield.io.labels import label_text
+from afield.io.output.atomic import check_writable, replacing
 from afield.report import charts
 from afield.report.worksheet import adapt_command
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from afield.data.classes import Codes
-from afield.data.inputs import Inputs
-from afield.heads.head import Scores
-from afield.predictor import Predictor
+from afield.heads.head import Logits
+from afield.io.classes import Codes
+from afield.io.inputs import Inputs
+from afield.model import Model
 from afield.report.answers import Answers
 from afield.report.distance import unusualness
 
@@ -33,14 +33,14 @@ class Row:
 class RowLists:
     """The lists of one domain. None of them repeats an input."""
 
-    def __init__(self, predictor: Predictor, answers: Answers) -> None:
+    def __init__(self, predictor: Model, answers: Answers) -> None:
         self._answers = answers
         self._confidence = answers.after.max(axis=1)
         self._unusualness = unusualness(predictor, answers.features)
         self._old, self._new = (
             predictor.classes[either.argmax(axis=1)] for either in (answers.before, answers.after)
         )
-        lots = Inputs("features", answers.features).lots()
+        lots = Inputs("features", answers.features).content_hashes()
         self._distinct = np.sort(np.unique(lots, return_index=True)[1])
 
     def changes(self) -> dict[tuple[Any, Any], int]:
@@ -72,7 +72,7 @@ class RowLists:
         places = np.linspace(0, len(rows) - 1, _ROWS_TO_LABEL).round().astype(int)
         return self._listed(np.unique(rows[places]))
 
-    def _highest(self, values: Scores, among: Codes) -> list[Row]:
+    def _highest(self, values: Logits, among: Codes) -> list[Row]:
         return self._listed(among[np.argsort(-values[among], kind="stable")[:_ROWS_LISTED]])
 
     def _listed(self, rows: Codes) -> list[Row]:

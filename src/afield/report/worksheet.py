@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from afield.data.images import open_image
-from afield.data.inputs import Kind
-from afield.data.options import ReadOptions
-from afield.data.output.tables import check_output, open_output
-from afield.data.reading import FEATURES_BY
-from afield.data.reading.sparing import check_spares_labels
 from afield.errors import AfieldError
+from afield.io.images import open_image
+from afield.io.inputs import Kind
+from afield.io.options import ReadOptions
+from afield.io.output.tables import check_output, open_output
+from afield.io.reading import FEATURES_BY
+from afield.io.reading.sparing import check_spares_labels
 from afield.report.rows import Row
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def check_worksheet(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) ->
 def write_worksheet(path: str | os.PathLike[str], diagnoses: Mapping[str, "Diagnosis"]) -> None:
     """Write each domain's rows to label, whole or not at all."""
     check_worksheet(path)
-    spec = next(iter(diagnoses.values())).model.predictor_.encoder.spec
+    spec = next(iter(diagnoses.values())).model.model_.encoder.spec
     rows = [row for diagnosis in diagnoses.values() for row in diagnosis.to_label]
     columns = {
         "row": [row.index + 1 for row in rows],

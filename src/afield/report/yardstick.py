@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from afield.corrections.source import SourceStatistics
-from afield.data.classes import Codes
-from afield.heads.head import Scores, softmax
-from afield.predictor import Predictor
+from afield.adaptation.source import SourceStatistics
+from afield.heads.head import Logits, softmax
+from afield.io.classes import Codes
+from afield.model import Model
 
 Basis = Literal["domains", "rows", "training"]
 
@@ -19,19 +19,19 @@ Basis = Literal["domains", "rows", "training"]
 class Yardstick:
     """Scores of source rows, and how often such scores are right."""
 
-    scores: Scores
+    scores: Logits
     accuracy: float
     basis: Basis  # what was held out to measure that; with "training", nothing
 
     @classmethod
-    def of(cls, predictor: Predictor) -> "Yardstick":
+    def of(cls, predictor: Model) -> "Yardstick":
         """The best yardstick that a model holds."""
         source, summary = predictor.source, predictor.summary
         basis: Basis = "domains" if summary.held_out_domains else "rows"
         if source.held_out_scores is not None and source.held_out_labels is not None:
             scores = source.held_out_scores.astype(np.float64)
             return cls(scores, _accuracy(scores, source.held_out_labels), basis)
-        scores = predictor.stages[-1].head.scores(source.sample)
+        scores = predictor.stages[-1].head.logits(source.sample)
         if summary.fold_scores:
             return cls(scores, min(fmean(summary.fold_scores), 1 - 1 / len(scores)), basis)
         if source.sample_labels is None:
@@ -56,12 +56,12 @@ class Yardstick:
         return float(np.exp(minimize_scalar(gap, bounds=(-8, 4), method="bounded").x))
 
 
-def _accuracy(scores: Scores, labels: Codes) -> float:
+def _accuracy(scores: Logits, labels: Codes) -> float:
     """Half a row's doubt is added, so that a few faultless rows claim no certainty."""
     return float((scores.argmax(axis=1) == labels).sum() + 0.5) / (len(labels) + 1)
 
 
-def _left_out(source: SourceStatistics, labels: Codes) -> Scores:
+def _left_out(source: SourceStatistics, labels: Codes) -> Logits:
     """Each sampled row's scores from a ridge classifier that was fitted on the others."""
     points = source.standardised(source.sample).astype(np.float64)
     gram = points @ points.T + 1

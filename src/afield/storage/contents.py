@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from afield.corrections.source import SourceStatistics
-from afield.data.classes import value_array
+from afield.adaptation.source import SourceStatistics
 from afield.encoders.checkpoint import Tuned
 from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.heads.head import Stage
 from afield.heads.stored import Arrays, restored_stage, stored_stage, under
-from afield.predictor import Adaptation, FitSummary, Predictor
+from afield.io.classes import value_array
+from afield.model import Adaptation, FitSummary, Model
 from afield.storage.encoder_copy import copy_folder, holds
 
 FORMAT = 3
@@ -21,12 +21,12 @@ FORMAT = 3
 class Saved:
     """A model, the settings that it was fitted with, and the state of its stream, if any."""
 
-    predictor: Predictor
+    predictor: Model
     settings: Mapping[str, Any]
     stream: Arrays = field(default_factory=dict)
 
 
-def take_apart(saved: Saved) -> tuple[dict[str, Any], Arrays]:
+def serialize(saved: Saved) -> tuple[dict[str, Any], Arrays]:
     """What goes in model.json, and what in the weights."""
     model = saved.predictor
     tuned = model.encoder.tuned.weights if model.encoder.tuned else {}
@@ -53,7 +53,7 @@ def take_apart(saved: Saved) -> tuple[dict[str, Any], Arrays]:
     }, arrays
 
 
-def put_together(description: dict[str, Any], arrays: Arrays, folder: Path, device: str) -> Saved:
+def deserialize(description: dict[str, Any], arrays: Arrays, folder: Path, device: str) -> Saved:
     """The model, from any format up to `FORMAT`."""
 
     def restored(entries: list[dict[str, Any]], prefix: str) -> tuple[Stage, ...]:
@@ -70,7 +70,7 @@ def put_together(description: dict[str, Any], arrays: Arrays, folder: Path, devi
     if copy and not holds(copy, spec):
         raise ValueError(f"{copy.name} is missing or does not match its checksum")
     adapted = description["adaptation"]
-    predictor = Predictor(
+    predictor = Model(
         Encoder(spec, device, Tuned(tuned) if tuned else None, copy),
         value_array(description["classes"]),
         restored(description["stages"], "stages"),

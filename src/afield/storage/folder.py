@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from afield.data.output.atomic import PARTIAL_PREFIX, replacing
 from afield.errors import AfieldError
-from afield.storage.contents import FORMAT, Saved, put_together, take_apart
+from afield.io.output.atomic import PARTIAL_PREFIX, replacing
+from afield.storage.contents import FORMAT, Saved, deserialize, serialize
 from afield.storage.encoder_copy import COPY_NAME, copy_folder, write_copy
 
 DESCRIPTION = "model.json"
@@ -44,7 +44,7 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
     # One that was fitted on the copy in this very folder must not lose it.
     borrowed = Path(encoder.spec.name) == copy_folder(folder, encoder.spec)
     inside = bool(encoder.folder) or borrowed or (with_encoder and encoder.spec.kind != "features")
-    description, arrays = take_apart(saved)
+    description, arrays = serialize(saved)
     description["encoder_inside"] = inside
     weights = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
     checksum = hashlib.sha256(weights).hexdigest()
@@ -92,7 +92,7 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
         weights = (pending if pending.exists() else folder / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != checksum:
             raise ValueError(f"{_WEIGHTS} does not match its checksum")
-        return put_together(description, safetensors.numpy.load(weights), folder, device)
+        return deserialize(description, safetensors.numpy.load(weights), folder, device)
 
 
 @contextmanager

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.classifier import Classifier
-from afield.data.classes import has_label
-from afield.data.inputs import Inputs
-from afield.data.labels import label_key
-from afield.data.options import ReadOptions
-from afield.data.reading import read_with
 from afield.deploy.batch.origin import check_origin
 from afield.deploy.batch.sampling import by_domain
 from afield.errors import AfieldError, listing
+from afield.io.classes import has_label
+from afield.io.inputs import Inputs
+from afield.io.labels import label_key
+from afield.io.options import ReadOptions
+from afield.io.reading import read_with
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def read_domain(
 ) -> Rows:
     """The source's one domain, or the one named. It has labels if it is read to fit on."""
     data = read_with(source, options)
-    inputs = model.predictor_.inputs(data.inputs)
+    inputs = model.model_.inputs(data.inputs)
     check_origin(model, inputs.kind, data.features_by)
     rows = _rows_of(by_domain(data), only, len(data), source[0])
     blank = np.full(len(rows), None)
@@ -48,7 +48,9 @@ def read_domain(
 
 def with_labels(rows: Rows, labelled: Rows) -> Rows:
     """Both sets of rows. Where an input has a label in each, that in `labelled` holds."""
-    labelled_twice = np.isin(rows.inputs.lots(), labelled.inputs.lots()[has_label(labelled.labels)])
+    labelled_twice = np.isin(
+        rows.inputs.content_hashes(), labelled.inputs.content_hashes()[has_label(labelled.labels)]
+    )
     items = np.concatenate([rows.inputs.items, labelled.inputs.items])
     labels = np.concatenate([rows.labels, labelled.labels])
     labels[np.flatnonzero(labelled_twice)] = None

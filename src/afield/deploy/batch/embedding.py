@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from afield.data.languages import TEXTS_READ, languages_of
-from afield.data.names import name_key
-from afield.data.output.tables import with_columns
-from afield.data.reading import FEATURES_BY, Chunk
 from afield.deploy.batch.job import Job
 from afield.deploy.batch.sampling import inputs_of, sample_domains
 from afield.encoders.choice import SEARCHED, EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Readout, format_readout, joined, readable
 from afield.errors import AfieldError
+from afield.io.languages import TEXTS_READ, languages_of
+from afield.io.names import name_key
+from afield.io.output.tables import with_columns
+from afield.io.reading import FEATURES_BY, Chunk
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from afield.data.inputs import Inputs
-from afield.data.output.atomic import check_writable, replacing
-from afield.data.output.tables import Writer, open_output
-from afield.data.reading import Chunk, Source
 from afield.encoders.encoder import Encoder
 from afield.encoders.problems import gathered_problems
 from afield.errors import AfieldError
+from afield.io.inputs import Inputs
+from afield.io.output.atomic import check_writable, replacing
+from afield.io.output.tables import Writer, open_output
+from afield.io.reading import Chunk, Source
 from afield.progress import one_bar
 
 Result = TypeVar("Result")

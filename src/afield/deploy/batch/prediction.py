@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from afield.adaptation.registry import balance_shares
 from afield.classifier import Classifier
-from afield.corrections.registry import balance_shares
-from afield.data.classes import to_labels
-from afield.data.inputs import Inputs
-from afield.data.labels import label_text
-from afield.data.output.tables import with_columns
-from afield.data.reading import Chunk
 from afield.deploy.batch.job import Job
 from afield.deploy.batch.sampling import by_domain, inputs_of, sample_domains
-from afield.evaluation.tally import Tally
-from afield.heads.head import Scores
-from afield.predictor import Adaptation, NoInputError
+from afield.heads.head import Logits
+from afield.io.classes import to_labels
+from afield.io.inputs import Inputs
+from afield.io.labels import label_text
+from afield.io.output.tables import with_columns
+from afield.io.reading import Chunk
+from afield.model import Adaptation, NoInputError
+from afield.scoring import ScoreCounts
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Extras(NamedTuple):
 class Outcome:
     """The score against any labels, and how often each domain's rows got each class."""
 
-    tally: Tally
+    tally: ScoreCounts
     predicted: dict[str, Counter[Any]] = field(default_factory=dict)
 
     def __iadd__(self, other: "Outcome") -> "Outcome":
@@ -51,7 +51,7 @@ def adapt_to_domains(
     model: Classifier, job: Job, balance: Mapping[Any, Any] | None
 ) -> dict[str, Classifier]:
     """For each domain, the model that `adapt` would give on all of its rows."""
-    predictor = model.predictor_
+    predictor = model.model_
     if balance is not None:
         balance_shares(balance, model.classes_)
     correction = model.applied_correction(informed=balance is not None)
@@ -59,7 +59,7 @@ def adapt_to_domains(
     adapt = partial(_adaptation, model, balance)
     adaptations = job.each("Adapting", adapt, list(samples.values()), predictor.encoder)
     return {
-        domain: model.holding(replace(predictor, adaptation=adaptation))
+        domain: model.with_model(replace(predictor, adaptation=adaptation))
         for domain, adaptation in zip(samples, adaptations, strict=True)
         if adaptation is not None
     }
@@ -70,7 +70,7 @@ def _adaptation(
 ) -> Adaptation | None:
     """Only what `adapt` adds, so that a worker sends back no copy of the source model."""
     try:
-        return model.adapt(sample, balance=balance).predictor_.adaptation
+        return model.adapt(sample, balance=balance).model_.adaptation
     except NoInputError:
         return None
 
@@ -80,8 +80,8 @@ def write_predictions(
 ) -> Outcome:
     """Write every row with its prediction, by `model` where its domain has no adapted one."""
     predict = partial(_predicted, model, adapted, extras)
-    nothing = Outcome(Tally(model.classes_))
-    outcome = job.write("Predicting", predict, nothing, model.predictor_.encoder)
+    nothing = Outcome(ScoreCounts(model.classes_))
+    outcome = job.write("Predicting", predict, nothing, model.model_.encoder)
     if empty := outcome.tally.empty:
         log.warning("%d of %d rows have no input, and so no prediction.", empty, job.source.rows)
     return outcome
@@ -90,7 +90,7 @@ def write_predictions(
 def _predicted(
     model: Classifier, adapted: Mapping[str, Classifier], extras: Extras, chunk: Chunk
 ) -> tuple[pl.DataFrame, Outcome]:
-    inputs = inputs_of(chunk.dataset, model.predictor_.encoder.spec.kind)
+    inputs = inputs_of(chunk.dataset, model.model_.encoder.spec.kind)
     probabilities = np.empty((len(inputs), len(model.classes_)))
     sources = model.domains_ if extras.expert_weights else []
     weights = np.empty((len(inputs), len(sources)))
@@ -105,15 +105,15 @@ def _predicted(
     columns = _columns(probabilities, model.classes_.tolist(), extras.probabilities)
     for source, values in zip(sources, weights.T, strict=True):
         columns[f"weight_{source}"] = _column(values)
-    tally = Tally(model.classes_).add(chunk.dataset.labels, probabilities)
+    tally = ScoreCounts(model.classes_).add(chunk.dataset.labels, probabilities)
     return with_columns(chunk.table, columns), Outcome(tally, predicted)
 
 
-def _column(values: Scores) -> pl.Series:
+def _column(values: Logits) -> pl.Series:
     return pl.Series(values.round(6), nan_to_null=True)
 
 
-def _columns(probabilities: Scores, classes: list[Any], every: bool) -> dict[str, pl.Series]:
+def _columns(probabilities: Logits, classes: list[Any], every: bool) -> dict[str, pl.Series]:
     confidence = _column(probabilities.max(axis=1))
     best = pl.Series(probabilities.argmax(axis=1)).set(confidence.is_null(), None)
     columns = {

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.classes import rows_of_domains
-from afield.data.dataset import Dataset
-from afield.data.inputs import Inputs, Kind, as_inputs
-from afield.data.reading import Chunk
 from afield.deploy.batch.job import Job
+from afield.io.classes import rows_of_domains
+from afield.io.dataset import Dataset
+from afield.io.inputs import Inputs, Kind, as_inputs
+from afield.io.reading import Chunk
 
 Choose = Callable[[Inputs], NDArray[np.intp]]
 

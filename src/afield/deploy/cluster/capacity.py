@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from afield.data.inputs import Kind
 from afield.errors import AfieldError
+from afield.io.inputs import Kind
 
 _MOST_CPUS_A_GPU = 8  # they tokenise and decode images
 _PIECES_A_SLOT = 4  # so that no worker is long alone with the last piece

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.inputs import as_inputs
 from afield.deploy.cluster.encoding import ClusterEncoding, image_paths, in_slices
 from afield.deploy.cluster.session import LOCAL, ray_session
 from afield.deploy.cluster.tasks import as_tasks
 from afield.deploy.cluster.worker import Assignment
 from afield.encoders.delegate import delegating
 from afield.encoders.problems import gathered_problems
+from afield.io.inputs import as_inputs
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
-    from afield.evaluation.experiment import Experiment, Fit
-    from afield.evaluation.sweeps import Work
+    from afield.research.evaluation.experiment import Experiment, Fit
+    from afield.research.evaluation.sweeps import Work
 
 _on_ray = ContextVar("on_ray", default=False)
 
@@ -52,7 +52,7 @@ def predict_proba(model: Classifier, X: Any) -> NDArray[np.float64]:
     """`model.predict_proba(X)`, which inside `connected` runs on the workers."""
     if not _on_ray.get():
         return model.predict_proba(X)
-    encoder = model.predictor_.encoder
+    encoder = model.model_.encoder
     inputs = as_inputs(X, encoder.spec.kind)
     probabilities = np.empty((len(inputs), len(model.classes_)))
     with gathered_problems() as problems:
@@ -67,7 +67,7 @@ def spread(work: Work, fits: Iterable[Fit], shared: Experiment) -> Iterator[tupl
 
     Unless the runs' own device is "cpu", each gets a GPU where there are any.
     """
-    from afield.evaluation.sweeps import one_by_one
+    from afield.research.evaluation.sweeps import one_by_one
 
     if not _on_ray.get():
         yield from one_by_one(work, fits, shared)

@@ -8,13 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from afield.data.inputs import Inputs
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.tasks import as_tasks
 from afield.deploy.cluster.worker import Assignment
 from afield.encoders.delegate import Traits
 from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.encoders.readout import Features, Readout
+from afield.io.inputs import Inputs
 from afield.progress import progress_bar
 
 Result = TypeVar("Result")

@@ -8,9 +8,6 @@ from typing import Any
 
 import polars as pl
 
-from afield.data.inputs import Inputs
-from afield.data.output.tables import Writer
-from afield.data.reading import Chunk
 from afield.deploy.batch.job import Job, PartFolder, Result, Transform
 from afield.deploy.batch.sampling import inputs_of
 from afield.deploy.cluster.capacity import capacity_for
@@ -20,6 +17,9 @@ from afield.deploy.cluster.shard_source import Piece, ShardSource
 from afield.deploy.cluster.worker import Assignment
 from afield.encoders.encoder import Encoder
 from afield.encoders.reading import features_uncached
+from afield.io.inputs import Inputs
+from afield.io.output.tables import Writer
+from afield.io.reading import Chunk
 from afield.progress import progress_bar
 
 

@@ -8,13 +8,13 @@ from functools import partial
 
 import polars as pl
 
-from afield.data.formats.parquet import Shards, Span, frames_of
-from afield.data.options import ReadOptions
-from afield.data.reading import Chunk, Source, domain_names
-from afield.data.reading.parts import MOST_SPELLINGS, Part
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.pipeline import in_order
 from afield.deploy.cluster.worker import Assignment
+from afield.io.formats.parquet import Shards, Span, frames_of
+from afield.io.options import ReadOptions
+from afield.io.reading import Chunk, Source, domain_names
+from afield.io.reading.parts import MOST_SPELLINGS, Part
 from afield.progress import progress_bar
 
 Piece = list[tuple[int, Span]]

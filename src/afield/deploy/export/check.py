@@ -7,20 +7,20 @@ import numpy as np
 from PIL import Image
 from tokenizers import Tokenizer
 
-from afield.data.inputs import as_inputs
 from afield.deploy.export.folder import GRAPH, TOKENIZER
 from afield.encoders.compiled import onnx_session
 from afield.encoders.compiled.stems import CALIBRATION_TEXTS
 from afield.encoders.tokens import prompted
 from afield.errors import AfieldError
-from afield.predictor import Predictor
+from afield.io.inputs import as_inputs
+from afield.model import Model
 
 TOLERANCE = 1e-4
 _Probe = tuple[Any, dict[str, np.ndarray]]
 """Inputs for the library, and the same as the graph takes them."""
 
 
-def check_export(model: Predictor, folder: Path, settings: dict[str, Any]) -> float:
+def check_export(model: Model, folder: Path, settings: dict[str, Any]) -> float:
     """The largest difference in a probability. One above the tolerance is refused."""
     spec = model.encoder.spec
     if spec.kind == "features":
@@ -52,7 +52,7 @@ def check_export(model: Predictor, folder: Path, settings: dict[str, Any]) -> fl
     return difference
 
 
-def _features(model: Predictor) -> _Probe:
+def _features(model: Model) -> _Probe:
     features = np.random.default_rng(0).standard_normal((32, model.final.width), np.float32)
     features *= np.geomspace(0.001, 1, len(features), dtype=np.float32)[:, None]
     return features, {"features": features}
@@ -68,7 +68,7 @@ def _images(height: int, width: int) -> _Probe:
     return images, {"pixel_values": np.array(images)}
 
 
-def _texts(model: Predictor, folder: Path, *, prompt: bool) -> _Probe:
+def _texts(model: Model, folder: Path, *, prompt: bool) -> _Probe:
     """Short texts, one that must be cut, and one that spells special tokens."""
     texts = [*CALIBRATION_TEXTS, " ".join(CALIBRATION_TEXTS * 3), "A [SEP] </s> <mask> [MASK] ."]
     pairs = model.encoder.spec.kind == "pair"

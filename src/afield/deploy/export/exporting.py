@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from afield import storage
+from afield.adaptation.reservoir import Reservoir
 from afield.classifier import Classifier
-from afield.corrections.reservoir import Reservoir
 from afield.deploy.export.assembly import write_graph
 from afield.deploy.export.check import check_export
 from afield.deploy.export.folder import FORMAT_KEY, SETTINGS, TOKENIZER, export_folder
@@ -16,7 +16,7 @@ from afield.deploy.export.texts import framing_tokenizer
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImageReader
 from afield.errors import AfieldError
-from afield.predictor import Adaptation, Predictor
+from afield.model import Adaptation, Model
 
 FORMAT = 1
 
@@ -55,7 +55,7 @@ def export(model: Classifier | str | os.PathLike[str], folder: str | os.PathLike
         return Exported(settings, check_export(predictor, new, settings))
 
 
-def _predictor_of(model: object) -> Predictor:
+def _predictor_of(model: object) -> Model:
     if isinstance(model, str | os.PathLike):
         saved = storage.load(model, "cpu")
         with storage.checking(model):
@@ -67,10 +67,10 @@ def _predictor_of(model: object) -> Predictor:
         )
     if not hasattr(model, "predictor_"):
         raise AfieldError("This Classifier is not fitted yet. Call fit, or afield.load.")
-    return model.predictor_
+    return model.model_
 
 
-def _as_corrected(saved: storage.Saved) -> Predictor:
+def _as_corrected(saved: storage.Saved) -> Model:
     """The model that answers as a stream would answer its next row."""
     reservoir, final = Reservoir(**saved.stream), saved.predictor.stages[-1]
     stages = (replace(final, head=reservoir.corrected(final.head)),)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from afield.data.output.atomic import replacing
 from afield.errors import AfieldError, listing
+from afield.io.output.atomic import replacing
 
 GRAPH = "model.onnx"
 WEIGHTS = "model.onnx.data"

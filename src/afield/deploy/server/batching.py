@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.data.inputs import Inputs
+from afield.io.inputs import Inputs
 
 Work = Callable[[Inputs], NDArray[Any]]
 """Gives a row for each input, which owes nothing to the other inputs."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.corrections.reservoir import Reservoir
-from afield.corrections.source import Shares, SourceStatistics
+from afield.adaptation.reservoir import Reservoir
+from afield.adaptation.source import Shares, SourceStatistics
 from afield.deploy.server.limits import Refusal
 from afield.deploy.server.model import ServedModel
 from afield.deploy.server.schema import DomainSummary
 from afield.encoders.readout import Floats
-from afield.heads.head import Scores
+from afield.heads.head import Logits
 from afield.heads.stored import Arrays, under
 
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -36,7 +36,7 @@ class Drift:
         """The state before the first row."""
         return cls(source.centroid, source.shares, np.ones(1), np.zeros(1, np.int64))
 
-    def add(self, rows: Floats, probabilities: Scores) -> None:
+    def add(self, rows: Floats, probabilities: Logits) -> None:
         """Take in these rows, in order."""
         for row, classes in zip(rows, probabilities, strict=True):
             self.rows += 1
@@ -83,7 +83,7 @@ class Domain:
         }
         return {f"{name}.{k}": a for name, group in groups.items() for k, a in group.items()}
 
-    def answer(self, rows: Floats) -> Scores:
+    def answer(self, rows: Floats) -> Logits:
         """These rows' probabilities, in order, learning from each."""
         model = self._model.source
         source, present = model.source, np.isfinite(rows[:, 0])

@@ -13,7 +13,7 @@ from afield.deploy.server.schema import DomainSummary
 from afield.deploy.server.state import StateFolder
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.heads.head import Scores
+from afield.heads.head import Logits
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Domains:
             raise Refusal(404, "There is no such domain. GET /domains lists them.")
         return found
 
-    async def answer(self, name: str, rows: Floats) -> Scores:
+    async def answer(self, name: str, rows: Floats) -> Logits:
         """These rows' probabilities. No other request's rows come between them."""
         return await self._in_turn(self._answer, name, rows)
 
@@ -79,7 +79,7 @@ class Domains:
     async def _in_turn(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
-    def _answer(self, name: str, rows: Floats) -> Scores:
+    def _answer(self, name: str, rows: Floats) -> Logits:
         self.check_room(name)
         domain = self._domains.get(name) or Domain.new(name, self._model, self._half_life)
         probabilities = domain.answer(rows)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from afield.data.inputs import Inputs, Kind
-from afield.data.labels import label_text
 from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.problems import gathered_problems
 from afield.encoders.reading import features_uncached
 from afield.encoders.readout import Floats, taps_of
 from afield.encoders.threads import thread_count
-from afield.heads.head import Scores
-from afield.predictor import Predictor
+from afield.heads.head import Logits
+from afield.io.inputs import Inputs, Kind
+from afield.io.labels import label_text
+from afield.model import Model
 from afield.progress import one_bar, progress_bar
 
 _ROWS_A_CORE = 8
@@ -25,7 +25,7 @@ _ROWS_A_BATCH = 256
 class ServedModel:
     """`source` is the model before any adaptation, which is where every domain starts."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Model) -> None:
         self._predictor, self.source = predictor, replace(predictor, adaptation=None)
         self.kind: Kind = predictor.encoder.spec.kind
         self.width = predictor.final.width
@@ -39,7 +39,7 @@ class ServedModel:
         self.batch_rows = _ROWS_A_CORE * thread_count() if compiled else _ROWS_A_BATCH
         self.lanes = 2 if compiled else 1
 
-    def probabilities(self, inputs: Inputs) -> Scores:
+    def probabilities(self, inputs: Inputs) -> Logits:
         """The library's answer."""
         with _leaving_no_trace():
             return self._predictor.probabilities(inputs)

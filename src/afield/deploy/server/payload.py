@@ -15,11 +15,11 @@ from pydantic import ValidationError
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from afield.data.images import FORMATS
-from afield.data.inputs import KIND_NAMES, Inputs, Kind, as_inputs, is_missing
 from afield.deploy.server.limits import Limits, Refusal
 from afield.deploy.server.schema import Question, question_for
 from afield.errors import AfieldError
+from afield.io.images import FORMATS
+from afield.io.inputs import KIND_NAMES, Inputs, Kind, as_inputs, is_missing
 
 JSON, MULTIPART = "application/json", "multipart/form-data"
 _BYTES_AT_ONCE = 65_536  # more would hold up the event loop

@@ -43,7 +43,7 @@ def serve(
     with ExitStack() as cleanup:
         # First, so that a mistake shows before the slow steps. Early clients wait in its backlog.
         listener = cleanup.enter_context(listen(host, port, has_token=token is not None))
-        predictor = load(path, device=device).predictor_
+        predictor = load(path, device=device).model_
         folder = None if state is None else StateFolder(state, predictor)
         if folder:
             cleanup.callback(folder.close)

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, create_model
 
-from afield.data.inputs import Kind
 from afield.deploy.server.limits import MAX_DOMAIN_CHARACTERS
+from afield.io.inputs import Kind
 
 _EXAMPLES: dict[Kind, Any] = {
     "text": "It broke on the second day.",

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from starlette.requests import Request
 
-from afield.data.inputs import Inputs
 from afield.deploy.server.batching import Batcher
 from afield.deploy.server.domains import Domains
 from afield.deploy.server.intake import Intake
@@ -16,7 +15,8 @@ from afield.deploy.server.limits import Limits, Refusal, gone
 from afield.deploy.server.metrics import Metrics
 from afield.deploy.server.model import ServedModel
 from afield.deploy.server.payload import PayloadReader
-from afield.heads.head import Scores
+from afield.heads.head import Logits
+from afield.io.inputs import Inputs
 
 
 class Service:
@@ -41,7 +41,7 @@ class Service:
         self._batcher.close()
         self.domains.close()
 
-    async def _probabilities(self, inputs: Inputs, domain: str | None) -> Scores:
+    async def _probabilities(self, inputs: Inputs, domain: str | None) -> Logits:
         model, present = self._model, inputs.present
         if not present.any():
             return np.full((len(inputs), len(model.labels)), np.nan)
@@ -67,7 +67,7 @@ class Service:
         }
 
 
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Scores]) -> Scores:
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Logits]) -> Logits:
     """Drop the work if its client leaves; else clients that time out and retry would pile it up."""
     working = asyncio.create_task(work)
     leaving = asyncio.ensure_future(request.receive())  # after the body, only that can come

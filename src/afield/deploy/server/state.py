@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from afield.errors import AfieldError
 from afield.heads.stored import Arrays, stored_stage
-from afield.predictor import Predictor
+from afield.model import Model
 
 _FILE = "domains.sqlite"
 _FORMAT = 1
@@ -31,7 +31,7 @@ _SET_UP = """
 class StateFolder:
     """Holds the folder for one server and one model, until `close`."""
 
-    def __init__(self, path: str, predictor: Predictor) -> None:
+    def __init__(self, path: str, predictor: Model) -> None:
         self._path, self._model = path, _fingerprint(predictor)
         file = Path(path).expanduser() / _FILE
         with self._explained():
@@ -103,7 +103,7 @@ class StateFolder:
             ) from None
 
 
-def _fingerprint(predictor: Predictor) -> bytes:
+def _fingerprint(predictor: Model) -> bytes:
     """Of all that a correction depends on. An adaptation or the model's place is no part of it."""
     arrays = {name: array for name, array in vars(predictor.source).items() if array is not None}
     stage = stored_stage(predictor.stages[-1], "stage.", arrays)

@@ -1,0 +1,80 @@
+"""Corrections by name, and what a user may tell them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.adaptation import safe, shifts
+from afield.adaptation.source import MOST_ROWS, Shares, SourceStatistics
+from afield.adaptation.target import Target
+from afield.errors import AfieldError, listing
+from afield.heads.head import Head
+from afield.io.classes import UNLABELLED, class_codes
+
+
+@dataclass(frozen=True)
+class Correction:
+    """How to correct a head, and on which sample of a domain."""
+
+    correct: Callable[[Head, SourceStatistics, Target], Head]
+    rows_wanted: Callable[[SourceStatistics], int]
+    copies: bool = False  # whether a repeated input counts each time
+    reads_target: bool = True  # whether the domain's rows decide anything
+
+
+CORRECTIONS = {
+    "safe": Correction(safe.correct, safe.rows_wanted),
+    "none": Correction(shifts.no_shift, lambda _: 256, reads_target=False),
+    "mean": Correction(shifts.mean_shift, lambda _: MOST_ROWS, copies=True),
+    "median": Correction(shifts.median_shift, lambda _: MOST_ROWS, copies=True),
+    "random": Correction(shifts.random_shift, lambda _: 256, reads_target=False),
+    "random-scaled": Correction(shifts.scaled_random_shift, lambda _: MOST_ROWS, copies=True),
+}
+
+
+def check_correction(name: str) -> str:
+    """Refuse an unknown name, and return a known one in lower case."""
+    name = str(name).lower()
+    if name != "auto" and name not in CORRECTIONS:
+        raise AfieldError(
+            f"There is no correction {name!r}. Choose from auto, {', '.join(CORRECTIONS)}."
+        )
+    return name
+
+
+def find_correction(name: str, usual: str, informed: bool) -> str:
+    """The correction that a name stands for. `informed`: the user gave labels or class shares."""
+    if (name := check_correction(name)) == "auto":
+        return "safe" if informed else usual
+    if informed and name != "safe":
+        raise AfieldError(
+            f"The correction {name} cannot use labels or a known balance. Use --correction safe."
+        )
+    return name
+
+
+def balance_shares(balance: Mapping[Any, Any], classes: NDArray[Any]) -> Shares:
+    """Each class's share. Classes that are left out divide the rest; counts will do for all."""
+    try:
+        given = np.array([_share(value) for _, value in balance.items()])
+    except (AttributeError, TypeError, ValueError):
+        raise AfieldError("The balance maps classes to numbers, as in a=0.9,b=0.1.") from None
+    codes = class_codes(np.fromiter(dict(balance), dtype=object), classes)
+    if UNLABELLED in codes or len(set(codes)) < len(codes):
+        raise AfieldError(f"The balance must name each class once, from {listing(classes)}.")
+    total, left_out = given.sum(), len(classes) - len(codes)
+    if not (np.isfinite(total) and (given >= 0).all() and (total > 0 or left_out)):
+        raise AfieldError("The shares of the balance must be numbers from 0 up, and not all 0.")
+    if (left_out and total > 1.02) or (not left_out and given.max() < 1 and abs(total - 1) > 0.05):
+        raise AfieldError(f"The shares of the balance add up to {total:g}. Make them add up to 1.")
+    shares = np.full(len(classes), max(1 - total, 0) / max(left_out, 1), dtype=np.float64)
+    shares[codes] = given
+    return np.asarray(shares / shares.sum())
+
+
+def _share(value: Any) -> float:
+    percent = isinstance(value, str) and value.endswith("%")
+    return float(value[:-1]) / 100 if percent else float(value)

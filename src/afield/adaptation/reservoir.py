@@ -1,0 +1,84 @@
+"""The safe correction on a stream: a bounded sample of the rows so far, refitted as it grows."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.adaptation import safe
+from afield.adaptation.source import SourceStatistics
+from afield.adaptation.target import Target
+from afield.encoders.readout import Floats
+from afield.heads.head import Head, Logits, softmax
+
+_ROWS_KEPT = 1024
+_LONGEST_WAIT = 256  # rows between two fits
+_ALARM = 10.0  # the log odds at which a run of one class is no chance
+_ALLOWANCE = 0.25  # of log odds a row, for probabilities that are a little off
+
+
+@dataclass(eq=False)
+class Reservoir:
+    """All that a stream remembers. Each field is an array, so that it can be saved."""
+
+    rows: Floats
+    weight: Floats
+    bias: Floats
+    shares: NDArray[np.float64]
+    mean_probabilities: NDArray[np.float64]
+    surprise: NDArray[np.float64]  # for each class, the evidence that it has taken the stream over
+    half_life: NDArray[np.float64]
+    seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
+    next_fit: NDArray[np.int64] = field(default_factory=lambda: np.ones(1, np.int64))
+
+    @classmethod
+    def empty(cls, head: Head, half_life: float) -> "Reservoir":
+        """The state before the first row: no correction."""
+        even = np.full(len(head.bias), 1 / len(head.bias))
+        size = math.ceil(min(_ROWS_KEPT, half_life / math.log(2)))
+        rows = np.zeros((size, len(head.weight)), np.float32)
+        return cls(
+            rows, head.weight, head.bias, even, even.copy(), 0 * even, np.array([half_life], float)
+        )
+
+    def corrected(self, head: Head) -> Head:
+        """The source model's head, as corrected so far."""
+        return Head(self.weight, self.bias, head.experts)
+
+    def answer(self, rows: Floats, head: Head, source: SourceStatistics, seed: int) -> Logits:
+        """Each row's probabilities as corrected by those before it. A row of NaN is passed over."""
+        probabilities = np.full((len(rows), len(head.bias)), np.nan)
+        for place in np.flatnonzero(np.isfinite(rows[:, 0])):
+            probabilities[place] = softmax(self.corrected(head).logits(rows[place]))
+            self.add(rows[place], head, source, seed)
+        return probabilities
+
+    def add(self, row: Floats, head: Head, source: SourceStatistics, seed: int) -> None:
+        """Take in one row. `head` is the source model's."""
+        probabilities = 0.98 * softmax(head.logits(row)) + 0.02 / len(head.bias)
+        # A stream that is sorted by class has no one balance: when a class takes over, start anew.
+        odds = probabilities / (probabilities @ self.mean_probabilities)
+        self.surprise = np.maximum(self.surprise + np.log(odds) - _ALLOWANCE, 0)
+        if self.surprise.max() > _ALARM:
+            vars(self).update(vars(self.empty(head, self.half_life[0])))
+        self.seen += 1
+        seen, size = int(self.seen[0]), len(self.rows)
+        memory = min(seen, max(size, self.half_life[0] / math.log(2)))
+        self.mean_probabilities += (probabilities - self.mean_probabilities) / (memory + 1)
+        place = (
+            seen - 1 if seen <= size else int(np.random.default_rng([seed, seen]).random() * memory)
+        )
+        if place < size:
+            self.rows[place] = row
+        if seen >= self.next_fit[0]:
+            rows = (
+                np.unique(self.rows[:seen].view(f"V{row.nbytes}"))
+                .view(np.float32)
+                .reshape(-1, len(row))
+            )
+            target = Target(rows, seed)
+            corrected = safe.correct(head, source, target)
+            self.weight, self.bias = corrected.weight, corrected.bias
+            self.shares = target.shares(corrected)
+            self.next_fit += min(math.ceil(memory / 8), _LONGEST_WAIT)

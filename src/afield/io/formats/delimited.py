@@ -1,0 +1,166 @@
+"""CSV, TSV, other delimited text, and one text a line."""
+
+import csv
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import polars as pl
+
+from afield.errors import AfieldError
+from afield.io.formats.dialect import ONE_COLUMN, find_delimiter, sample_rows
+from afield.io.formats.header import column_names, filled, find_header, skips_total
+from afield.io.formats.lines import TextFile
+from afield.io.formats.table import SAMPLE_ROWS, Table, batched
+from afield.io.limits import MAX_LINE_CHARACTERS, check_columns
+from afield.io.options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_CHARACTERS = 2**20
+
+
+class _BadQuotes(AfieldError):
+    """A quoted cell that does not end as CSV requires."""
+
+
+@dataclass(frozen=True)
+class _Layout:
+    file: TextFile
+    delimiter: str
+    header: list[str]
+    skipped_lines: int  # the header and what stands above it
+    width: int
+    quoted: bool = True
+    data_rows: int | None = None  # if a total follows them
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each data row, no wider than the table, with the number of lines that it took."""
+        reader = csv.reader(
+            islice(self.file.lines(), self.skipped_lines, None),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.width > 1 and self._spaced_header(),
+            strict=True,
+        )
+        done = 0
+        try:
+            for row in reader:
+                if len(row) > self.width:
+                    if filled(row[self.width :]):
+                        raise self._too_wide(self.skipped_lines + done + 1, len(row))
+                    del row[self.width :]
+                yield reader.line_num - done, row
+                done = reader.line_num
+        except csv.Error:
+            raise _BadQuotes(
+                f"{self.file.name}, line {self.skipped_lines + done + 1}: a quoted cell is not "
+                'closed properly. Close it, and double ("") each quote inside it.'
+            ) from None
+
+    def rows(self) -> Iterator[list[str]]:
+        """Yield the data rows. In one column, an empty line between others is an empty cell."""
+        gaps = 0
+        # Joined files repeat their header, perhaps after a byte-order mark.
+        headers = [
+            [mark + name for name in self.header[:1]] + self.header[1:] for mark in ("", "\ufeff")
+        ]
+        for _, row in islice(self.records(), self.data_rows):
+            if not row:
+                gaps += self.width == 1
+            elif row not in headers or self.width == 1:
+                if gaps:
+                    yield from ([""] for _ in range(gaps))
+                    gaps = 0
+                yield row if len(row) == self.width else row + [""] * (self.width - len(row))
+
+    def _spaced_header(self) -> bool:
+        return bool(self.header) and all(cell.startswith(" ") for cell in self.header[1:])
+
+    def _too_wide(self, line: int, cells: int) -> AfieldError:
+        return AfieldError(
+            f"{self.file.name}, line {line}: {cells} cells, where the table has {self.width}. "
+            f"Put quotes around text that holds {self.delimiter!r}, or give the right "
+            "--delimiter ('none' for one text a line)."
+        )
+
+
+def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Table:
+    """Open delimited text, every cell as a string. `prose` marks a file that need not be CSV."""
+    # The csv module has only this process-wide setting; it is never lowered.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
+    lines = _first_lines(file)
+    delimiter = find_delimiter(lines, options)
+    rows = sample_rows(lines, delimiter)
+    check_columns(max(map(len, rows), default=0), file.name)
+    prose = prose and delimiter == ONE_COLUMN
+    header, start = find_header(rows, options, file.name, prose=prose)
+    widths = [len(row) for row in rows[start:] if filled(row)] or [1]
+    width = len(header) or max(sorted(set(widths)), key=widths.count)
+    above = csv.reader(lines, delimiter=delimiter)
+    list(islice(above, start))  # A row may take several lines.
+    layout = _checked(_Layout(file, delimiter, header, above.line_num, width), prose and not header)
+    schema = dict.fromkeys(column_names(layout.header, layout.width, file.name), pl.String)
+
+    def frames(size: int) -> Iterator[pl.DataFrame]:
+        for batch in batched(layout.rows(), size):
+            frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
+            yield frame.select(pl.all().replace("", None))
+
+    return Table(file.name, frames, has_header=bool(header))
+
+
+def _first_lines(file: TextFile) -> list[str]:
+    lines, characters = [], 0
+    for line in islice(file.lines(), SAMPLE_ROWS):
+        lines.append(line)
+        characters += len(line)
+        if characters > _SAMPLE_CHARACTERS:
+            break
+    return lines
+
+
+def _checked(layout: _Layout, prose: bool) -> _Layout:
+    """Read every row once, to find a total and to settle whether quotes are CSV's or just text.
+
+    They are text in many published TSV files. Read as CSV, such a file silently loses the rows
+    between two stray quotes.
+    """
+    literal, name = replace(layout, quoted=False), layout.file.name
+    spans_lines, short = False, 0
+    last: tuple[int, list[str]] = (0, [])
+    try:
+        for place, (lines, row) in enumerate(layout.records()):
+            spans_lines |= lines > 1
+            short += 0 < len(row) < layout.width
+            if any(row):
+                last = place, row
+    except _BadQuotes:
+        if not layout.quoted or not _lines_are_rows(layout):
+            raise
+        if layout.delimiter in ",;":
+            logger.warning("%s: its quotes do not pair up, so they stay text.", name)
+        return _checked(literal, prose)
+    usually_quoted = layout.delimiter in ",;" or (layout.width == 1 and not prose)
+    if spans_lines and not usually_quoted and _lines_are_rows(layout):
+        return _checked(literal, prose)
+    if short:
+        logger.warning(
+            "%s: rows with fewer than %d cells, whose last are taken as empty: %d. Look for notes, "
+            "or line breaks outside quotes.",
+            name,
+            layout.width,
+            short,
+        )
+    above = [row for _, row in islice(layout.records(), min(last[0], SAMPLE_ROWS))]
+    has_total = layout.width > 1 and skips_total(last[1], above, name)
+    return replace(layout, data_rows=last[0]) if has_total else layout
+
+
+def _lines_are_rows(layout: _Layout) -> bool:
+    lines = layout.file.lines()
+    above = list(islice(lines, layout.skipped_lines))
+    if above and '"' in above[-1]:  # Whatever quoted the header quotes cells too.
+        return False
+    return all(line.count(layout.delimiter) == layout.width - 1 for line in lines if line.strip())

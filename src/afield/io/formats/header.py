@@ -1,0 +1,159 @@
+"""Tell the data of delimited text or a sheet from its titles, its header and its total."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
+
+from afield.errors import AfieldError, listing
+from afield.io import names
+from afield.io.labels import is_number, label_key
+from afield.io.options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+Rows = Sequence[Sequence[str]]
+
+_MOST_TITLE_ROWS = 20
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:", re.IGNORECASE)
+_SUM = re.compile(r"[\W\d]+")
+
+
+def filled(row: Sequence[str]) -> int:
+    """Count the cells that hold something."""
+    return sum(1 for cell in row if cell.strip())
+
+
+def named_header(rows: Rows, options: ReadOptions) -> int | None:
+    """Return the place of a row that holds column names which we or the user know."""
+    told = options.named_columns + ReadOptions(**options.remembered).named_columns
+    certain = names.STANDARD | {names.name_key(name) for name in told if not name.isdigit()}
+    usual = _usual_width(rows)
+    found: dict[int, tuple[int, int]] = {}
+    above: list[int] = []
+    for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        # Under rows as full as itself, a merely familiar word is more likely data.
+        known = names.FAMILIAR | certain if max(above, default=0) < filled(row) else certain
+        # A class may be called "image": a name does not come again in its own column.
+        count = sum(
+            names.name_key(cell) in known
+            and not any(other[column : column + 1] == [cell] for other in rows if other != row)
+            for column, cell in enumerate(row)
+        )
+        near_top = sum(width >= filled(row) for width in above) <= 3
+        if count > 1 or (count and near_top and not _is_title(row, usual)):
+            found[place] = (count, filled(row))
+        above.append(filled(row))
+    return max(found, key=found.__getitem__, default=None)
+
+
+def find_header(
+    rows: Rows, options: ReadOptions, name: str, *, prose: bool = False
+) -> tuple[list[str], int]:
+    """Return the header, which may be empty, and how many rows stand above the data.
+
+    With `prose`, a doubtful first row is data.
+    """
+    place = None if options.no_header else named_header(rows, options)
+    if place is None and not options.no_header:
+        place = _unfamiliar_header(rows, name, prose)
+    top = _titles_set_apart(rows) if place is None else place
+    if titles := [" ".join(row).strip() for row in rows[:top] if filled(row)]:
+        logger.warning("%s: skipped what stands above the table: %s.", name, listing(titles, 3))
+    return ([], top) if place is None else (list(rows[place]), place + 1)
+
+
+def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
+    """Whether a table's last row is a spreadsheet's sum, which a note then says.
+
+    It is data if its word, or all of its numbers, also stand in the rows `above`.
+    """
+    cells = {column: cell for column, cell in enumerate(last_row) if cell.strip()}
+    word, *sums = cells.values() or [""]
+    if not (_TOTAL.fullmatch(word.strip()) and all(map(_SUM.fullmatch, sums))):
+        return False
+    word_again, *sums_again = (
+        any(list(row[column:][:1]) == [cell] for row in above) for column, cell in cells.items()
+    )
+    if word_again or (sums and all(sums_again)):
+        return False
+    logger.warning("%s: skipped the last row, %r.", name, " ".join([word, *sums])[:80])
+    return True
+
+
+def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
+    """Name every column, and no two alike."""
+    given = [cell.strip() for cell in header]
+    for text, count in Counter(given).items():
+        if count > 1 and names.name_key(text) in names.STANDARD:
+            raise AfieldError(f"{name} has {count} columns called {text!r}. Rename all but one.")
+    columns: dict[str, None] = {}
+    for place, text in enumerate(given[:width] + [""] * (width - len(given)), 1):
+        column = text or f"column_{place}"
+        while column in columns:
+            column += f"_{place}"
+        columns[column] = None
+    return list(columns)
+
+
+def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
+    """Judge the first full row by how it differs from the rows under it."""
+    usual = _usual_width(rows)
+    place = next((i for i, row in enumerate(rows) if not _is_title(row, usual)), None)
+    if place is None:
+        return None
+    first = rows[place]
+    # pandas numbers columns that have no names, and gives its index none.
+    numbered = list(first) == [str(column) for column in range(max(2, len(first)))]
+    index = [row[0] for row in rows[place:] if row][:3]
+    if numbered or index == ["", "0", "1"]:
+        return place
+    votes = {
+        _is_name(cell, [row[column] for row in rows[place + 1 :] if filled(row[column:][:1])])
+        for column, cell in enumerate(first)
+        if cell.strip()
+    }
+    like_names = all(map(_could_be_name, first))
+    as_header = True in votes or (like_names and False not in votes and not prose)
+    as_data = False in votes or not like_names
+    if not as_header or (False in votes and not like_names):
+        return None
+    if True in votes and not as_data:
+        return place
+    raise AfieldError(
+        f"The first row of {name} ({listing(first)}) could be a header or data. If it is a "
+        "header, name the text column with --text; if not, pass --no-header."
+    )
+
+
+def _titles_set_apart(rows: Rows) -> int:
+    """With no header, only an empty row below tells a title from an input that has no label."""
+    usual = _usual_width(rows)
+    top = takewhile(lambda row: usual > 1 and _is_title(row, usual), rows[:_MOST_TITLE_ROWS])
+    return max((place for place, row in enumerate(top, 1) if not filled(row)), default=0)
+
+
+def _usual_width(rows: Rows) -> int:
+    widths = Counter(filter(None, map(filled, rows)))
+    return max(widths, key=widths.__getitem__, default=1)
+
+
+def _is_title(row: Sequence[str], usual_width: int) -> bool:
+    """Whether a row is empty or a lone cell above a wider table. An index may have no name."""
+    return not filled(row) or (filled(row) == 1 < usual_width and bool(row[0].strip()))
+
+
+def _is_name(cell: str, below: list[str]) -> bool | None:
+    """Whether a cell is the name of its column; None where the column does not tell."""
+    counts = Counter(map(label_key, below))
+    if is_number(cell) or label_key(cell) in counts:
+        return False
+    if below and all(map(is_number, counts)):
+        return True
+    # Where every value comes again, one that never does is not a value.
+    return True if below and min(counts.values()) > 1 and _could_be_name(cell) else None
+
+
+def _could_be_name(cell: str) -> bool:
+    return len(cell.split()) <= 2 and len(cell) <= 40 and not set(cell) & set(".,!?。，")  # noqa: RUF001

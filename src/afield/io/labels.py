@@ -1,0 +1,85 @@
+"""When two labels are the same class, and when a column holds no classes at all."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+
+import numpy as np
+
+from afield.io.limits import MAX_CLASSES
+
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
+_STRAY_STOP = re.compile(r"\w[.,]$")
+_WRITTEN_LIST = re.compile(r"\[.*,.*\]")
+_MOST_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
+
+
+def label_text(value: object) -> str:
+    """Spell a label as a text file would: the number 1.0 is "1". No label is ""."""
+    if value is None:
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating | Decimal):
+        if value != value:
+            return ""
+        if float(value).is_integer():
+            return str(int(value))
+    return str(value).strip()
+
+
+def label_key(value: object) -> str:
+    """Return the text by which labels match: "Pos " is "pos"; 1, 1.0 and "1.0" are "1"."""
+    text = unicodedata.normalize("NFKC", label_text(value)).casefold()
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def without_stop(key: str) -> str:
+    """Return "neutral" for "neutral." or "neutral,"."""
+    return key[:-1] if _STRAY_STOP.search(key) else key
+
+
+def is_number(text: str) -> bool:
+    """Whether a cell holds a number, with a decimal point or comma."""
+    return _NUMBER.fullmatch(text.strip()) is not None
+
+
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """Map each spelling to the commonest one of its class; a tie goes to lower case."""
+    keys = {text: label_key(text) for text in counts}
+    sizes: Counter[str] = Counter()
+    for text, key in keys.items():
+        sizes[key] += counts[text]
+    for text, key in keys.items():
+        if sizes[without_stop(key)] >= 2 * sizes[key]:  # a slip is rare
+            keys[text] = without_stop(key)
+    usual: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], len(text), text.swapcase())):
+        usual.setdefault(keys[text], text)
+    return {text: usual[key] for text, key in keys.items()}
+
+
+def why_not_classes(counts: Counter[str]) -> str | None:
+    """Give the cause and the remedy if these labels are not one class a row."""
+    keys = {label_key(text) for text in counts}
+    fractions = sorted(key for key in keys if is_number(key) and not key.lstrip("+-").isdigit())
+    too_many = len(keys) > min(_MOST_FRACTIONAL_CLASSES, max(2, counts.total() / 2))
+    if fractions and too_many and sum(map(is_number, keys)) >= 0.8 * len(keys):
+        return (
+            f"holds continuous scores, not classes ({len(keys):,} different numbers, such as "
+            f"{fractions[len(fractions) // 2]}). Turn them into classes with a threshold"
+        )
+    for key in sorted(keys - set(fractions)):
+        parts = {part.strip() for part in re.split(r"[,;|]", key)}
+        if _WRITTEN_LIST.fullmatch(key) or (len(parts) > 1 and parts <= keys):
+            return (
+                f"has several labels in a row, such as {key[:60]!r}. Keep one label a row "
+                "(a model for each label gives several)"
+            )
+    if len(keys) > MAX_CLASSES:
+        return f"has more than {MAX_CLASSES:,} different values. Group them into fewer classes"
+    return None

@@ -1,0 +1,105 @@
+"""Turn a table's cells into inputs and labels."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from afield.errors import AfieldError
+from afield.io.formats.table import Table
+from afield.io.labels import label_text
+from afield.io.limits import MAX_TEXT_CHARACTERS
+from afield.io.reading.columns import Roles
+
+
+def inputs_of(frame: pl.DataFrame, roles: Roles, table: Table) -> list[Any]:
+    """Return each row's text, pair or image, or None."""
+    if roles.kind == "image":
+        return [_image(cell, table) for cell in frame[roles.inputs[0]].to_list()]
+    columns = [_texts(frame[column]) for column in roles.inputs]
+    second = columns.pop() if roles.kind == "pair" else None
+    texts = columns[0]
+    if len(columns) > 1:
+        texts = ["\n".join(filter(None, parts)) or None for parts in zip(*columns, strict=True)]
+    if second is None:
+        return texts
+    return [(a, b) if a and b else None for a, b in zip(texts, second, strict=True)]
+
+
+def check_texts(column: pl.Series, name: str, rows_before: int) -> None:
+    """Refuse a text column that holds something else, or far too much."""
+    if column.dtype.is_nested() or column.dtype == pl.Binary:
+        raise AfieldError(
+            f"The column {column.name!r} of {name} holds {column.dtype}, not text. Name another "
+            "with --text."
+        )
+    if column.dtype == pl.String:
+        too_long = (column.str.len_chars() > MAX_TEXT_CHARACTERS).arg_true()
+        if len(too_long):
+            raise AfieldError(
+                f"{name}, row {rows_before + too_long[0] + 1}: a text of more than "
+                f"{MAX_TEXT_CHARACTERS:,} characters. Shorten or split it."
+            )
+
+
+def vectors_of(column: pl.Series, name: str) -> pl.Series:
+    """Return a column of features as lists or arrays, also where it was saved as text."""
+    if column.dtype != pl.String:
+        return column
+    try:
+        return pl.Series([json.loads(c or "null") for c in column], dtype=pl.List(pl.Float32))
+    except (ValueError, TypeError, RecursionError):
+        raise AfieldError(
+            f"The features of {name} are not all lists of numbers. Run afield embed again."
+        ) from None
+
+
+def features_of(vectors: pl.Series, width: int) -> NDArray[np.float32]:
+    """Return vectors of one width as a matrix, with a row of NaN where there is none."""
+    matrix: NDArray[np.float32] = vectors.cast(pl.Array(pl.Float32, width)).to_numpy(writable=True)
+    matrix[vectors.is_null().to_numpy()] = np.nan
+    return matrix
+
+
+def label_values(column: pl.Series) -> list[Any]:
+    """Return the cells of a label or domain column; a list of one label is that label."""
+    if column.dtype == pl.Float32:  # Widened, 0.1 would be spelt 0.10000000149.
+        column = column.cast(pl.String).cast(pl.Float64)
+    values = column.to_list()
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        return [next(iter(v), None) if isinstance(v, list) and len(v) < 2 else v for v in values]
+    return values
+
+
+def label_texts(column: pl.Series) -> list[str]:
+    """Return `label_text` of each cell."""
+    if column.dtype == pl.String or column.dtype.is_integer():
+        return column.cast(pl.String).str.strip_chars().fill_null("").to_list()
+    return [label_text(value) for value in label_values(column)]
+
+
+def _texts(column: pl.Series) -> list[str | None]:
+    cells = column.to_list()
+    if column.dtype != pl.String:
+        cells = [cell if isinstance(cell, str) else label_text(cell) for cell in cells]
+    return [cell if cell and not cell.isspace() else None for cell in cells]
+
+
+def _image(cell: Any, table: Table) -> Any:
+    if isinstance(cell, dict):  # as Hugging Face stores an image
+        cell = cell.get("bytes") or cell.get("path")
+    if isinstance(cell, str | os.PathLike):
+        path = str(cell).strip()
+        if "\\" in path and not (table.folder / path).exists():  # written on Windows
+            path = path.replace("\\", "/")
+        return Path(table.folder, path) if path else None
+    if cell is None or isinstance(cell, bytes) or hasattr(cell, "getpixel"):
+        return cell
+    raise AfieldError(
+        f"The image column of {table.name} holds {cell!r:.40}, which is neither a path nor an "
+        "image. Name another with --image."
+    )

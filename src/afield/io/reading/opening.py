@@ -1,0 +1,126 @@
+"""From what the user gives to a source: each item is opened by its format, then checked."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from afield.errors import AfieldError
+from afield.io.formats.files import file_table
+from afield.io.formats.folders import folder_table
+from afield.io.formats.frames import hub_table, is_saved_dataset, object_table
+from afield.io.formats.parquet import with_shards
+from afield.io.formats.table import Table
+from afield.io.images import IMAGE_SUFFIXES
+from afield.io.options import ReadOptions
+from afield.io.reading.parts import Part
+from afield.io.reading.source import Source
+
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_FILE_NAME = re.compile(r".*\.[A-Za-z]{2,7}")
+
+
+@contextmanager
+def open_source(
+    source: Any, options: ReadOptions | None = None, *, hold: bool = False
+) -> Iterator[Source]:
+    """Open anything that `afield.read` takes, and check all its rows.
+
+    Memory stays flat, unless `hold` keeps the texts so that they are parsed only once.
+    """
+    options = options or ReadOptions()
+    items = with_shards(source if isinstance(source, list | tuple) else [source])
+    if not items:
+        raise AfieldError("There is nothing to read. Give at least one file or folder.")
+    if all(map(_is_image_file, items)):  # such as *.jpg, which is one domain
+        items = [_image_table(items)]
+    with ExitStack() as cleanup:
+        try:
+            parts = [
+                Part(_open_table(item, options, cleanup), options, hold=hold) for item in items
+            ]
+        except OSError as error:
+            name = str(error.filename or "The input")[:200]
+            raise AfieldError(
+                f"{name} cannot be read ({error.strerror or error}). Check the path and its "
+                "permissions."
+            ) from None
+        yield Source(parts, domain_names(items), options)
+
+
+def _path(item: Any) -> Path:
+    return Path(os.path.expanduser(item))  # noqa: PTH111 (leaves an unknown ~name alone)
+
+
+def _is_image_file(item: object) -> bool:
+    named = isinstance(item, str | os.PathLike) and _path(item).suffix.lower() in IMAGE_SUFFIXES
+    return named and os.path.isfile(_path(item))  # noqa: PTH113 (never raises)
+
+
+def _image_table(files: Sequence[Any]) -> Table:
+    return Table.of(str(files[0]), pl.DataFrame({"path": [str(_path(file)) for file in files]}))
+
+
+def _is_model(folder: Path) -> bool:
+    return (folder / "model.json").is_file() and any(folder.glob("*.safetensors"))
+
+
+def _open_table(item: Any, options: ReadOptions, cleanup: ExitStack) -> Table:
+    if isinstance(item, Table):
+        return item
+    if not isinstance(item, str | os.PathLike):
+        return object_table(item, options)
+    if str(item) == "-":
+        return file_table(None, options, cleanup)
+    path = _path(item)
+    if not path.exists() or _is_model(path):  # After `fit amazon -o amazon`, the name is both.
+        return _named_table(item, options)
+    if is_saved_dataset(path):
+        return hub_table(str(path), options)
+    if path.is_dir():
+        return folder_table(path, options)
+    if _is_image_file(path):
+        return _image_table([path])
+    return file_table(path, options, cleanup)
+
+
+def _named_table(item: str | os.PathLike[str], options: ReadOptions) -> Table:
+    """Open what is no file of data: a hub id or a benchmark's name."""
+    from afield.research import datasets as benchmarks
+
+    if _could_be_hub_id(item):
+        return hub_table(str(item), options)
+    remedy = "Check the path. An output is named with -o."
+    if isinstance(item, str):  # A `Path` is always a path.
+        if table := benchmarks.benchmark_table(item, options):
+            return table
+        if close := benchmarks.close_name(item):
+            remedy = f"Check the path, or did you mean the benchmark {close!r}?"
+    if _is_model(_path(item)):
+        raise AfieldError(f"{item} is a model, not data. Give a table or an image folder as DATA.")
+    raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. {remedy}")
+
+
+def _could_be_hub_id(item: object) -> bool:
+    """Keep a mistyped path off the network."""
+    if not isinstance(item, str) or not _HUB_ID.fullmatch(item) or _FILE_NAME.fullmatch(item):
+        return False
+    return not Path(item).parent.exists()
+
+
+def domain_names(items: Sequence[Any]) -> list[str]:
+    """Name each item by as little of its path as tells it from the others."""
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return [str(number) for number in range(1, len(items) + 1)]
+    paths = [Path(item).absolute() for item in items]
+    for names in (
+        [p.name if p.is_dir() else Path(p.name.removesuffix(".gz")).stem for p in paths],
+        [path.parent.name for path in paths],
+    ):
+        if len(set(names)) == len(names):
+            return names
+    return [str(item) for item in items]

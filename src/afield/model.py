@@ -1,0 +1,185 @@
+"""A fitted model: adapt and predict, on light imports alone."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.adaptation.registry import CORRECTIONS
+from afield.adaptation.source import SourceStatistics
+from afield.adaptation.target import Labelled, Target
+from afield.encoders.encoder import Encoder
+from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
+from afield.errors import AfieldError
+from afield.heads.exits import LEAST_ROWS, aligned_exit, should_exit
+from afield.heads.head import Logits, Stage, softmax
+from afield.io.classes import UNLABELLED, Codes
+from afield.io.inputs import Inputs, as_inputs, feature_names
+from afield.io.languages import languages_of
+
+log = logging.getLogger(__name__)
+_ROWS_OF_CONTEXT = 2048
+_NAN = np.float32(np.nan)
+
+
+class NoInputError(AfieldError):
+    """Every row of a domain is empty or broken."""
+
+
+@dataclass(frozen=True)
+class FitSummary:
+    """What a model was fitted on, and how it scored on source rows that were held out."""
+
+    method: str
+    correction: str  # what `auto` stands for with this method
+    seed: int
+    rows: int
+    domains: list[str]
+    languages: list[str]
+    shrinkage: float | None
+    fold_scores: list[float]
+    held_out_domains: bool
+    selection_score: float | None = None  # what the selection rule saw of it, on source rows
+    parameters: int | None = None  # how many the trainer trained
+    feature_names: list[str] | None = None  # if precomputed features came in a frame
+    columns: dict[str, Any] = field(default_factory=dict)  # fit's options, as {"label": "stars"}
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """The stages that serve one new domain, and its estimated class shares."""
+
+    correction: str
+    rows: int
+    shares: list[float]
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The source model, and perhaps its adaptation to one domain."""
+
+    encoder: Encoder
+    classes: NDArray[Any]
+    stages: tuple[Stage, ...]
+    source: SourceStatistics
+    summary: FitSummary
+    adaptation: Adaptation | None = None
+
+    def inputs(self, given: Any) -> Inputs:
+        """What a caller gave, as inputs of the model's kind."""
+        known, names = self.summary.feature_names, feature_names(given)
+        if known and names and names != known:
+            found, wanted = next(pair for pair in zip_longest(names, known) if len(set(pair)) > 1)
+            raise AfieldError(
+                f"The frame has the column {found!r} where fit had {wanted!r}. Give the columns "
+                "of feature_names_in_, in that order."
+            )
+        inputs, width = as_inputs(given, self.encoder.spec.kind), self.stages[-1].width
+        if inputs.kind == "features" and len(inputs) and inputs.items.shape[1] != width:
+            raise AfieldError(
+                f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
+                "features as input. Compute them as the training features were computed."
+            )
+        return inputs
+
+    def probabilities(self, inputs: Inputs) -> Logits:
+        """Each row's class probabilities; NaN where it has no input."""
+        stages = (self.adaptation or self).stages
+        probabilities = np.full((len(inputs), len(self.classes)), np.nan)
+        taps = taps_of(stage.readout for stage in stages)
+        for place, reading in self.encoder.readings(inputs, taps):
+            waiting = np.arange(len(reading))
+            for stage in stages:
+                features = joined(reading.read(stage.readout, waiting), stage.readout)
+                if not features.size:
+                    break
+                # One-row products stay on one BLAS thread, out of the way of the encoder's.
+                rows = features if inputs.kind == "features" else features[:, None]
+                scores = stage.logits(rows).reshape(len(features), -1)
+                done = should_exit(stage, scores) | (stage is stages[-1])
+                probabilities[place][waiting[done]] = softmax(scores[done])
+                waiting = waiting[~done]
+        return probabilities
+
+    def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
+        """The bounded sample of a domain's rows that a correction looks at."""
+        chosen = CORRECTIONS[correction]
+        least = _ROWS_OF_CONTEXT if self.stages[-1].context else 0
+        return inputs.sample(max(chosen.rows_wanted(self.source), least), copies=chosen.copies)
+
+    def adapt(
+        self,
+        inputs: Inputs,
+        correction: str,
+        labels: Codes | None = None,
+        balance: NDArray[np.float64] | None = None,
+    ) -> "Model":
+        """Correct the source model on a sample of a domain's rows, and all its labelled ones."""
+        sample = inputs[self.rows_to_read(inputs, correction)]
+        features, whole = self._readable_features(sample)
+        if not whole.any():
+            raise NoInputError("There is no row with an input to adapt to.")
+        self._check_languages(sample)
+        *exits, final = self.stages
+        matrix = joined(features, final.readout)
+        final = final.with_context(matrix)
+        labelled = None if labels is None else self._labelled(inputs, labels, final)
+        target = Target(final.embed(matrix), self.summary.seed, labelled, balance)
+        head = CORRECTIONS[correction].correct(final.head, self.source, target)
+        if head is not final.head:
+            final = replace(final, head=head)
+            exits = _realigned(exits, final, features) if exits else []
+        shares = target.shares(head).tolist()
+        adaptation = Adaptation(correction, int(whole.sum()), shares, (*exits, final))
+        return replace(self, adaptation=adaptation)
+
+    def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
+        """Encode inputs as the source was encoded."""
+        return self.encoder.encode(self.inputs(inputs), taps, quiet=quiet)
+
+    @property
+    def final(self) -> Stage:
+        """The deepest stage of those that predict."""
+        return (self.adaptation or self).stages[-1]
+
+    def head_inputs(self, inputs: Inputs) -> Floats:
+        """What the final head reads of each row, as `source` describes it; NaN for no input."""
+        final = self.final
+        matrix = joined(self.features(inputs, final.readout), final.readout)
+        return final.embed(matrix if matrix.size else np.full((len(inputs), final.width), _NAN))
+
+    def _readable_features(self, inputs: Inputs) -> tuple[Features, NDArray[np.bool_]]:
+        """What the stages read of the rows that are not empty or broken, and which those are."""
+        features = self.features(inputs, taps_of(s.readout for s in self.stages), quiet=True)
+        whole = readable(features)
+        return {tap: matrix[whole] for tap, matrix in features.items()}, whole
+
+    def _labelled(self, inputs: Inputs, labels: Codes, final: Stage) -> Labelled | None:
+        rows = np.flatnonzero(labels != UNLABELLED)
+        features, whole = self._readable_features(inputs[rows])
+        if not whole.any():
+            return None
+        return Labelled(final.embed(joined(features, final.readout)), labels[rows][whole])
+
+    def _check_languages(self, inputs: Inputs) -> None:
+        known = self.summary.languages
+        if known and (new := [code for code in languages_of(inputs) if code not in known]):
+            log.warning(
+                "These texts are in another language (%s) than the model was fitted on (%s), so "
+                "its predictions may be poor. Fit with labelled texts in that language as well.",
+                ", ".join(new),
+                ", ".join(known),
+            )
+
+
+def _realigned(exits: list[Stage], final: Stage, features: Features) -> list[Stage]:
+    """Exits that are aligned with a corrected final stage on the new domain."""
+    scores = final.logits(joined(features, final.readout))
+    return [
+        aligned_exit(stage, stage.logits(joined(features, stage.readout)), scores)[0]
+        for stage in (exits if len(scores) >= LEAST_ROWS else [])
+    ]

@@ -1,0 +1,164 @@
+"""Turn each publisher's files into one table: text, text_pair, label, domain and split."""
+
+import hashlib
+import html
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from afield.research.datasets.facts import Benchmark, Prepare
+
+_SENTIMENTS = ("negative", "positive")  # in the order of the hub's class numbers
+_RELATIONS = ("entailment", "neutral", "contradiction")  # likewise
+_COLUMNS = ("text", "text_pair", "label", "domain", "split")
+
+
+def _saved(read: Callable[[Path], pl.DataFrame]) -> Prepare:
+    """Make a preparation of a function that reads the unpacked files."""
+
+    def prepare(folder: Path, target: Path, benchmark: Benchmark) -> None:
+        rows = read(folder).drop_nulls("label")
+        rows = rows.with_columns(pl.col("^text(_pair)?$").str.strip_chars())
+        for column, value in (("domain", benchmark.name), ("split", benchmark.split)):
+            if column not in rows.columns and value is not None:
+                rows = rows.with_columns(pl.lit(value).alias(column))
+        rows = _shuffled(rows.select(name for name in _COLUMNS if name in rows.columns))
+        if benchmark.is_sampled:
+            place = pl.int_range(pl.len()).over("split", "domain")
+            size = pl.col("domain").replace_strict(dict(benchmark.domains), default=rows.height)
+            rows = rows.filter((pl.col("split") != benchmark.split) | (place < size))
+        rows.write_parquet(target)
+
+    return prepare
+
+
+def _shuffled(rows: pl.DataFrame) -> pl.DataFrame:
+    """Order by a hash of the content, which is the same by any route and in any version."""
+    keys = [hashlib.sha256(json.dumps(row).encode()).digest() for row in rows.iter_rows()]
+    return rows.sort(pl.Series(keys, dtype=pl.Binary))
+
+
+def _frame(rows: Iterator[tuple[str, ...]], *columns: str) -> pl.DataFrame:
+    return pl.DataFrame(list(rows), dict.fromkeys(columns, pl.String), orient="row")
+
+
+def _text(file: Path) -> str:
+    return file.read_text("utf-8", errors="replace")
+
+
+def _named(classes: tuple[str, ...]) -> pl.Expr:
+    """Name the hub's class numbers; -1, for no gold label, becomes null."""
+    return pl.col("label").replace_strict(dict(enumerate(classes)), default=None)
+
+
+@_saved
+def amazon(folder: Path) -> pl.DataFrame:
+    """Its files look like XML, but do not parse as XML."""
+    rows = (
+        (html.unescape(review), label, file.parent.name.partition("_")[0])  # kitchen_&_housewares
+        for label in _SENTIMENTS
+        for file in folder.glob(f"sorted_data_acl/*/{label}.review")
+        for review in re.findall("<review_text>(.*?)</review_text>", _text(file), re.DOTALL)
+    )
+    return _frame(rows, "text", "label", "domain")
+
+
+@_saved
+def sst2(folder: Path) -> pl.DataFrame:
+    """A line is a tree such as `(3 (2 Good) (2 .))`, scored from 0 to 4; neutral ones are left."""
+    rows = (
+        (" ".join(re.findall(r"\(\d ([^()]+)\)", tree)).lower(), _SENTIMENTS[int(tree[1]) > 2])
+        for tree in _text(folder / "trees/test.txt").split("\n")
+        if tree and tree[1] != "2"
+    )
+    return _frame(rows, "text", "label")
+
+
+@_saved
+def imdb(folder: Path) -> pl.DataFrame:
+    """A file is a review."""
+    rows = (
+        (_text(file), label)
+        for label in _SENTIMENTS
+        for file in folder.glob(f"aclImdb/test/{label[:3]}/[!.]*.txt")
+    )
+    return _frame(rows, "text", "label")
+
+
+@_saved
+def hub_sentiment(folder: Path) -> pl.DataFrame:
+    """One file, of SST-2 or IMDB."""
+    (file,) = folder.iterdir()
+    read = pl.read_ndjson if file.suffix == ".jsonl" else pl.read_parquet
+    return read(file.read_bytes()).select("text", _named(_SENTIMENTS))
+
+
+@_saved
+def pheme(folder: Path) -> pl.DataFrame:
+    """A thread is `event/rumours/id/`, and only its first tweet is classified."""
+    rows = (
+        (json.loads(_text(file))["text"], label, file.parts[-5].removesuffix("-crash"))
+        for label in ("rumour", "non-rumour")
+        for file in folder.glob(f"pheme-rnr-dataset/*/{label}s/*/source-tweet/[!.]*.json")
+    )
+    return _frame(rows, "text", "label", "domain")
+
+
+@_saved
+def sick(folder: Path) -> pl.DataFrame:
+    """One tab-separated table holds all splits."""
+    table = (folder / "SICK.txt").read_bytes()
+    rows = pl.read_csv(table, separator="\t", quote_char=None, infer_schema=False)
+    return rows.filter(pl.col("SemEval_set").str.strip_chars() == "TEST").select(
+        text="sentence_A",
+        text_pair="sentence_B",
+        label=pl.col("entailment_label").str.to_lowercase(),
+    )
+
+
+def _pairs(file: Path, **more: str) -> pl.DataFrame:
+    """Read SNLI's and MNLI's format, where "-" stands for no gold label."""
+    names = {"text": "sentence1", "text_pair": "sentence2", "label": "gold_label", **more}
+    with file.open("rb") as lines:
+        rows = (tuple(record[key] for key in names.values()) for record in map(json.loads, lines))
+        return _frame(rows, *names).filter(pl.col("label") != "-")
+
+
+def _hub_pairs(folder: Path, pattern: str, **more: str) -> pl.DataFrame:
+    rows = pl.scan_parquet(sorted(folder.glob(pattern)), glob=False, hive_partitioning=False)
+    return rows.select(_named(_RELATIONS), text="premise", text_pair="hypothesis", **more).collect()
+
+
+@_saved
+def snli(folder: Path) -> pl.DataFrame:
+    """The test set."""
+    return _pairs(folder / "snli_1.0/snli_1.0_test.jsonl")
+
+
+@_saved
+def hub_snli(folder: Path) -> pl.DataFrame:
+    """The test set."""
+    return _hub_pairs(folder, "test-*")
+
+
+@_saved
+def mnli(folder: Path) -> pl.DataFrame:
+    """The training set and the matched dev set, whose genres are the domains."""
+    return pl.concat(
+        _pairs(folder / f"multinli_1.0/multinli_1.0_{name}.jsonl", domain="genre").with_columns(
+            split=pl.lit(split)
+        )
+        for split, name in (("train", "train"), ("dev", "dev_matched"))
+    )
+
+
+@_saved
+def hub_mnli(folder: Path) -> pl.DataFrame:
+    """As `mnli`."""
+    return pl.concat(
+        _hub_pairs(folder, pattern, domain="genre").with_columns(split=pl.lit(split))
+        for split, pattern in (("train", "train-*"), ("dev", "validation_matched-*"))
+    )

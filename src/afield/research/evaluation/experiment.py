@@ -1,0 +1,214 @@
+"""One protocol on one data set: which models it takes, and how each is scored."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from afield.adaptation.registry import CORRECTIONS
+from afield.classifier import Classifier
+from afield.encoders.encoder import PRECOMPUTED
+from afield.errors import AfieldError, UntrainableError, listing
+from afield.fitting import check_sources
+from afield.io.classes import class_codes, number_values
+from afield.io.dataset import Dataset
+from afield.io.labels import label_key
+from afield.methods.registry import is_registered, place_of
+from afield.research.evaluation.domains import Domains, Rows
+from afield.research.evaluation.entries import Entry
+from afield.research.evaluation.results import Failure, Logits, Result
+from afield.research.evaluation.search import as_in_domainbed, changed_settings, drawn, never_drawn
+from afield.research.evaluation.selection import (
+    ORACLE,
+    RULES,
+    SOURCE_ROWS,
+    find_rule,
+    select,
+    under_rule,
+)
+from afield.research.evaluation.splits import in_and_out, source_sets
+from afield.research.evaluation.tables import find_metric
+from afield.scoring import ScoreCounts
+
+log = logging.getLogger(__name__)
+
+_MOST_FITS = 200_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One model to train, and the domains to score it on."""
+
+    entry: Entry
+    trial: int
+    seed: int
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+
+    def failed(self, error: Exception) -> Failure:
+        """How a table shows that it could not be done."""
+        cause = str(error) if isinstance(error, AfieldError) else f"{type(error).__name__}: {error}"
+        if place := place_of(error, type(self.entry.method)):
+            cause += "" if is_registered(self.entry.method) else f" ({place})"
+        return Failure(self.entry.label, list(self.sources), list(self.targets), self.seed, cause)
+
+
+class Experiment:
+    """The arguments are those of `afield.evaluate`."""
+
+    def __init__(
+        self,
+        source: Dataset,
+        target: Dataset | str | None = None,
+        *,
+        protocol: str = "lodo",
+        sources: int | None = None,
+        selection: str = SOURCE_ROWS,
+        corrections: Sequence[str] = ("auto",),
+        rows: int | None = None,
+        metric: str | None = None,
+    ) -> None:
+        self.protocol, self.rule, self.corrections = protocol, find_rule(selection), corrections
+        self._metric = find_metric(
+            metric or ("accuracy" if protocol == "domainbed" else "macro_f1")
+        )
+        self.training = self.testing = Domains.of(source, "source").at_most(rows)
+        self._groups = source_sets(protocol, self.training.scorable(), sources)
+        if (protocol == "cross") != isinstance(target, Dataset):
+            raise AfieldError("The protocol cross, and no other, takes a data set as its --target.")
+        if isinstance(target, Dataset):
+            if len({source.features_by, target.features_by} - {None}) > 1:
+                raise AfieldError(
+                    "The target's features differ in kind. Run embed with the same options."
+                )
+            self.testing = Domains.of(target, "target", self.training.inputs.kind).at_most(rows)
+            class_codes(self.testing.labels, number_values(self.training.labels)[0])
+        self._targets = _targets(self.testing, None if isinstance(target, Dataset) else target)
+
+    def plan(self, entries: Sequence[Entry], seeds: Sequence[int], trials: int = 1) -> list[Fit]:
+        """Every model to train. Those that differ in their sources alone follow one another."""
+        if len(entries) * len(seeds) * trials * len(self._groups) > _MOST_FITS:
+            raise AfieldError(f"That would take over {_MOST_FITS:,} fits. Ask for fewer.")
+        splits = [
+            (group, tuple(n for n in self._targets if self.protocol == "cross" or n not in group))
+            for group in self._groups
+        ]
+        for entry in entries if trials > 1 else ():
+            if names := never_drawn(entry.method, entry.fixed):
+                log.warning(
+                    "The trials of %s leave %s alone. Give each an afield.setting(search=...).",
+                    *(entry.label, ", ".join(names)),
+                )
+        fits, labels = [], [entry.label for entry in entries]
+        for (number, entry), seed, trial in product(enumerate(entries), seeds, range(trials)):
+            tuned = bool(entry.options.get("tune"))
+            if method := drawn(entry.method, trial, seed, tuned=tuned, fixed=entry.fixed):
+                if tuned and self.protocol == "domainbed":
+                    method = as_in_domainbed(method)
+                rivals = trials > 1 or labels.count(entry.label) > 1
+                ready = replace(entry, method=under_rule(method, self.rule, has_rivals=rivals))
+                place = labels[:number].count(entry.label) * trials + trial
+                fits += [Fit(ready, place, seed, *split) for split in splits if split[1]]
+        return fits
+
+    def check(self, fit: Fit) -> None:
+        """Refuse a model that cannot work, without encoding anything."""
+        classes, _ = number_values(self.training.labels)
+        model = self._classifier(fit)
+        check_sources(fit.entry.method, classes, len(fit.sources), tuned=bool(model.tune))
+        model.check_encoder(self.training.inputs.kind)
+
+    def train(self, fit: Fit) -> Classifier:
+        """It sees the sources alone."""
+        inputs, labels, domains = self.training.together(fit.sources)
+        if len(number_values(labels)[0]) < 2:
+            raise UntrainableError(f"The sources {listing(fit.sources)} hold only one class.")
+        return self._classifier(fit).fit(inputs, labels, domains)
+
+    def run(self, fit: Fit) -> list[Result]:
+        """Train, then score."""
+        return self.score(fit, self.train(fit))
+
+    def score(self, fit: Fit, model: Classifier) -> list[Result]:
+        """A result for each correction and target."""
+        known = {text for name in fit.sources for text in self.training.texts[name]}
+        return [
+            self._result(fit, model.set_params(correction=correction), name, known)
+            for correction, name in product(self.corrections, fit.targets)
+        ]
+
+    def conclude(
+        self, fits: Sequence[Fit], results: Sequence[Result], failures: Sequence[Failure]
+    ) -> Logits:
+        """Choose between the trials, and say how the scores came about."""
+        encoders = sorted({result.encoder for result in results} - {PRECOMPUTED})
+        notes = [f"Encoder: {', '.join(encoders)}."] if encoders else []
+        trials = 1 + max((fit.trial for fit in fits), default=0)
+        among = f" Up to {trials} trials a seed." if trials > 1 else ""
+        notes.append(f"Model selection: {self.rule}, on {RULES[self.rule]}.{among}")
+        if self.protocol == "domainbed" or self.rule == ORACLE:
+            notes.append("Scored on four fifths of each target.")
+        notes += [f"{note}." for note in dict.fromkeys(self.training.notes + self.testing.notes)]
+        return Logits(
+            select(results),
+            list(failures),
+            notes,
+            self.rule,
+            metric=self._metric,
+            standard_error=self.protocol == "domainbed",
+            titles={fit.entry.label: fit.entry.title for fit in fits},
+        )
+
+    def _classifier(self, fit: Fit) -> Classifier:
+        return Classifier(method=fit.entry.method, random_state=fit.seed, **fit.entry.options)
+
+    def _result(self, fit: Fit, model: Classifier, name: str, known: set[str]) -> Result:
+        rows, summary = self.testing.rows[name], model.model_.summary
+        set_aside = rows[:0]
+        if self.protocol == "domainbed" or self.rule == ORACLE:
+            rows, set_aside = in_and_out(rows, fit.seed)
+        local = model.adapt(self.testing.inputs[rows])
+        assert local.model_.adaptation is not None
+        applied = local.model_.adaptation.correction
+
+        def tally(rows: Rows) -> ScoreCounts:
+            probabilities = local.predict_proba(self.testing.inputs[rows])
+            return ScoreCounts(model.classes_).add(self.testing.labels[rows], probabilities)
+
+        scored, selection_score = tally(rows), summary.selection_score
+        if not scored.rows:
+            raise AfieldError(f"The domain {name!r} has too few labelled rows to be scored.")
+        if self.rule == ORACLE:
+            aside = tally(set_aside)
+            selection_score = aside.accuracy if aside.rows else None
+        return Result(
+            method=summary.method,
+            correction=model.correction,
+            applied=applied,
+            sources=summary.domains,
+            target=name,
+            seed=fit.seed,
+            macro_f1=scored.macro_f1,
+            accuracy=scored.accuracy,
+            encoder=model.encoder_,
+            readout=model.readout_,
+            label=fit.entry.label,
+            settings=changed_settings(fit.entry.method),
+            trial=fit.trial,
+            selection_score=selection_score,
+            reads_target=CORRECTIONS[applied].reads_target or fit.entry.method.needs.reads_target,
+            overlap=int(np.sum([text in known for text in self.testing.texts[name]])),
+        )
+
+
+def _targets(testing: Domains, wanted: str | None) -> list[str]:
+    names = testing.scorable()
+    if not names:
+        raise AfieldError("The target has no labelled input to score.")
+    if wanted is None:
+        return names
+    if chosen := [name for name in names if label_key(name) == label_key(wanted)]:
+        return chosen
+    raise AfieldError(f"There is no domain {wanted!r} to test on. Choose from {listing(names)}.")

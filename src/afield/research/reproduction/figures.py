@@ -1,0 +1,151 @@
+"""The papers' figures and tables that look inside a model, rather than at its scores."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from afield.classifier import Classifier
+from afield.encoders.readout import Floats
+from afield.heads.network import unit
+from afield.report import diagnostics
+from afield.research.evaluation.experiment import Experiment, Fit
+from afield.research.reproduction import plots
+from afield.research.reproduction.costs import measure_cost
+
+Table = tuple[list[list[str]], list[str]]
+"""Lines, the header first, and notes."""
+
+_ROWS_MAPPED = 200  # of each domain
+_ROWS_WEIGHED = 128
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """What a figure is made from, and where its picture goes."""
+
+    experiment: Experiment
+    fits: Sequence[Fit]
+    picture: Path
+    published: Mapping[str, Mapping[str, float]]
+
+    def models(self) -> Iterator[tuple[Fit, Classifier]]:
+        """One at a time."""
+        return ((fit, self.experiment.train(fit)) for fit in self.fits)
+
+    def features(self, fit: Fit, model: Classifier, most: int) -> dict[str, Floats]:
+        """What the head reads of each source, then of each target."""
+        sides = (self.experiment.training, fit.sources), (self.experiment.testing, fit.targets)
+        return {
+            name: model.model_.head_inputs(data.inputs[data.at_most(most).rows[name]])
+            for data, names in sides
+            for name in names
+        }
+
+    def line(self, row: str, style: str, **figures: float) -> list[str]:
+        """Each figure with any that is published."""
+        published = self.published.get(row, {})
+        return [row] + [
+            f"{ours:{style}}" + (f" ({published[name]:g})" if name in published else "")
+            for name, ours in figures.items()
+        ]
+
+
+def discrepancy(drawing: Drawing) -> Table:
+    """The target's mean MMD to the sources, before and after the mean shift."""
+    lines = [["target", "before", "after"]]
+    for fit, model in drawing.models():
+        features = drawing.features(fit, model, most=20_000)
+        for name in fit.targets:
+            shift = model.model_.source.centroid - features[name].mean(axis=0)
+            sources = [features[source] for source in fit.sources]
+            before, after = diagnostics.discrepancy(sources, features[name], shift)
+            lines.append(drawing.line(name, ".4f", before=before, after=after))
+    return lines, ["The paper does not give its kernel, so only the fall can be compared."]
+
+
+def domain_maps(drawing: Drawing) -> Table:
+    """t-SNE by domain after each method's training, and for CO4S also after the shift."""
+    panels = {}
+    for fit, model in drawing.models():
+        groups, target = drawing.features(fit, model, _ROWS_MAPPED), fit.targets[0]
+        if fit.entry.method.name != "co4s":
+            panels[fit.entry.label] = dict(
+                zip(groups, diagnostics.tsne([*groups.values()]), strict=True)
+            )
+            continue
+        shifted = groups[target] + model.model_.source.centroid - groups[target].mean(axis=0)
+        # Other rows on each side: a row's nearest neighbour would be its own shifted copy.
+        groups[target], shifted = groups[target][::2], shifted[1::2]
+        *points, moved = diagnostics.tsne([*groups.values(), shifted])
+        panels["before the shift"] = dict(zip(groups, points, strict=True))
+        panels["after the shift"] = panels["before the shift"] | {target: moved}
+    plots.maps(panels, drawing.picture)
+    return [], []
+
+
+def centres(drawing: Drawing) -> Table:
+    """Mean against median, for the pooled sources and for each target."""
+    lines = [["rows", "R_mu", "skew", "COS", "A_c"]]
+    for fit, model in drawing.models():
+        features = drawing.features(fit, model, most=20_000)
+        pooled = np.vstack([features[name] for name in fit.sources])
+        groups = {f"sources of {', '.join(fit.targets)}": pooled}
+        for name, rows in (groups | {name: features[name] for name in fit.targets}).items():
+            found = diagnostics.mean_against_median(rows, model.model_.final.head.weight)
+            lines.append([name, *(f"{figure:.4f}" for figure in astuple(found))])
+    return lines, ["Published: R_mu near 0.002, skew near 0.1, COS over 0.99, A_c 0.01 to 0.08."]
+
+
+def cost(drawing: Drawing) -> Table:
+    """Parameters, file size, memory and time."""
+    lines = [["method", "trained, millions", "their KB", "model KB", "peak GB", "encoding s"]]
+    lines[0].append("epoch s")
+    for fit in drawing.fits:
+        lines.append(drawing.line(fit.entry.label, ".4g", **measure_cost(drawing.experiment, fit)))
+    return lines, [
+        "Memory is the GPU's if one is used, else the whole process's. The sources are encoded "
+        "once, and that time is estimated from 32 rows. The paper encodes them in every epoch, on "
+        "a V100."
+    ]
+
+
+def class_maps(drawing: Drawing) -> Table:
+    """t-SNE of the sources by class, with how tight the classes are and how even the spread."""
+    lines, panels, data = [["method", "alignment", "uniformity"]], {}, drawing.experiment.training
+    for fit, model in drawing.models():
+        rows = np.concatenate([data.at_most(_ROWS_MAPPED).rows[name] for name in fit.sources])
+        features, labels = model.model_.head_inputs(data.inputs[rows]), data.labels[rows]
+        (points,) = diagnostics.tsne([features])
+        panels[fit.entry.label] = {str(each): points[labels == each] for each in np.unique(labels)}
+        directions, pairs = unit(features.astype(np.float64)), np.triu_indices(len(rows), 1)
+        squares = diagnostics.squared_distances(directions, directions)[pairs]
+        alignment = squares[(labels[:, None] == labels)[pairs]].mean()
+        uniformity = np.log(np.exp(-2 * squares).mean())
+        lines.append([fit.entry.label, f"{alignment:.3f}", f"{uniformity:.3f}"])
+    plots.maps(panels, drawing.picture)
+    return lines, ["Lower is better for both."]
+
+
+def expert_weights(drawing: Drawing) -> Table:
+    """The weight on each source's expert, for some rows of each target."""
+    data, panels = drawing.experiment.testing, {}
+    for fit, model in drawing.models():
+        for name in fit.targets:
+            weights = model.expert_weights(data.inputs[data.at_most(_ROWS_WEIGHED).rows[name]])
+            panels[name] = dict(zip(model.domains_, weights.T, strict=True))
+    plots.weight_boxes(panels, drawing.picture)
+    sources = sorted({source for weights in panels.values() for source in weights})
+    lines = [
+        [name, *(f"{np.nanmean(weights[s]):.2f}" if s in weights else "" for s in sources)]
+        for name, weights in panels.items()
+    ]
+    note = "Mean weights. Published as close: Art and Sketch; Caltech101 and SUN09."
+    return [["target", *sources], *lines], [note]
+
+
+FIGURES: dict[str, Callable[[Drawing], Table]] = {
+    figure.__name__: figure
+    for figure in (discrepancy, domain_maps, centres, cost, class_maps, expert_weights)
+}

@@ -1,0 +1,143 @@
+"""The training loop."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from afield.heads.head import Stage
+from afield.methods.objective import Objective
+from afield.progress import progress_bar
+from afield.training.backbones.backbone import FrozenBackbone, Rows
+from afield.training.checkpoints import Checkpoints
+from afield.training.checks import Check, check, domain_scores
+from afield.training.mistakes import Mistakes, refuse_lazy_parts
+from afield.training.model import TrainableModel
+from afield.training.optimiser import Optimiser
+from afield.training.sources import Batch
+from afield.training.swad import Swad
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """Trains one model, and checks it now and then on the rows of `held_out`, domain by domain.
+
+    Attributes:
+        checks: Each check after the method's warm-up, by how many steps had been taken.
+
+    """
+
+    def __init__(self, method: Objective, model: TrainableModel, held_out: Sequence[Rows]) -> None:
+        self._method, self.model = method, model
+        self._held_out = [rows for rows in held_out if len(rows)]
+        method.build(model)
+        model.to(model.encoder.device)
+        refuse_lazy_parts(model)
+        self._optimiser = Optimiser(method, model)
+        self._mistakes = Mistakes(method, model, self._optimiser)
+        self._weights = self._optimiser.weights(model)
+        self._swad = Swad(method.swad_tolerance) if method.swad and self._held_out else None
+        self._best: dict[str, Tensor] = {}
+        self._done = 0
+        self.checks: dict[int, Check] = {}
+
+    def train(self, until: int, checkpoints: Checkpoints, name: str, *, checked: bool) -> None:
+        """Go on from the checkpoint of this name, if there is one."""
+        if saved := checkpoints.load(name, self.model.encoder.device):
+            self._resume(saved)
+            log.info("Resuming an interrupted run after step %d of %d.", self._done, until)
+        method, model, swad = self._method, self.model, self._swad
+        usual = min(100, model.steps // 25) if swad else min(300, model.steps // 10)
+        interval = method.check_every or max(usual, 1)
+        warm_up = min(method.warm_up_steps(model.steps), until - 1)
+        model.train()
+        with progress_bar("Training", until - self._done, "step") as bar:
+            for batch in self._batches(range(self._done, until)):
+                if swad and swad.closed:
+                    break
+                method.update(model, batch, self._optimiser)
+                self._mistakes.after_step()
+                self._done += 1
+                if self._done > warm_up and self._held_out and (checked or swad):
+                    self._watch(self._done % interval == 0 or self._done == until)
+                if checkpoints.due:
+                    checkpoints.save(name, self._state())
+                bar.update()
+        self._mistakes.after_run()
+        if swad:
+            self._take_mean(swad)
+        model.restore(self._best)
+
+    @torch.no_grad()
+    def stage(self) -> Stage:
+        """The model as it would predict now."""
+        self.model.eval()
+        stage = self._method.freeze(self.model)
+        self.model.train()
+        return stage
+
+    def _batches(self, steps: range) -> Iterator[Batch]:
+        """While an encoder takes a step, the next one's inputs are decoded."""
+        draw = partial(self.model.sources.draw, views=self._method.needs.views)
+        if isinstance(self.model.encoder, FrozenBackbone) or not steps:
+            yield from map(draw, steps)
+            return
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(draw, steps[0])
+            for step in steps[1:]:
+                ready, coming = coming, pool.submit(draw, step)
+                yield ready.result()
+            yield coming.result()
+
+    def _watch(self, check_now: bool) -> None:
+        if self._swad:
+            self._swad.add(nn.utils.parameters_to_vector(w.detach() for w in self._weights))
+        if not check_now:
+            return
+        features = [self.model.encoder.features(rows) for rows in self._held_out]
+        labels = [self.model.sources.labels[rows] for rows in self._held_out]
+        found = self.checks[self._done] = check(domain_scores(self.stage(), features), labels)
+        if self._swad:
+            self._swad.end_interval(-found.log_likelihood)
+        elif self._method.keep == "best" and found == max(self.checks.values()):
+            self._best = {name: tensor.clone() for name, tensor in self.model.state().items()}
+
+    @torch.no_grad()
+    def _take_mean(self, swad: Swad) -> None:
+        means = torch.split(swad.mean(), [weight.numel() for weight in self._weights])
+        for weight, mean in zip(self._weights, means, strict=True):
+            weight.copy_(mean.view(weight.shape))
+        adapter = self.model.adapter
+        if any(isinstance(part, nn.BatchNorm1d) for part in adapter.modules()):
+            torch.optim.swa_utils.update_bn([self.model.sources.sample().inputs], adapter)
+
+    def _state(self) -> dict[str, Any]:
+        device = self.model.encoder.device
+        return {
+            "done": self._done,
+            "model": self.model.state(),
+            "adam": self._optimiser.adam.state_dict(),
+            "best": self._best,
+            "checks": {step: tuple(found) for step, found in self.checks.items()},
+            "swad": self._swad and vars(self._swad),
+            "chance": torch.get_rng_state(),
+            "device_chance": torch.get_device_module(device).get_rng_state(device)
+            if device.type != "cpu"
+            else None,
+        }
+
+    def _resume(self, saved: dict[str, Any]) -> None:
+        device = self.model.encoder.device
+        self._done, self._best = saved["done"], saved["best"]
+        self.model.restore(saved["model"])
+        self._optimiser.adam.load_state_dict(saved["adam"])
+        self.checks = {step: Check(*found) for step, found in saved["checks"].items()}
+        self._swad = saved["swad"] and Swad(**saved["swad"])
+        torch.set_rng_state(saved["chance"].cpu())
+        if device.type != "cpu":
+            torch.get_device_module(device).set_rng_state(saved["device_chance"].cpu(), device)

@@ -1,0 +1,131 @@
+"""The rows that a run trains on, and the batch of each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from afield.encoders.readout import Floats
+from afield.errors import AfieldError
+from afield.io.classes import Codes
+from afield.training.backbones.backbone import Backbone, Rows
+
+_MOST_HELD_OUT = 2000  # of a domain
+_SAMPLED_DURING_A_RUN = 256
+_SAMPLED_AT_THE_END = 30_000  # over all domains
+
+
+@dataclass(frozen=True)
+class Batch:
+    """As many rows of each source domain, one domain after another.
+
+    `inputs` and `second_view` mean something to the model alone. `step` counts from 0.
+    """
+
+    inputs: Tensor
+    views: Tensor | None
+    labels: Tensor
+    domains: Tensor
+    sources: int
+    step: int
+
+    @property
+    def second_view(self) -> Tensor:
+        """Another view of each input."""
+        if self.views is None:
+            raise AfieldError("For a second view, give the method needs = Needs(views=True).")
+        return self.views
+
+    def by_domain(self, rows: Tensor) -> Tensor:
+        """From rows x ... to domains x rows x ..."""
+        return rows.reshape(self.sources, -1, *rows.shape[1:])
+
+    def risk(self, scores: Tensor) -> Tensor:
+        """The mean cross-entropy."""
+        return cross_entropy(scores, self.labels)
+
+    def risks(self, scores: Tensor) -> Tensor:
+        """The mean cross-entropy of each domain."""
+        return self.by_domain(cross_entropy(scores, self.labels, reduction="none")).mean(dim=1)
+
+    def of(self, domains: Sequence[int]) -> "Batch":
+        """The rows of these domains."""
+
+        def own(rows: Tensor) -> Tensor:
+            return self.by_domain(rows)[list(domains)].flatten(0, 1)
+
+        views = None if self.views is None else own(self.views)
+        labels, numbers = own(self.labels), own(self.domains)
+        return Batch(own(self.inputs), views, labels, numbers, len(domains), self.step)
+
+
+class Sources:
+    """Draws each step's batch from the step's number alone, so that a run can resume anywhere."""
+
+    def __init__(
+        self, backbone: Backbone, labels: Codes, domains: Sequence[Rows], size: int, seed: int
+    ) -> None:
+        self.backbone, self.labels, self.domains = backbone, labels, domains
+        self._size, self._seed = size, seed
+        self._orders: dict[int, tuple[int, Rows]] = {}
+        self._final: Floats | None = None
+
+    def draw(self, step: int, *, views: bool) -> Batch:
+        """The batch of a step. A lone domain's last batch of an epoch may be short."""
+        rows = np.concatenate([self._rows(number, step) for number in range(len(self.domains))])
+        inputs = self.backbone.prepare(rows, (self._seed, step))
+        second = self.backbone.prepare(rows, (self._seed, step), second=True) if views else None
+        return self._batch(rows, inputs, second, step)
+
+    def sample(self) -> Batch:
+        """Some rows of each domain, with the encoder's present features as their `inputs`."""
+        count = len(self.domains)
+        most = _SAMPLED_DURING_A_RUN if self._final is None else _SAMPLED_AT_THE_END // count
+        each = min(most, max(map(len, self.domains)))
+        random = np.random.default_rng(self._seed)
+        rows = np.concatenate([np.resize(random.permutation(own), each) for own in self.domains])
+        features = self.backbone.features(rows) if self._final is None else self._final[rows]
+        inputs = self.backbone.standardised(features)
+        return self._batch(rows, inputs, None, 0)
+
+    def finish(self, features: Floats) -> None:
+        """Take every row's final features, from which samples can be large."""
+        self._final = features
+
+    @property
+    def steps_an_epoch(self) -> int:
+        """How many steps read as many rows as there are."""
+        return -(-sum(map(len, self.domains)) // (self._size * len(self.domains)))
+
+    def _rows(self, domain: int, step: int) -> Rows:
+        own = self.domains[domain]
+        steps = -(-len(own) // self._size)
+        epoch, place = divmod(step, steps)
+        if self._orders.get(domain, (None,))[0] != epoch:
+            order = np.random.default_rng([self._seed, domain, epoch]).permutation(own)
+            alone = len(self.domains) == 1 and len(own) % self._size > 1
+            self._orders[domain] = epoch, order if alone else np.resize(order, steps * self._size)
+        return self._orders[domain][1][place * self._size : (place + 1) * self._size]
+
+    def _batch(self, rows: Rows, inputs: Tensor, second: Tensor | None, step: int) -> Batch:
+        count, device = len(self.domains), self.backbone.device
+        labels = torch.tensor(self.labels[rows], dtype=torch.int64, device=device)
+        domains = torch.arange(count, device=device).repeat_interleave(len(rows) // count)
+        return Batch(inputs, second, labels, domains, count, step)
+
+
+def hold_out(
+    lots: NDArray[np.uint32], labels: Codes, domains: Codes, share: float, seed: int
+) -> NDArray[np.bool_]:
+    """A random share of each domain. Copies stay together; every class and domain still trains."""
+    distinct, places = np.unique(lots, return_inverse=True)
+    chance = np.random.default_rng(seed).random(len(distinct))[places]
+    held = np.zeros(len(lots), dtype=bool)
+    for rows in (np.flatnonzero(domains == domain) for domain in np.unique(domains)):
+        count = min(int(share * len(rows)), _MOST_HELD_OUT)
+        held[rows] = chance[rows] < np.partition(chance[rows], count)[count]
+    return held & np.isin(labels, labels[~held])

@@ -1,0 +1,159 @@
+"""From a method and its data to a trained stage: plan the run, select, and calibrate."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import FrozenInstanceError, replace
+
+import numpy as np
+import torch
+
+from afield.encoders.readout import Floats, joined
+from afield.errors import AfieldError, DivergedError
+from afield.heads.calibration import fit_inverse_temperature
+from afield.heads.head import Stage
+from afield.heads.method import Trained, TrainingData, Validation
+from afield.io.inputs import Inputs
+from afield.methods.objective import Objective
+from afield.training.backbones.backbone import Backbone, FrozenBackbone, Rows
+from afield.training.checkpoints import Checkpoints
+from afield.training.checks import check, domain_scores, refuse_broken
+from afield.training.model import USUAL_WIDTH, TrainableModel
+from afield.training.run import Run
+from afield.training.sources import Sources, hold_out
+
+_USUAL_EPOCHS = 5
+_MOST_USUAL_STEPS = 5000
+_ROWS_JUDGED = 2000
+_LEAST_ROWS_CALIBRATED = 30
+
+
+def train(method: Objective, data: TrainingData, seed: int) -> Trained:
+    """An interrupted run leaves its checkpoint behind, and the same call goes on from there."""
+    trainer = _Trainer(method, data, seed)
+    try:
+        with _isolated(trainer.backbone):
+            trained = trainer.train()
+    except DivergedError:
+        trainer.checkpoints.remove()
+        raise
+    except FrozenInstanceError as error:
+        raise AfieldError(
+            f"{method.name} holds settings alone ({error}). Keep parts and state on the model."
+        ) from error
+    trainer.checkpoints.remove()
+    return trained
+
+
+class _Trainer:
+    def __init__(self, method: Objective, data: TrainingData, seed: int) -> None:
+        self._method, self._data, self._seed = method, data, seed
+        self._cached = None if data.backbone else joined(data.features, data.usual)
+        self.backbone = data.backbone or self._frozen_backbone()
+        held = hold_out(self.backbone.lots, data.labels, data.domains, method.holdout, seed)
+        numbers = range(data.domains.max() + 1)
+        self._training = [np.flatnonzero(~held & (data.domains == n)) for n in numbers]
+        self._held_out = [np.flatnonzero(held & (data.domains == n)) for n in numbers]
+        epoch = self._sources(self._training).steps_an_epoch
+        usual = np.clip(_USUAL_EPOCHS * epoch, self.backbone.usual.least_steps, _MOST_USUAL_STEPS)
+        self._steps = method.steps or (method.epochs * epoch if method.epochs else int(usual))
+        arrays = (self.backbone.lots, data.labels, data.domains)
+        self.checkpoints = Checkpoints(
+            method,
+            f"{seed} {self.backbone.identity} {self.backbone.device} {data.class_names}",
+            *(array.tobytes() for array in arrays),
+        )
+
+    def train(self) -> Trained:
+        method, until, score = self._method, self._steps, None
+        if method.keep == "leave-one-out":
+            until, score = self._best_step_on_left_out_domains()
+        run = self._run(method, self._training, self._held_out)
+        run.train(until, self.checkpoints, "all", checked=method.keep == "best")
+
+        every = np.arange(len(self._data.labels))
+        features = self.backbone.features(every) if self._cached is None else self._cached
+        run.model.sources.finish(features)
+        stage = run.stage()
+        judged = every[:: len(every) // _ROWS_JUDGED + 1]
+        refuse_broken(
+            stage, features[judged], self._data.labels[judged], standardised=method.standardise
+        )
+        trained = self._validated(stage, features)
+        return replace(
+            trained,
+            selection_score=trained.selection_score if score is None else score,
+            tuned=self.backbone.tuned(),
+            features=features,
+            parameters=sum(w.numel() for w in run.model.parameters() if w.requires_grad),
+        )
+
+    def _frozen_backbone(self) -> Backbone:
+        assert self._cached is not None
+        lots, standardise = (
+            Inputs("features", self._cached).content_hashes(),
+            self._method.standardise,
+        )
+        return FrozenBackbone(self._cached, self._data.views, lots, standardise=standardise)
+
+    def _sources(self, domains: Sequence[Rows]) -> Sources:
+        method = self._method
+        domains = [np.sort(np.concatenate(domains))] if method.pooled else domains
+        size = method.batch_size or self.backbone.usual.batch_size
+        return Sources(self.backbone, self._data.labels, domains, size, self._seed)
+
+    def _run(self, method: Objective, training: Sequence[Rows], held_out: Sequence[Rows]) -> Run:
+        torch.manual_seed(self._seed)
+        usual_width = 0 if self._cached is None else USUAL_WIDTH
+        width = usual_width if method.adapter_width is None else method.adapter_width
+        model = TrainableModel(
+            self._data, self._sources(training), self._steps, width, method.dropout
+        )
+        return Run(method, model, held_out)
+
+    def _best_step_on_left_out_domains(self) -> tuple[int, float]:
+        """DomainBed's second rule. SWAD chooses its own steps, so with it only the score counts."""
+        weights = [weight for weight in self.backbone.parameters() if weight.requires_grad]
+        pretrained, curves = [weight.detach().clone() for weight in weights], []
+        for number, left_out in enumerate(self._training):
+            others = [rows for rows in self._training if rows is not left_out]
+            scored = left_out[:: len(left_out) // _ROWS_JUDGED + 1]
+            run = self._run(replace(self._method, swad=False), others, [scored])
+            run.train(self._steps, self.checkpoints, str(number), checked=True)
+            curves.append(run.checks)
+            for weight, start in zip(weights, pretrained, strict=True):
+                weight.data.copy_(start)
+        means = {step: np.mean([curve[step].accuracy for curve in curves]) for step in curves[0]}
+        best = max(means, key=lambda step: (means[step], step))
+        return self._steps if self._method.swad else best, float(means[best])
+
+    def _validated(self, stage: Stage, features: Floats) -> Trained:
+        """Score the held-out rows. A linear head is scaled so that its probabilities are true."""
+        held_out = [rows for rows in self._held_out if len(rows)]
+        if not held_out:
+            return Trained((stage,))
+        parts = domain_scores(stage, [features[rows] for rows in held_out])
+        accuracy = check(parts, [self._data.labels[rows] for rows in held_out]).accuracy
+        rows, scores = np.concatenate(held_out), np.vstack(parts)
+        labels = self._data.labels[rows]
+        if stage.head.experts is None and len(rows) >= _LEAST_ROWS_CALIBRATED:
+            # Unlike the default's head, this one has learnt the classes' shares.
+            scale = max(fit_inverse_temperature(scores, labels, balanced=False), 1e-3)
+            stage, scores = stage.scaled(scale), scores * scale
+        validation = Validation(scores, labels, self._data.domains[rows], by_domain=False)
+        return Trained((stage,), validation, selection_score=accuracy)
+
+
+@contextmanager
+def _isolated(backbone: Backbone) -> Iterator[None]:
+    """Leave the caller's random streams and thread count as they were.
+
+    A step on cached features is too small to share, and one thread sums alike on every machine.
+    """
+    device, threads = backbone.device, torch.get_num_threads()
+    devices = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
+        torch.set_num_threads(1 if isinstance(backbone, FrozenBackbone) else threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

@@ -1,0 +1,203 @@
+"""afield report: the command, its files, and the page in a browser."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+from samples import World, reviews
+
+import afield
+from afield.report.diagnosis import diagnose
+
+MARKUP = "<img src=x onerror=\"document.title='ran'\"></style></svg>{{ 7 * 7 }}&amp;"
+
+
+@pytest.fixture(scope="module")
+def small_model(tiny, tmp_path_factory):
+    table, folder = reviews(60), tmp_path_factory.mktemp("report") / "model"
+    afield.Classifier(tiny("bert")).fit(table["text"], table["label"], table["domain"]).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("There is no chromium.")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+def opened(browser, path, width):
+    """The page, after checking that it fetched nothing and fits the window."""
+    page, address = browser.new_page(viewport={"width": width, "height": 800}), path.as_uri()
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(address)
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert not complaints  # which is where a request that the page's policy blocked would show
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    return page
+
+
+def fill_in(path, truth):
+    table = pl.read_csv(path)
+    assert table["label"].null_count() == len(table)
+    table.with_columns(label=pl.Series(np.asarray(truth)[table["row"] - 1])).write_csv(path)
+    return table
+
+
+def advised(result):
+    return shlex.split(result.out.splitlines()[-1])[1:]
+
+
+@pytest.mark.parametrize("width", [1200, 360])
+def test_the_users_text_stays_text(browser, tiny, tmp_path, width):
+    table = reviews(36).with_columns(pl.col("label", "domain") + "<b>x</b>" + "w" * 90)
+    model = afield.Classifier(tiny("bert"))
+    model.fit(list(zip(table["text"], table["text"], strict=True)), table["label"], table["domain"])
+    pairs = [(MARKUP, "w" * 5000), *((text, text) for text in table["text"][:9])]
+    found = diagnose(model, pairs, ["<i>new</i>", *table["label"][:9]])
+    found.save(tmp_path / "report.html")
+    found.save_to_label(tmp_path / "rows.xlsx")
+    assert afield.read(tmp_path / "rows.xlsx").inputs == pairs
+    page = opened(browser, tmp_path / "report.html", width)
+    shown = page.inner_text("body")
+    assert MARKUP in shown and "<i>new</i>" in shown and "books<b>x</b>" in shown
+    assert "w" * 300 not in shown and page.locator("img, script").count() == 0
+    assert page.locator("h1").inner_text() == "Check the model before you rely on it here"
+
+
+def test_images_have_thumbnails_and_can_be_labelled_elsewhere(browser, run, tiny, photos, tmp_path):
+    run("fit", photos, "--encoder", tiny("vit"), "-o", "model")
+    (photos / "day" / "red" / "broken.png").write_bytes(b"no image")
+    Path("out").mkdir()
+    result = run("report", "model", "photos/day", "--to-label", "out/rows.csv")
+    page = opened(browser, tmp_path / "report.html", 360)
+    assert "1 had no readable input" in page.inner_text("body")
+    assert page.locator(".images small").first.inner_text().split()[0].endswith(".png")
+    assert set(page.evaluate("[...document.images].map(image => image.naturalWidth)")) == {30}
+    table = pl.read_csv("out/rows.csv")
+    labels = pl.Series([Path(image).parent.name for image in table["image"]])
+    table.with_columns(label=labels).write_csv("out/rows.csv")
+    assert "12 labelled rows" in run(*advised(result)).out
+
+    found = diagnose(afield.load("model"), [Image.open(image) for image in table["image"]])
+    with pytest.raises(afield.AfieldError, match=r"\.parquet"):
+        found.save_to_label("rows.csv")
+    found.save_to_label("rows.parquet")
+    assert len(afield.read("rows.parquet")) == 12
+
+
+@pytest.mark.parametrize("english_only", [True, False])
+def test_a_new_language_is_bad_if_the_encoder_knows_only_english(
+    small_model, monkeypatch, english_only
+):
+    model = afield.load(small_model)
+    if english_only:
+        monkeypatch.setattr("afield.encoders.choice.ENGLISH_TEXTS", model.encoder_)
+    french = [f"Le gouvernement a annoncé {n} nouvelles mesures pour les écoles" for n in range(9)]
+    found = diagnose(model, french)
+    assert ("does not know (fr)" in found.summary) == english_only
+    assert not english_only or (found.verdict.level, found.accuracy.low) == ("bad", 0)
+    assert not diagnose(model, [*reviews(27)["text"], *french]).likeness.unreadable
+
+
+def test_the_labelled_rows_mend_a_model(run):
+    world = World(separation=3)
+    afield.Classifier("precomputed").fit(*world.sources(30)).save("model")
+    # The offset hides as a change of balance, which only labels can tell from it.
+    features, labels = world.draw(400, offset=2.2 * (np.eye(24)[0] - np.eye(24)[1]) / 2**0.5)
+    texts = [f"text {row}" for row in range(400)]
+    pl.DataFrame({"features": features, "text": texts}).write_parquet("new.parquet")
+    result = run("report", "model", "new.parquet", "--to-label", "rows.csv")
+    table = fill_in("rows.csv", labels)
+    assert len(table) == 20 and table["made_from"][0] == texts[table["row"][0] - 1]
+    run(*advised(result))
+    unaided = afield.load("model").adapt(features).score(features, labels)
+    assert afield.load("adapted").score(features, labels) > unaided + 0.05
+    assert (
+        "holds labels"
+        in run("report", "model", "new.parquet", "--to-label", "rows.csv", status=2).err
+    )
+
+
+def test_each_domain_is_judged_and_labelled_by_itself(run, small_model):
+    table = reviews(90, seed=1).rename({"text": "body", "label": "mood"})
+    table = table.with_columns(pl.col("domain").replace(table["domain"][0], None))
+    table.write_csv("new.csv")
+    result = run("report", small_model, "new.csv", "--text", "body", "--to-label", "rows.csv")
+    model, page = afield.load(small_model), Path("report.html").read_text("utf-8")
+    for (domain,), rows in table.group_by("domain"):
+        assert f"{domain or 'unnamed'}: {diagnose(model, rows['body']).summary}" in result.out
+    assert page.count("<article") == 3 and "With labels" not in page
+    written = fill_in("rows.csv", table["mood"])
+    assert written["text"].equals(table["body"][written["row"] - 1], check_names=False)
+    assert advised(result)[2:4] == ["new.csv", "--text=body"] and "--text=body" in page
+    assert "20 labelled rows" in run(*advised(result)).out
+    assert afield.load("adapted").model_.adaptation.rows > 20
+
+
+@pytest.mark.parametrize(("strange", "effect"), [(3, "count as errors"), (12, "there is no score")])
+def test_a_label_that_is_no_class_is_named(run, strange, effect):
+    world = World()
+    afield.Classifier("precomputed").fit(*world.sources(4)).save("model")
+    features, labels = world.draw(12)
+    labels = ["other"] * strange + list(map(str, labels[strange:]))
+    pl.DataFrame({"features": features, "label": labels}).write_parquet("new.parquet")
+    result = run("report", "model", "new.parquet")
+    assert result.err.count("'other'") == 1 and effect in result.err
+    assert ("labelled rows show" in result.out) == (strange < 12)
+    assert "is not a class" in Path("report.html").read_text("utf-8")
+
+
+def test_a_long_file_of_many_classes_makes_a_small_page(run):
+    world = World(classes=40, width=40, separation=5)
+    model = afield.Classifier("precomputed").fit(*world.sources(100))
+    model.save("model")
+    features, labels = world.draw(9000)
+    order = np.argsort(labels)  # The first rows alone would mislead.
+    features, labels = features[order], labels[order]
+    pl.DataFrame({"features": features, "label": labels}).write_parquet("new.parquet")
+    result = run("report", "model", "new.parquet")
+    found = diagnose(model, features, labels)
+    assert found.summary in result.out and f"{found.measured.accuracy:.1%}" in result.out
+    assert min(found.class_shares.values()) > 0.005
+    page = Path("report.html").read_text("utf-8")
+    assert "2,000 of the 9,000 rows" in page and len(page) < 120_000
+
+
+def test_only_the_largest_of_many_domains_are_covered(run):
+    world = World()
+    afield.Classifier("precomputed").fit(*world.sources(4)).save("model")
+    domains = np.repeat([f"shop {number}" for number in range(10)], np.arange(1, 11))
+    pl.DataFrame({"features": world.draw(55)[0], "domain": domains}).write_parquet("new.parquet")
+    result = run("report", "model", "new.parquet")
+    assert re.findall(r"shop (\d):", result.out) == list("98765432")
+    assert "leaves out 'shop 0', 'shop 1'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-o", "new.csv"], "also an input"),
+        (["-o", "report.pdf"], "in .html"),
+        (["-o", "nowhere/report.html"], "does not exist"),
+        (["--to-label", "new.csv"], "another name with --to-label"),
+        (["--to-label", "report.html"], "End --to-label in .csv"),
+        (["--correction", "best"], "no correction 'best'"),
+        (["--balance", "fine=1"], "no class 'fine'"),
+    ],
+)
+def test_a_mistake_writes_nothing(run, small_model, tmp_path, arguments, cause):
+    reviews(6).select("text").write_csv("new.csv")
+    before = Path("new.csv").read_bytes()
+    assert cause in run("report", small_model, "new.csv", *arguments, status=2).err
+    assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
+    assert Path("new.csv").read_bytes() == before
