@@ -12,7 +12,7 @@ from afield.errors import listing
 from afield.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    pass
+    from afield.scoring import ScoreCounts
 
 _DOMAINS_SHOWN = 20
 

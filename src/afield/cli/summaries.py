@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
+    from afield.scoring import ScoreCounts
 
 _CLASSES_SHOWN = 12
 
