@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from afield.methods.objective import Objective
     from afield.methods.registry import make_method
     from afield.methods.settings import setting
+    from afield.predictions import Predictions
     from afield.report.diagnosis import diagnose
     from afield.research.evaluation.protocols import evaluate
     from afield.research.evaluation.sweeps import sweep
@@ -26,6 +27,7 @@ __all__ = [
     "Dataset",
     "Needs",
     "Objective",
+    "Predictions",
     "Stream",
     "diagnose",
     "evaluate",
@@ -44,6 +46,7 @@ _HOMES = {
     "Dataset": "io.dataset",
     "Needs": "heads.method",
     "Objective": "methods.objective",
+    "Predictions": "predictions",
     "Stream": "stream",
     "diagnose": "report.diagnosis",
     "evaluate": "research.evaluation.protocols",

@@ -22,10 +22,8 @@ from afield.heads.method import Method
 from afield.io.classes import (
     UNLABELLED,
     as_column,
-    class_codes,
     has_label,
     match_classes,
-    to_labels,
 )
 from afield.io.inputs import Kind, as_inputs, feature_names
 from afield.methods.objective import Objective
@@ -37,6 +35,7 @@ from afield.methods.registry import (
     with_settings,
 )
 from afield.model import Model
+from afield.predictions import Predictions
 from afield.stream import Stream
 
 log = logging.getLogger(__name__)
@@ -120,9 +119,7 @@ class Classifier(Estimator):
         share. It always starts from the source model, so adapting twice does not stack.
         """
         predictor, inputs = self._fitted, self._fitted.inputs(X)
-        labels = (
-            None if y is None else class_codes(as_column(y, len(inputs), "labels"), self.classes_)
-        )
+        labels = None if y is None else predictor.label_space.encode(y, len(inputs))
         shares = None if balance is None else balance_shares(balance, self.classes_)
         informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
         correction = self.applied_correction(informed=bool(informed))
@@ -130,21 +127,25 @@ class Classifier(Estimator):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's label, whatever the other rows are; None where it has no input."""
-        probabilities = self.predict_proba(X)
-        if empty := np.isnan(probabilities[:, 0]).sum():
-            log.warning("%d of %d rows have no input, and so get None.", empty, len(probabilities))
-        return to_labels(probabilities, self.classes_)
+        answers = self.predict_details(X)
+        if empty := (~answers.present).sum():
+            log.warning("%d of %d rows have no input, and so get None.", empty, len(answers))
+        return answers.labels
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`; NaN where it has no input."""
-        return self._fitted.probabilities(self._fitted.inputs(X))
+        return self.predict_details(X).probabilities
+
+    def predict_details(self, X: Any) -> Predictions:
+        """Each row's label, probabilities and confidence."""
+        return self._fitted.predict(self._fitted.inputs(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, over the rows that have an input and a label."""
-        probabilities = self.predict_proba(X)
-        labels = as_column(y, len(probabilities), "labels")
-        right = probabilities.argmax(axis=1) == match_classes(labels, self.classes_)[0]
-        if not (scored := has_label(labels) & np.isfinite(probabilities[:, 0])).any():
+        answers = self.predict_details(X)
+        labels = as_column(y, len(answers), "labels")
+        right = answers.codes == match_classes(labels, self.classes_)[0]
+        if not (scored := has_label(labels) & answers.present).any():
             raise AfieldError("No row has both an input and a label, so there is no score.")
         weights = scored if sample_weight is None else scored * np.asarray(sample_weight)
         return float(np.average(right, weights=weights))
@@ -295,10 +296,10 @@ class AdaptingClassifier(Classifier):
     `adapt`. A row's answer then depends on the other rows. Once adapted, it is used as it is.
     """
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Each row's probability of each of `classes_`, after adapting to all of them."""
+    def predict_details(self, X: Any) -> Predictions:
+        """Each row's answer, after adapting to all of them."""
         plain = self.adapted_ or not self._fitted.inputs(X).present.any()
-        return Classifier.predict_proba(self if plain else self.adapt(X), X)
+        return Classifier.predict_details(self if plain else self.adapt(X), X)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
@@ -307,4 +308,4 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     settings = dict(saved.settings)
     with storage.checking(path):
         settings["method"] = restored_method(settings["method"])
-        return Classifier(device=device, **settings)._take(saved.predictor)
+        return Classifier(device=device, **settings)._take(saved.model)

@@ -1,6 +1,7 @@
 """Errors that users can mend."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class AfieldError(ValueError):
@@ -29,3 +30,24 @@ def listing(names: Iterable[object], most: int = 20) -> str:
     """Quote names for a message, shortening a long list and long names."""
     quoted = [repr(text if len(text) <= 50 else text[:47] + "...") for text in map(str, names)]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most:,} more" * (len(quoted) > most))
+
+
+_EXTRAS = {
+    "train": ("torch", "torchvision", "transformers", "timm", "matplotlib", "onnxscript"),
+    "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart"),
+    "ray": ("ray",),
+    "datasets": ("datasets",),
+}
+
+
+def has_extra(extra: str) -> bool:
+    """Whether an optional part of afield is installed. Nothing is imported."""
+    return all(map(find_spec, _EXTRAS[extra]))
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Refuse `purpose`, such as "Fine-tuning", unless the extra is installed."""
+    if not has_extra(extra):
+        raise AfieldError(
+            f'{purpose} needs the extra {extra}. In afield\'s folder, run: pip install ".[{extra}]"'
+        )

@@ -21,6 +21,7 @@ from afield.io.images import BrokenImage, open_image
 from afield.io.inputs import Inputs, Kind
 from afield.io.labels import label_text
 from afield.io.languages import languages_of
+from afield.labels import LabelSpace
 from afield.methods.objective import Objective
 from afield.model import FitSummary, Model
 from afield.training.backbones.views import encode_views
@@ -103,7 +104,9 @@ def fit_model(
     source = describe_source(final.embed(matrix), codes, groups, trained)
     if trained.tuned:
         encoder = Encoder(encoder.spec, encoder.device, trained.tuned)
-    return Model(encoder, classes, trained.stages, source, summary)
+    if inputs.origin:
+        encoder = Encoder(replace(encoder.spec, revision=inputs.origin))
+    return Model(encoder, LabelSpace(tuple(classes.tolist())), trained.stages, source, summary)
 
 
 def _numbered(

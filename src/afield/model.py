@@ -15,10 +15,12 @@ from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
 from afield.heads.exits import LEAST_ROWS, aligned_exit, should_exit
-from afield.heads.head import Logits, Stage, softmax
+from afield.heads.head import Stage, softmax
 from afield.io.classes import UNLABELLED, Codes
-from afield.io.inputs import Inputs, as_inputs, feature_names
+from afield.io.inputs import Inputs, Kind, as_inputs, feature_names
 from afield.io.languages import languages_of
+from afield.labels import LabelSpace
+from afield.predictions import Predictions
 
 log = logging.getLogger(__name__)
 _ROWS_OF_CONTEXT = 2048
@@ -63,11 +65,26 @@ class Model:
     """The source model, and perhaps its adaptation to one domain."""
 
     encoder: Encoder
-    classes: NDArray[Any]
+    label_space: LabelSpace
     stages: tuple[Stage, ...]
     source: SourceStatistics
     summary: FitSummary
     adaptation: Adaptation | None = None
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The labels, in the order of the logits."""
+        return self.label_space.classes
+
+    @property
+    def kind(self) -> Kind:
+        """The kind of input that it takes."""
+        return self.encoder.spec.kind
+
+    @property
+    def unadapted(self) -> "Model":
+        """The source model."""
+        return replace(self, adaptation=None)
 
     def inputs(self, given: Any) -> Inputs:
         """What a caller gave, as inputs of the model's kind."""
@@ -84,10 +101,19 @@ class Model:
                 f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
                 "features as input. Compute them as the training features were computed."
             )
+        self.check_origin(inputs.origin)
         return inputs
 
-    def probabilities(self, inputs: Inputs) -> Logits:
-        """Each row's class probabilities; NaN where it has no input."""
+    def check_origin(self, origin: str | None) -> None:
+        """Refuse features of the right width that were made another way."""
+        if origin and (own := self.encoder.spec.revision) not in (None, origin):
+            raise AfieldError(
+                f"These features were made with {origin}, but the model's with {own}. "
+                "Run embed again with the model's options."
+            )
+
+    def predict(self, inputs: Inputs) -> Predictions:
+        """Each row's answer, from the first stage that is sure of it."""
         stages = (self.adaptation or self).stages
         probabilities = np.full((len(inputs), len(self.classes)), np.nan)
         taps = taps_of(stage.readout for stage in stages)
@@ -103,7 +129,7 @@ class Model:
                 done = should_exit(stage, scores) | (stage is stages[-1])
                 probabilities[place][waiting[done]] = softmax(scores[done])
                 waiting = waiting[~done]
-        return probabilities
+        return Predictions(self.label_space, probabilities)
 
     def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
         """The bounded sample of a domain's rows that a correction looks at."""

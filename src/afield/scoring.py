@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.heads.head import Logits
 from afield.heads.metrics import f1_of_counts
 from afield.io.classes import UNLABELLED, has_label, match_classes
 from afield.io.labels import label_text
+from afield.predictions import Predictions
 
 
 class ScoreCounts:
@@ -21,48 +21,43 @@ class ScoreCounts:
 
     """
 
-    def __init__(self, classes: NDArray[Any]) -> None:
-        self._classes = classes
-        self._hits, self._true, self._predicted = np.zeros((3, len(classes)), dtype=np.int64)
+    def __init__(self) -> None:
+        # By the label's text, since the models of two domains may have different classes.
+        self._hits: Counter[str] = Counter()
+        self._true: Counter[str] = Counter()
+        self._predicted: Counter[str] = Counter()
         self.unknown: Counter[str] = Counter()
-        self.empty = 0
+        self.rows = self.empty = 0
 
     def __iadd__(self, other: "ScoreCounts") -> "ScoreCounts":
-        self._hits += other._hits
-        self._true += other._true
-        self._predicted += other._predicted
-        self.unknown += other.unknown
-        self.empty += other.empty
+        for name, count in vars(other).items():
+            vars(self)[name] += count
         return self
 
-    def add(self, labels: NDArray[Any] | None, probabilities: Logits) -> "ScoreCounts":
+    def add(self, labels: NDArray[Any] | None, predictions: Predictions) -> "ScoreCounts":
         """Count some more rows."""
-        empty = np.isnan(probabilities[:, 0])
-        self.empty += int(empty.sum())
+        self.empty += int((~predictions.present).sum())
         if labels is None:
             return self
-        rows = has_label(labels) & ~empty
-        true, _ = match_classes(labels[rows], self._classes)
-        predicted = probabilities[rows].argmax(axis=1)
-        np.add.at(self._hits, true[true == predicted], 1)
-        np.add.at(self._true, true[true != UNLABELLED], 1)
-        np.add.at(self._predicted, predicted, 1)
+        rows = has_label(labels) & predictions.present
+        true, _ = match_classes(labels[rows], predictions.classes)
+        predicted = predictions.codes[rows]
+        names = np.array([label_text(value) for value in predictions.classes], dtype=object)
+        self.rows += len(true)
+        self._hits.update(names[true[true == predicted]])
+        self._true.update(names[true[true != UNLABELLED]])
+        self._predicted.update(names[predicted])
         self.unknown.update(map(label_text, labels[rows][true == UNLABELLED]))
         return self
 
     @property
-    def rows(self) -> int:
-        """How many rows were scored."""
-        return int(self._predicted.sum())
-
-    @property
     def accuracy(self) -> float:
         """The share of rows that are right."""
-        return int(self._hits.sum()) / self.rows
+        return self._hits.total() / self.rows
 
     @property
     def macro_f1(self) -> float:
         """The mean F1 of the labels that occur."""
-        never = (0, len(self.unknown))
-        true = np.concatenate([self._true, list(self.unknown.values())])
-        return f1_of_counts(np.pad(self._hits, never), true, np.pad(self._predicted, never))
+        true = self._true + self.unknown
+        counts = (self._hits, true, self._predicted)
+        return f1_of_counts(*(np.array([count[name] for name in sorted(true)]) for count in counts))

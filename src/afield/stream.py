@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from afield import storage
 from afield.adaptation.reservoir import Reservoir
 from afield.errors import AfieldError
-from afield.io.classes import to_labels
 from afield.model import Model
+from afield.predictions import Predictions
 
 _ROWS_AT_ONCE = 4096
 
@@ -37,7 +37,7 @@ class Stream:
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Label these rows in order, and learn from them."""
-        return to_labels(self.predict_proba(X), self.classes_)
+        return Predictions(self._predictor.label_space, self.predict_proba(X)).labels
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Give these rows' probabilities in order, and learn from them."""
@@ -66,7 +66,7 @@ class Stream:
         saved = storage.load(path, device)
         if not saved.stream:
             raise AfieldError(f"{path} holds no stream. Start one with afield.load(path).stream().")
-        stream = cls(saved.predictor, saved.settings, None)
+        stream = cls(saved.model, saved.settings, None)
         stream._reservoir = Reservoir(
             **{name: array.copy() for name, array in saved.stream.items()}
         )

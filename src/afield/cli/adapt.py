@@ -6,12 +6,13 @@ from typing import Annotated
 from typer import Option, echo
 
 from afield.cli import options
+from afield.cli.reading_options import reading_options
 from afield.cli.summaries import counted, describe_shares
 from afield.errors import AfieldError
 from afield.io.options import ReadOptions
 
 
-@options.with_options(reading=options.reading_options)
+@options.with_options(reading=reading_options)
 def adapt(
     model: options.Model,
     data: options.Data,

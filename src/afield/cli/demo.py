@@ -29,9 +29,7 @@ def demo() -> None:
     local = model.adapt(texts[new])
     echo(describe_shares(local.class_shares_ or {}))
     for name, classifier in (("Without correction:", model), ("With correction:   ", local)):
-        tally = ScoreCounts(model.classes_).add(
-            reviews.labels[new], classifier.predict_proba(texts[new])
-        )
+        tally = ScoreCounts().add(reviews.labels[new], classifier.predict_details(texts[new]))
         echo(f"{name} {describe_score(tally)}")
     echo(
         f"That is less than fit expected, as {_UNSEEN} is unlike the training domains.\n"

@@ -7,10 +7,11 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
+from afield.cli.reading_options import reading_options
 from afield.io.options import ReadOptions
 
 
-@options.with_options(encoding=options.encoding_options, reading=options.reading_options)
+@options.with_options(encoding=options.encoding_options, reading=reading_options)
 def embed(
     data: options.Data,
     output: Annotated[

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from typer import Option, echo
 
 from afield.cli import options
+from afield.cli.reading_options import reading_options
 from afield.io.options import ReadOptions
 
 
-@options.with_options(encoding=options.encoding_options, reading=options.reading_options)
+@options.with_options(encoding=options.encoding_options, reading=reading_options)
 def evaluate(
     data: options.Data,
     encoding: dict[str, Any],

@@ -7,11 +7,12 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
+from afield.cli.reading_options import reading_options
 from afield.cli.summaries import describe_fit
 from afield.io.options import ReadOptions
 
 
-@options.with_options(encoding=options.encoding_options, reading=options.reading_options)
+@options.with_options(encoding=options.encoding_options, reading=reading_options)
 def fit(
     data: options.Data,
     output: Annotated[str, Option("--output", "-o", help="The folder to save the model in.")],

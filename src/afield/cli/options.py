@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from afield.errors import AfieldError
-from afield.io.options import ReadOptions
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
@@ -45,29 +44,6 @@ Tune = Annotated[str, Option(help="How many of the encoder's upper layers to tra
 WithEncoder = Annotated[
     bool, Option("--with-encoder", help="Save the encoder too, for a machine with no network.")
 ]
-
-
-def reading_options(
-    text: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="The text column; several are joined.")
-    ] = None,
-    text_pair: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column of a pair's second text.")
-    ] = None,
-    image: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column of images or their paths.")
-    ] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The label column.")] = None,
-    domain: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column that says where a row is from.")
-    ] = None,
-    delimiter: Annotated[str | None, Option(help="A character, tab, or none.")] = None,
-    no_header: Annotated[bool, Option("--no-header", help="The first row is data.")] = False,
-    sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or number.")] = None,
-    split: Annotated[str | None, Option(help="The split to read, such as train.")] = None,
-) -> ReadOptions:
-    """What settles how DATA is read."""
-    return ReadOptions(**locals())
 
 
 def encoding_options(

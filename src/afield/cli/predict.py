@@ -7,6 +7,7 @@ from typer import Option, echo
 
 from afield.cli import options
 from afield.cli.cluster_option import Ray
+from afield.cli.reading_options import reading_options
 from afield.cli.summaries import counted, describe_score, describe_shares
 from afield.errors import listing
 from afield.io.options import ReadOptions
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _DOMAINS_SHOWN = 20
 
 
-@options.with_options(reading=options.reading_options)
+@options.with_options(reading=reading_options)
 def predict(
     model: options.Model,
     data: options.Data,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option, echo
 
 from afield.cli import options
+from afield.cli.reading_options import reading_options
 from afield.errors import listing
 from afield.io.options import ReadOptions
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from afield.report.domain_sample import DomainSample
 
 
-@options.with_options(reading=options.reading_options)
+@options.with_options(reading=reading_options)
 def report(
     model: options.Model,
     data: options.Data,

@@ -29,7 +29,7 @@ def make_folds(features: Floats, labels: Codes, domains: Codes) -> Folds:
 
     Chance comes from the rows' content, so their order has no say, and copies share a fold.
     """
-    lots = Inputs("features", features).content_hashes()
+    lots = (Inputs("features", features).content_hashes() >> 32).astype(np.int64)
     folds = _group_domains(domains)
     scorable = _scorable(labels, folds)
     by_domain = bool(scorable.mean() >= _LEAST_SCORED_SHARE) and _mixed(labels, folds, scorable)

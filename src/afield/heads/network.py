@@ -46,6 +46,10 @@ class Layer:
     bias: Floats
     activations: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if unknown := set(self.activations) - ACTIVATIONS.keys():
+            raise ValueError(f"there is no activation {min(unknown)}")
+
 
 def run_layers(layers: Sequence[Layer], features: NDArray[Any]) -> Doubles:
     """In float64, where the order of summing, which varies with the batch, leaves no trace."""

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from afield.encoders.readout import Tap
-from afield.heads.head import Experts, Head, Stage
-from afield.heads.network import ACTIVATIONS, Context, Layer
+from afield.heads.head import Stage
+from afield.heads.network import Layer
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,35 +35,7 @@ def stored_stage(stage: Stage, prefix: str, arrays: Arrays) -> dict[str, Any]:
     return entry
 
 
-def restored_stage(entry: dict[str, Any], own: Arrays) -> Stage:
-    """A stage of format 1 has neither an adapter nor a context."""
-    experts, context = under("experts.", own), entry.get("context")
-    return Stage(
-        tuple(Tap(*tap) for tap in entry["readout"]),
-        Head(own["weight"], own["bias"], Experts(**experts) if experts else None),
-        float(entry["margin"]),
-        float(entry["caution"]),
-        _restored_layers(entry.get("adapter", []), "adapter", own),
-        context
-        and Context(
-            _restored_layers(context["layers"], "context", own),
-            own["context.weight"],
-            own["context.usual"],
-            int(context["into"]),
-        ),
-    )
-
-
 def _stored_layers(layers: Sequence[Layer], name: str, own: Arrays) -> list[Sequence[str]]:
     for number, layer in enumerate(layers):
         own |= {f"{name}.{number}.weight": layer.weight, f"{name}.{number}.bias": layer.bias}
     return [layer.activations for layer in layers]
-
-
-def _restored_layers(activations: list[list[str]], name: str, own: Arrays) -> tuple[Layer, ...]:
-    if unknown := {each for names in activations for each in names} - ACTIVATIONS.keys():
-        raise ValueError(f"it has an unknown activation, {min(unknown)}")
-    return tuple(
-        Layer(own[f"{name}.{number}.weight"], own[f"{name}.{number}.bias"], tuple(names))
-        for number, names in enumerate(activations)
-    )

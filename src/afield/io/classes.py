@@ -105,7 +105,7 @@ def check_classes(classes: NDArray[Any], codes: Codes) -> None:
         if problem := why_not_classes(Counter(counts)):
             raise AfieldError(f"The label column {problem}.")
     if np.bincount(codes).max() < 2 and len(classes) > 20:
-        raise AfieldError("Every row has a label of its own. Name the right column with --label.")
+        raise AfieldError("Every row has a label of its own. Name the right column with `label=`.")
     _note_slips(list(map(label_text, classes)), np.bincount(codes))
 
 
@@ -141,15 +141,6 @@ def class_codes(column: NDArray[Any], classes: NDArray[Any]) -> Codes:
             "the spelling, or fit again with the new class."
         )
     return codes
-
-
-def to_labels(probabilities: NDArray[np.float64], classes: NDArray[Any]) -> NDArray[Any]:
-    """Each row's likeliest class, or None where its probabilities are NaN."""
-    labels: NDArray[Any] = classes[probabilities.argmax(axis=1)]
-    if (empty := np.isnan(probabilities[:, 0])).any():
-        labels = labels.astype(object)
-        labels[empty] = None
-    return labels
 
 
 def _is_collection(value: object) -> bool:

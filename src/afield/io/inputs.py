@@ -2,7 +2,8 @@
 
 import os
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +21,29 @@ KIND_NAMES: dict[Kind, str] = {
     "image": "images",
     "features": "precomputed features",
 }
-_BYTES_GLIMPSED = 4096
+_EXCERPT_BYTES = 4096
+Hashes = NDArray[np.uint64]
+
+
+class EmbeddedFeatures(np.ndarray):
+    """Features that remember what made them, through indexing and pickling too."""
+
+    origin: str | None
+
+    @classmethod
+    def of(cls, features: NDArray[np.float32], origin: str | None) -> NDArray[np.float32]:
+        """The features with their origin, if it is known."""
+        if origin is None:
+            return features
+        marked = features.view(cls)
+        marked.origin = origin
+        return marked
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.origin = getattr(parent, "origin", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, (np.asarray(self), self.origin)
 
 
 @dataclass(frozen=True)
@@ -29,12 +52,24 @@ class Inputs:
 
     kind: Kind
     items: NDArray[Any]
+    origin: str | None = None  # the encoder and readout that made precomputed features
+    _hashes: list[Hashes] = field(default_factory=list, init=False, repr=False)  # once computed
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Inputs"]) -> "Inputs":
+        """The rows of these parts, of which there is at least one, in order."""
+        items = np.concatenate([part.items for part in parts])
+        joined = cls(parts[0].kind, items, parts[0].origin)
+        joined._hashes.append(np.concatenate([part.content_hashes() for part in parts]))
+        return joined
 
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, rows: Any) -> "Inputs":
-        return Inputs(self.kind, self.items[rows])
+        chosen = Inputs(self.kind, self.items[rows], self.origin)
+        chosen._hashes.extend(hashes[rows] for hashes in self._hashes)
+        return chosen
 
     @property
     def present(self) -> NDArray[np.bool_]:
@@ -43,11 +78,12 @@ class Inputs:
             return np.asarray(~np.isnan(self.items[:, 0]))
         return np.array([item is not None for item in self.items], dtype=bool)
 
-    def content_hashes(self) -> NDArray[np.uint32]:
+    def content_hashes(self) -> Hashes:
         """A random-looking number for each row, which depends on the row's content alone."""
-        items = map(_glimpse, self.items) if self.kind == "image" else self.items
-        checksums = np.fromiter(map(_checksum, items), dtype=np.uint32, count=len(self))
-        return checksums * np.uint32(2654435761)  # similar rows have similar checksums
+        if not self._hashes:
+            items = map(_file_excerpt, self.items) if self.kind == "image" else self.items
+            self._hashes.append(np.fromiter(map(_hash, items), dtype=np.uint64, count=len(self)))
+        return self._hashes[0]
 
     def sample(self, size: int, *, copies: bool = False) -> NDArray[np.intp]:
         """At most this many of the rows that have an input: the same ones in any row order.
@@ -55,8 +91,9 @@ class Inputs:
         A repeated input counts once, unless `copies`. A sample of samples is a sample of the whole.
         """
         rows = np.flatnonzero(self.present)
-        lots = self.content_hashes()[rows]
-        order = np.argsort(lots, kind="stable") if copies else np.unique(lots, return_index=True)[1]
+        hashes = self.content_hashes()[rows]
+        _, distinct = np.unique(hashes, return_index=True)
+        order = np.argsort(hashes, kind="stable") if copies else distinct
         return np.asarray(rows[order[:size]])
 
 
@@ -92,16 +129,16 @@ def check_kind(kind: Kind, expected: Kind) -> None:
     if kind != expected:
         hints = {
             "features": "Compute them with afield embed, as for fit.",
-            "pair": "In a table, name the second text with --text-pair.",
+            "pair": "In a table, name the second text with `text_pair=`.",
         }
-        hint = "In a table, name it with --text or --image." if kind == "features" else ""
+        hint = "In a table, name it with `text=` or `image=`." if kind == "features" else ""
         raise AfieldError(
             f"This model takes {KIND_NAMES[expected]}, but it was given {KIND_NAMES[kind]}. "
             f"Give it the kind of input that it was fitted on. {hints.get(expected, hint)}".strip()
         )
 
 
-def _glimpse(image: Any) -> Any:
+def _file_excerpt(image: Any) -> Any:
     """Enough of a file to tell it from others, wherever it lies and however its path is spelt."""
     if not isinstance(image, str | os.PathLike):
         return image
@@ -109,15 +146,26 @@ def _glimpse(image: Any) -> Any:
         with Path(image).open("rb", buffering=0) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(size // 2)
-            return os.fsencode(Path(image).name) + b"%d" % size + file.read(_BYTES_GLIMPSED)
+            return os.fsencode(Path(image).name) + b"%d" % size + file.read(_EXCERPT_BYTES)
     except (OSError, ValueError):  # It is reported when it is decoded.
         return image
 
 
-def _checksum(item: Any) -> int:
+def _hash(item: Any) -> int:
+    """Two fast checksums side by side. Multiplying scatters those of similar rows."""
+    data = _content(item)
+    return (zlib.crc32(data) * 2654435761 % 2**32) << 32 | zlib.adler32(data)
+
+
+def _content(item: Any) -> bytes:
+    if isinstance(item, tuple):
+        return b"\0".join(map(_content, item))
     if isinstance(item, np.ndarray) or hasattr(item, "getexif"):
         item = item.tobytes()
-    return zlib.crc32(item if isinstance(item, bytes) else str(item).encode(errors="replace"))
+    if isinstance(item, bytes):
+        return item
+    # A text is the same after a spreadsheet has changed its spaces or guarded it with a quote.
+    return " ".join(str(item).lstrip("'").split()).encode(errors="replace")
 
 
 def _recognise(given: Any, expected: Kind | None) -> Inputs:
@@ -131,7 +179,7 @@ def _recognise(given: Any, expected: Kind | None) -> Inputs:
                 "The inputs include the column of labels. Pass the input column alone."
             )
         given = given.to_numpy()
-    elif hasattr(given, "__array__"):
+    elif hasattr(given, "__array__") and not isinstance(given, EmbeddedFeatures):
         given = np.asarray(given)
     if _is_one_input(given) or not hasattr(given, "__iter__") or isinstance(given, dict | set):
         raise AfieldError(
@@ -222,4 +270,4 @@ def _features(rows: Any) -> Inputs:
             f"{broken.size:,} rows of features hold NaN or infinity; the first is row {broken[0]}. "
             "Drop those rows or fill them in."
         )
-    return Inputs("features", matrix)
+    return Inputs("features", matrix, rows.origin if isinstance(rows, EmbeddedFeatures) else None)

@@ -45,7 +45,7 @@ def answer(predictor: Model, sample: DomainSample) -> tuple[Answers, Answers, in
     answers = Answers(
         sample[rows],
         final.embed(joined(features, final.readout, whole)),
-        replace(predictor, adaptation=None).probabilities(sample.inputs[rows]),
-        predictor.probabilities(sample.inputs[rows]),
+        replace(predictor, adaptation=None).predict(sample.inputs[rows]).probabilities,
+        predictor.predict(sample.inputs[rows]).probabilities,
     )
     return answers[kept], answers[np.isin(rows, scored)], len(examined) - int(kept.sum())

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from afield.errors import listing
 from afield.heads.head import Logits
 from afield.io.classes import UNLABELLED, match_classes
+from afield.labels import LabelSpace
+from afield.predictions import Predictions
 from afield.scoring import ScoreCounts
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,8 @@ class Measured:
 def measure(labels: NDArray[Any], before: Logits, after: Logits, classes: NDArray[Any]) -> Measured:
     """From labelled rows' probabilities before and after the correction."""
     uncorrected, corrected = (
-        ScoreCounts(classes).add(labels, either) for either in (before, after)
+        ScoreCounts().add(labels, Predictions(LabelSpace(tuple(classes.tolist())), either))
+        for either in (before, after)
     )
     if corrected.unknown:
         log.warning(

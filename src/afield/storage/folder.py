@@ -14,8 +14,9 @@ import safetensors.numpy
 
 from afield.errors import AfieldError
 from afield.io.output.atomic import PARTIAL_PREFIX, replacing
-from afield.storage.contents import FORMAT, Saved, deserialize, serialize
+from afield.storage.contents import Saved, deserialize, serialize
 from afield.storage.encoder_copy import COPY_NAME, copy_folder, write_copy
+from afield.storage.migrations import FORMAT, migrate
 
 DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
@@ -39,7 +40,7 @@ def check_model_folder(path: str | os.PathLike[str]) -> None:
 def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
     """Write a model whole, or leave what was there. One that came with its encoder keeps it."""
     check_model_folder(path)
-    encoder = saved.predictor.encoder
+    encoder = saved.model.encoder
     folder = Path(path).expanduser()
     # One that was fitted on the copy in this very folder must not lose it.
     borrowed = Path(encoder.spec.name) == copy_folder(folder, encoder.spec)
@@ -48,7 +49,9 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
     description["encoder_inside"] = inside
     weights = safetensors.numpy.save({k: np.ascontiguousarray(a) for k, a in arrays.items()})
     checksum = hashlib.sha256(weights).hexdigest()
-    text = json.dumps({**description, "weights_sha256": checksum}, indent=2).encode()
+    text = json.dumps(
+        {"format_version": FORMAT, **description, "weights_sha256": checksum}, indent=2
+    ).encode()
     try:
         if folder.exists():
             if inside:
@@ -92,7 +95,8 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
         weights = (pending if pending.exists() else folder / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != checksum:
             raise ValueError(f"{_WEIGHTS} does not match its checksum")
-        return deserialize(description, safetensors.numpy.load(weights), folder, device)
+        arrays = safetensors.numpy.load(weights)
+        return deserialize(migrate(description, arrays), arrays, folder, device)
 
 
 @contextmanager

@@ -119,7 +119,7 @@ class Sources:
 
 
 def hold_out(
-    lots: NDArray[np.uint32], labels: Codes, domains: Codes, share: float, seed: int
+    lots: NDArray[np.uint64], labels: Codes, domains: Codes, share: float, seed: int
 ) -> NDArray[np.bool_]:
     """A random share of each domain. Copies stay together; every class and domain still trains."""
     distinct, places = np.unique(lots, return_inverse=True)

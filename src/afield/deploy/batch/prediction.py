@@ -15,12 +15,12 @@ from afield.classifier import Classifier
 from afield.deploy.batch.job import Job
 from afield.deploy.batch.sampling import by_domain, inputs_of, sample_domains
 from afield.heads.head import Logits
-from afield.io.classes import to_labels
 from afield.io.inputs import Inputs
 from afield.io.labels import label_text
 from afield.io.output.tables import with_columns
 from afield.io.reading import Chunk
 from afield.model import Adaptation, NoInputError
+from afield.predictions import Predictions
 from afield.scoring import ScoreCounts
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def write_predictions(
 ) -> Outcome:
     """Write every row with its prediction, by `model` where its domain has no adapted one."""
     predict = partial(_predicted, model, adapted, extras)
-    nothing = Outcome(ScoreCounts(model.classes_))
+    nothing = Outcome(ScoreCounts())
     outcome = job.write("Predicting", predict, nothing, model.model_.encoder)
     if empty := outcome.tally.empty:
         log.warning("%d of %d rows have no input, and so no prediction.", empty, job.source.rows)
@@ -98,14 +98,16 @@ def _predicted(
     for domain, rows in by_domain(chunk.dataset).items():
         local = adapted.get(domain, model)
         probabilities[rows] = local.predict_proba(inputs[rows])
-        labels = to_labels(probabilities[rows], model.classes_).tolist()
+        labels = Predictions(model.model_.label_space, probabilities[rows]).labels.tolist()
         predicted[domain] = Counter(label for label in labels if label is not None)
         if sources:
             weights[rows] = local.expert_weights(inputs[rows])
     columns = _columns(probabilities, model.classes_.tolist(), extras.probabilities)
     for source, values in zip(sources, weights.T, strict=True):
         columns[f"weight_{source}"] = _column(values)
-    tally = ScoreCounts(model.classes_).add(chunk.dataset.labels, probabilities)
+    tally = ScoreCounts().add(
+        chunk.dataset.labels, Predictions(model.model_.label_space, probabilities)
+    )
     return with_columns(chunk.table, columns), Outcome(tally, predicted)
 
 

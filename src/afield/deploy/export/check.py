@@ -29,7 +29,7 @@ def check_export(model: Model, folder: Path, settings: dict[str, Any]) -> float:
         items, feed = _images(settings["height"], settings["width"])
     else:
         items, feed = _texts(model, folder, prompt=settings["edit_for_prompt"])
-    wanted = model.probabilities(as_inputs(items, spec.kind))
+    wanted = model.predict(as_inputs(items, spec.kind)).probabilities
     remedy = "Fit with --exact or" if model.encoder.rounds else "Fit with"
     remedy += " another --encoder, or use afield serve."
     try:

@@ -59,7 +59,7 @@ def _predictor_of(model: object) -> Model:
     if isinstance(model, str | os.PathLike):
         saved = storage.load(model, "cpu")
         with storage.checking(model):
-            return _as_corrected(saved) if saved.stream else saved.predictor
+            return _as_corrected(saved) if saved.stream else saved.model
     if not isinstance(model, Classifier):
         raise AfieldError(
             f"export takes a Classifier or a model's folder, not a {type(model).__name__}. "
@@ -72,10 +72,10 @@ def _predictor_of(model: object) -> Model:
 
 def _as_corrected(saved: storage.Saved) -> Model:
     """The model that answers as a stream would answer its next row."""
-    reservoir, final = Reservoir(**saved.stream), saved.predictor.stages[-1]
+    reservoir, final = Reservoir(**saved.stream), saved.model.stages[-1]
     stages = (replace(final, head=reservoir.corrected(final.head)),)
     adaptation = Adaptation("stream", int(reservoir.seen[0]), reservoir.shares.tolist(), stages)
-    return replace(saved.predictor, adaptation=adaptation)
+    return replace(saved.model, adaptation=adaptation)
 
 
 def _write_preparation(encoder: Encoder, folder: Path) -> dict[str, Any]:

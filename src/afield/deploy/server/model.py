@@ -42,7 +42,7 @@ class ServedModel:
     def probabilities(self, inputs: Inputs) -> Logits:
         """The library's answer."""
         with _leaving_no_trace():
-            return self._predictor.probabilities(inputs)
+            return self._predictor.predict(inputs).probabilities
 
     def head_inputs(self, inputs: Inputs) -> Floats:
         """What a domain's correction reads."""

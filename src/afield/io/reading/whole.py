@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.io.dataset import Dataset
+from afield.io.inputs import EmbeddedFeatures
 from afield.io.options import Purpose, ReadOptions
 from afield.io.reading.opening import open_source
 from afield.io.reading.source import Source
@@ -81,6 +82,8 @@ def _gather(source: Source) -> Dataset:
         start += len(rows)
         labels.append(rows.labels)
         domains.append(rows.domains)
+    if isinstance(inputs, np.ndarray):
+        inputs = EmbeddedFeatures.of(inputs, source.features_by)
     return Dataset(
         inputs,
         _joined(labels),

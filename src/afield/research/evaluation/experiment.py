@@ -174,8 +174,8 @@ class Experiment:
         applied = local.model_.adaptation.correction
 
         def tally(rows: Rows) -> ScoreCounts:
-            probabilities = local.predict_proba(self.testing.inputs[rows])
-            return ScoreCounts(model.classes_).add(self.testing.labels[rows], probabilities)
+            answers = local.predict_details(self.testing.inputs[rows])
+            return ScoreCounts().add(self.testing.labels[rows], answers)
 
         scored, selection_score = tally(rows), summary.selection_score
         if not scored.rows:

@@ -32,7 +32,7 @@ class Backbone(nn.Module):
     usual: Usual
     device: torch.device
     width: int
-    lots: NDArray[np.uint32]  # see `Inputs.lots`
+    lots: NDArray[np.uint64]  # see `Inputs.lots`
     identity: str  # with the lots, all that sets its features apart
     mean: Tensor | None = None  # with `deviation`, what standardises its features
     deviation: Tensor
@@ -61,7 +61,7 @@ class FrozenBackbone(Backbone):
     device = torch.device("cpu")  # a step is too small to repay a GPU
 
     def __init__(
-        self, features: Floats, views: Floats | None, lots: NDArray[np.uint32], *, standardise: bool
+        self, features: Floats, views: Floats | None, lots: NDArray[np.uint64], *, standardise: bool
     ) -> None:
         super().__init__()
         self._features, self._views, self.lots = features, views, lots

@@ -33,7 +33,7 @@ class _Images(TunedBackbone):
     def _open(self, encoder: Encoder) -> None:
         self._reader = ImageReader(encoder.checkpoint)
         keys = in_parallel(image_key, self._inputs.items)  # a path says nothing of what is there
-        self.lots = np.frombuffer(b"".join(key[:4] for key in keys), dtype="<u4")
+        self.lots = np.frombuffer(b"".join(key[:8] for key in keys), dtype="<u8")
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """Pixels, augmented if there is a seed."""
