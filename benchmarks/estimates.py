@@ -92,7 +92,7 @@ def cases_of(task: str, given: argparse.Namespace) -> Iterator[Case]:
             shares = found.class_shares.items()
             share_error = sum(abs(share - true[label] / len(rows)) for label, share in shares) / 2
             verdict = "unrelated" if found.verdict.unrelated else found.verdict.level
-            truth, source = found.measured.accuracy, found.yardstick.accuracy
+            truth, source = found.measured.accuracy, found.baseline.accuracy
             yield Case(task, form, found.evidence, verdict, truth, source, share_error)
 
 

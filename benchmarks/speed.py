@@ -17,7 +17,7 @@ from peers import LENGTH, seconds
 from sets import E5, Rows, print_row, read, score
 
 import afield
-from afield.encoders.devices import open_runtime
+from afield.encoders.encoder import open_runtime
 
 SETFIT_STEPS = 50
 _scratch = tempfile.TemporaryDirectory()

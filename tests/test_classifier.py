@@ -83,7 +83,7 @@ def test_the_exact_path_is_kept_where_int8_would_cost_accuracy(tiny, empty_cache
 
     def coarse(self, rows, taps, depth):
         advance(self, rows, taps, depth)
-        for row in rows if self.rounds else ():
+        for row in rows if self.is_quantized else ():
             row.features = {t: f + random.random(32, np.float32) for t, f in row.features.items()}
 
     monkeypatch.setattr(CompiledRuntime, "advance", coarse)

@@ -59,7 +59,7 @@ class Classifier(Estimator):
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
-        predictor_: The fitted model.
+        model_: The fitted model.
 
     """
 
@@ -252,7 +252,7 @@ class Classifier(Estimator):
 
     @property
     def _fitted(self) -> Model:
-        if "predictor_" not in vars(self):
+        if "model_" not in vars(self):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError("This Classifier is not fitted yet. Call fit, or afield.load.")

@@ -141,7 +141,7 @@ def check_encoder(method: Method, kind: Kind, options: EncoderOptions) -> None:
 
 
 def _masked_words(encoder: Encoder) -> Any:
-    from afield.training.backbones.masked_words import masked_words
+    from afield.training.backbones.masked_lm import masked_words
 
     return masked_words(encoder.checkpoint)
 
@@ -165,7 +165,7 @@ def _decodable(inputs: Inputs) -> NDArray[np.bool_]:
 
 def _rounding_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
     """What int8 or float16 costs, judged by encoding a few source rows both ways."""
-    if trained.validation is None or not encoder.rounds:
+    if trained.validation is None or not encoder.is_quantized:
         return 0.0
     final, sample = trained.stages[-1], inputs[inputs.sample(_ROWS_CHECKED)]
     exact = Encoder(replace(encoder.spec, exact=True), encoder.device)

@@ -163,7 +163,7 @@ def test_int8_rounds_alike_at_any_width(width, example, tmp_path, monkeypatch):
     monkeypatch.setitem(TEXT, "hidden_size", width)
     model = Classifier(build("bert", tmp_path / "encoder"), readout="2:mean")
     model.fit(TABLE["text"], TABLE["domain"])
-    assert model.model_.encoder.rounds
+    assert model.model_.encoder.is_quantized
     agree(example(model), model, reviews(200, seed=3)["text"].to_list())
 
 

@@ -26,8 +26,8 @@ from afield.deploy.cluster import connected, pipeline, predict_proba, spread
 from afield.deploy.cluster.session import no_probes, ray_session
 from afield.deploy.cluster.tasks import as_tasks
 from afield.deploy.cluster.worker import Assignment
-from afield.research.evaluation.entries import Entry
 from afield.research.evaluation.experiment import Experiment
+from afield.research.evaluation.selection import Entry
 
 ray = pytest.importorskip("ray")
 

@@ -13,9 +13,8 @@ import afield
 from afield import Dataset, make_method
 from afield.methods.registry import METHODS, find_method
 from afield.methods.settings import one_of, setting
-from afield.research.evaluation.entries import Entry
 from afield.research.evaluation.experiment import Experiment
-from afield.research.evaluation.search import drawn
+from afield.research.evaluation.selection import Entry, drawn
 from afield.scoring import ScoreCounts
 
 

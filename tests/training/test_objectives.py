@@ -349,7 +349,7 @@ def test_eagle_prefers_matched_views():
 def test_swavs_codes_use_every_prototype_alike(seed):
     likeness = unit(normal(seed, 24, 30)) @ unit(normal(seed + 1, 6, 30)).T
     assert_close(two_views.assignments(likeness).sum(dim=1), torch.ones(24).double())
-    assert (two_views.assignments(likeness, rounds=500).sum(dim=0) - 4).abs().max() < 0.05
+    assert (two_views.assignments(likeness, is_quantized=500).sum(dim=0) - 4).abs().max() < 0.05
 
 
 def test_domclp_contrasts_and_clusters_within_each_domain():

@@ -15,7 +15,7 @@ import afield
 from afield import AfieldError, Classifier, Objective, make_method
 from afield.training.backbones.tuning import _Texts
 from afield.training.co4s import CO4S
-from afield.training.swad import Swad
+from afield.training.validation import Swad
 
 SOURCE = World(3, width=8).sources(60)
 

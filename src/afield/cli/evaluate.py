@@ -55,7 +55,7 @@ def evaluate(
     from afield.methods.registry import make_methods
     from afield.research.evaluation import protocols
     from afield.research.evaluation.evaluation import find_format
-    from afield.research.evaluation.opening import open_data
+    from afield.research.evaluation.splits import open_data
 
     pairs, layers = options.parse_settings(settings), options.parse_tune(tune)
     methods = make_methods(method or ["auto"], pairs, tuned=bool(layers))

@@ -15,7 +15,7 @@ from afield.io.options import ReadOptions
 if TYPE_CHECKING:
     from afield.classifier import Classifier
     from afield.io.reading import Source
-    from afield.report.domain_sample import DomainSample
+    from afield.report.sample import DomainSample
 
 
 @options.with_options(reading=reading_options)
@@ -38,7 +38,7 @@ def report(
     from afield.classifier import load
     from afield.deploy.batch.origin import check_origin, reading_for
     from afield.io.reading import open_source
-    from afield.report.domains import diagnose_domains
+    from afield.report.diagnosis import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
     from afield.report.worksheet import adapt_command, check_worksheet, write_worksheet
     from afield.storage import DESCRIPTION
@@ -98,7 +98,7 @@ def _sample_domains(
 ) -> dict[str, "DomainSample"]:
     """What a report reads of each domain, in one pass and flat memory."""
     from afield.deploy.batch.sampling import by_domain, inputs_of
-    from afield.report.domain_sample import DomainSample, captions_of
+    from afield.report.sample import DomainSample, captions_of
 
     samples: dict[str, DomainSample] = {}
     start = 0

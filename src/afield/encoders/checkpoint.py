@@ -25,7 +25,7 @@ _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 @dataclass(frozen=True, eq=False)
-class Tuned:
+class TunedWeights:
     """The weights that training changed, by their names in the PyTorch model."""
 
     weights: Mapping[str, Floats]
@@ -42,7 +42,7 @@ class Tuned:
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Tuned) and self.digest == other.digest
+        return isinstance(other, TunedWeights) and self.digest == other.digest
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -59,7 +59,7 @@ class Checkpoint:
     revision: str | None
     folder: Path
     image_size: int | None = None
-    tuned: Tuned | None = None
+    tuned: TunedWeights | None = None
 
     def read_json(self, file: str) -> dict[str, Any]:
         """One of its settings files; empty if there is none."""

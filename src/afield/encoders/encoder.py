@@ -4,28 +4,98 @@ Each input of a lot becomes a `Row` with a key. The cache fills in what it knows
 the `Runtime` advance the rows that lack what is asked for, and the cache takes what is new.
 """
 
+import logging
+import platform
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from afield.encoders.checkpoint import Checkpoint, Tuned, find_checkpoint
-from afield.encoders.delegate import Traits, current_delegate
-from afield.encoders.devices import choose_device, open_runtime
+from afield.encoders.checkpoint import Checkpoint, TunedWeights, find_checkpoint
+from afield.encoders.compiled.architectures import NotCompilableError
 from afield.encoders.pixels import image_key
 from afield.encoders.problems import Problems, gathered_problems
-from afield.encoders.reading import EncodedReading, GivenReading, Reading, through_cache
 from afield.encoders.readout import Features, Readout, Tap
-from afield.encoders.runtime import Row, Runtime
+from afield.encoders.runtime import (
+    EncodedReading,
+    GivenReading,
+    Reading,
+    Row,
+    Runtime,
+    through_cache,
+)
 from afield.encoders.threads import in_parallel
-from afield.encoders.tokens import TextReader
+from afield.encoders.tokens import TextPreprocessor
 from afield.errors import AfieldError
 from afield.io.images import BrokenImage
 from afield.io.inputs import KIND_NAMES, Inputs, Kind
 from afield.progress import progress_bar
+
+current_delegate: ContextVar["Delegate | None"] = ContextVar("delegate", default=None)
+
+
+class RuntimeInfo(NamedTuple):
+    """What only an opened runtime can tell of an encoder."""
+
+    layers: int
+    is_quantized: bool
+
+
+class Delegate(Protocol):
+    """Runs encoders in other processes, which may have devices that this one lacks."""
+
+    def traits(self, encoder: "Encoder") -> RuntimeInfo:
+        """As they are where it runs."""
+
+    def pieces(
+        self, encoder: "Encoder", inputs: Inputs, taps: Readout
+    ) -> Iterator[tuple[slice, Features]]:
+        """What `encode` gives for each of some slices that cover the inputs, in any order."""
+
+
+@contextmanager
+def delegating(delegate: Delegate) -> Iterator[None]:
+    """Hand every `Encoder.encode` in the block to a delegate."""
+    token = current_delegate.set(delegate)
+    try:
+        yield
+    finally:
+        current_delegate.reset(token)
+
+
+log = logging.getLogger(__name__)
+
+
+def choose_device(device: str) -> str:
+    """Importing PyTorch takes seconds, so it is asked only where an accelerator may be."""
+    apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    if device == "cpu" or (device == "auto" and not apple and not shutil.which("nvidia-smi")):
+        return "cpu"
+    from afield.encoders.pytorch.runtime import usable_device
+
+    return usable_device(device)
+
+
+@lru_cache(maxsize=2)
+def open_runtime(checkpoint: Checkpoint, digest: str, device: str, exact: bool) -> Runtime:
+    """Models on one encoder share its runtime; `digest` keeps a changed folder apart."""
+    if device == "cpu":
+        from afield.encoders.compiled.runtime import CompiledRuntime
+
+        try:
+            return CompiledRuntime(checkpoint, int8=not exact)
+        except NotCompilableError:
+            log.debug("%s runs on PyTorch.", checkpoint.name)
+    from afield.encoders.pytorch.runtime import TorchRuntime
+
+    return TorchRuntime(checkpoint, device, exact=exact)
+
 
 PRECOMPUTED = "precomputed"
 GIVEN: Readout = (Tap(1, "first"),)
@@ -58,7 +128,7 @@ class Encoder:
         self,
         spec: EncoderSpec,
         device: str = "auto",
-        tuned: Tuned | None = None,
+        tuned: TunedWeights | None = None,
         folder: Path | None = None,
     ) -> None:
         self.spec, self.device, self.tuned, self.folder = spec, device, tuned, folder
@@ -95,9 +165,9 @@ class Encoder:
         return open_runtime(checkpoint, checkpoint.digest, device, spec.exact)
 
     @cached_property
-    def tokenise(self) -> TextReader:
+    def tokenize(self) -> TextPreprocessor:
         """Turns its texts into tokens."""
-        return TextReader(
+        return TextPreprocessor(
             self.checkpoint,
             pairs=self.spec.kind == "pair",
             max_length=self.spec.max_length,
@@ -106,11 +176,11 @@ class Encoder:
         )
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> RuntimeInfo:
         """Those of the runtime that `encode` uses."""
         if (delegate := current_delegate.get()) is not None:
             return delegate.traits(self)
-        return Traits(self.runtime.layers, self.runtime.rounds)
+        return RuntimeInfo(self.runtime.layers, self.runtime.is_quantized)
 
     @property
     def layers(self) -> int:
@@ -118,9 +188,9 @@ class Encoder:
         return self.traits.layers
 
     @property
-    def rounds(self) -> bool:
+    def is_quantized(self) -> bool:
         """Whether it computes in less than float32."""
-        return self.spec.kind != "features" and self.traits.rounds
+        return self.spec.kind != "features" and self.traits.is_quantized
 
     def encode(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
         """The features of every input; no columns if none can be read."""
@@ -171,7 +241,7 @@ class Encoder:
         if self.spec.kind == "image":
             rows = in_parallel(_image_row, present)
         else:
-            rows = [Row(tokens.key, tokens) for tokens in self.tokenise(present)]
+            rows = [Row(tokens.key, tokens) for tokens in self.tokenize(present)]
         shared = _shared(rows)
         return [None if item is None else next(shared) for item in items]
 

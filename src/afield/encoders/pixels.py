@@ -16,7 +16,7 @@ from afield.io.images import open_image
 _BILINEAR, _BICUBIC = 2, 3  # Pillow's numbers, which transformers' settings use too
 
 
-class ImageReader:
+class ImagePreprocessor:
     """Resizes the whole image to the encoder's size, as DomainBed does, and normalises it."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:

@@ -36,7 +36,7 @@ class Template(NamedTuple):
     types: list[int]
 
 
-class TextReader:
+class TextPreprocessor:
     """Cuts texts to length and sets them in the tokenizer's own frame, or in a prompt.
 
     `max_length` counts every token of a single text, and each sentence's own tokens in a pair.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from afield.encoders.checkpoint import Tuned
+from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.choice import PUBLISHED, ReadingStyle
 from afield.encoders.readout import Features, Floats, Readout
 from afield.heads.head import Logits, Stage
@@ -14,7 +14,7 @@ from afield.io.classes import Codes
 
 if TYPE_CHECKING:
     from afield.training.backbones.backbone import Backbone
-    from afield.training.backbones.masked_words import MaskedWords
+    from afield.training.backbones.masked_lm import MaskedLMHead
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class TrainingData:
     class_names: tuple[str, ...] = ()
     backbone: "Backbone | None" = None
     views: Floats | None = None  # the usual readout of each row's second view
-    masked_words: "MaskedWords | None" = None
+    masked_words: "MaskedLMHead | None" = None
 
     @property
     def classes(self) -> int:
@@ -76,7 +76,7 @@ class Trained:
     validation: Validation | None = None
     shrinkage: float | None = None
     selection_score: float | None = None  # by which to choose between settings, on source rows
-    tuned: Tuned | None = None
+    tuned: TunedWeights | None = None
     features: Floats | None = None  # what the last stage reads of each row, if tuning changed it
     parameters: int | None = None  # how many were trained
 

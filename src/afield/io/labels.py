@@ -48,7 +48,7 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text.strip()) is not None
 
 
-def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+def canonical_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Map each spelling to the commonest one of its class; a tie goes to lower case."""
     keys = {text: label_key(text) for text in counts}
     sizes: Counter[str] = Counter()

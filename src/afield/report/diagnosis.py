@@ -1,7 +1,9 @@
 """Can this model be trusted on that data? All that a report says, as Python values."""
 
+import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,23 +11,21 @@ import numpy as np
 
 from afield.classifier import Classifier
 from afield.encoders.readout import Floats
-from afield.errors import AfieldError
+from afield.errors import AfieldError, listing
 from afield.heads.head import Logits
 from afield.io.classes import as_column
 from afield.model import NoInputError
 from afield.report import distance
-from afield.report.answers import NOTHING_TO_READ, answer
 from afield.report.diagnostics import MeanAgainstMedian, mean_against_median
-from afield.report.domain_map import DomainMap, draw_map
-from afield.report.domain_sample import DomainSample
-from afield.report.estimate import Estimate, Evidence, gather_evidence
+from afield.report.distance import DomainMap, draw_map
+from afield.report.estimate import Estimate, Evidence, SourceBaseline, gather_evidence
 from afield.report.labelled import Measured, measure
-from afield.report.likeness import Likeness, measure_likeness
+from afield.report.ood import OodSigns, measure_ood
 from afield.report.page import write_page
 from afield.report.rows import Row, RowLists
+from afield.report.sample import NOTHING_TO_READ, DomainSample, answer
 from afield.report.verdict import Verdict, judge, judge_unrelated, lowest_accuracy
 from afield.report.worksheet import write_worksheet
-from afield.report.yardstick import Yardstick
 
 
 def diagnose(
@@ -108,7 +108,7 @@ class Diagnosis:
         """Whether to trust the model, and why."""
         if unrelated := judge_unrelated(self.likeness, self.examined):
             return unrelated
-        classes, basis = len(self.model.classes_), self.yardstick.basis
+        classes, basis = len(self.model.classes_), self.baseline.basis
         return judge(self.accuracy, self.likeness, rows=self.examined, classes=classes, basis=basis)
 
     @cached_property
@@ -119,20 +119,20 @@ class Diagnosis:
     @cached_property
     def evidence(self) -> Evidence:
         """What the expected accuracy rests on."""
-        classes, basis = len(self.model.classes_), self.yardstick.basis
+        classes, basis = len(self.model.classes_), self.baseline.basis
         floor = lowest_accuracy(self.likeness, rows=self.examined, classes=classes, basis=basis)
-        return gather_evidence(*self._scores, self._predictor.source, self.yardstick, floor)
+        return gather_evidence(*self._scores, self._predictor.source, self.baseline, floor)
 
     @cached_property
-    def yardstick(self) -> Yardstick:
+    def baseline(self) -> SourceBaseline:
         """How the model did on source rows."""
-        return Yardstick.of(self._predictor)
+        return SourceBaseline.of(self._predictor)
 
     @cached_property
-    def likeness(self) -> Likeness:
+    def likeness(self) -> OodSigns:
         """The signs by which unrelated data is told."""
         scores, _ = self._scores
-        return measure_likeness(self._predictor, self.yardstick, self._answers, scores)
+        return measure_ood(self._predictor, self.baseline, self._answers, scores)
 
     @cached_property
     def distances(self) -> dict[str, distance.Distance]:
@@ -244,3 +244,32 @@ class Diagnosis:
 
     def _by_class(self, values: Logits) -> dict[Any, float]:
         return dict(zip(self.model.classes_.tolist(), values.tolist(), strict=True))
+
+
+log = logging.getLogger(__name__)
+
+_MOST_DOMAINS = 8
+
+
+def diagnose_domains(
+    model: Classifier,
+    samples: Mapping[str, DomainSample],
+    balance: Mapping[Any, Any] | None,
+    *,
+    keep: bool,
+) -> dict[str, Diagnosis]:
+    """Judge the largest domains that have inputs. `keep` takes an adapted model as it is."""
+    found: dict[str, Diagnosis] = {}
+    for name in sorted(samples, key=lambda name: -samples[name].rows):
+        if len(found) < _MOST_DOMAINS:
+            with suppress(NoInputError):
+                found[name] = Diagnosis(model, samples[name], balance, keep=keep)
+    if not found:
+        raise NoInputError(NOTHING_TO_READ)
+    if left_out := [name for name in samples if name not in found]:
+        log.warning(
+            "A report covers the %d largest domains that have inputs, so it leaves out %s.",
+            _MOST_DOMAINS,
+            listing(left_out, 5),
+        )
+    return found

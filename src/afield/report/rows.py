@@ -10,8 +10,8 @@ from afield.heads.head import Logits
 from afield.io.classes import Codes
 from afield.io.inputs import Inputs
 from afield.model import Model
-from afield.report.answers import Answers
 from afield.report.distance import unusualness
+from afield.report.sample import Answers
 
 _ROWS_LISTED = 8
 _ROWS_TO_LABEL = 20

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from afield.report.estimate import Estimate
-from afield.report.likeness import Likeness
-from afield.report.yardstick import Basis
+from afield.report.estimate import Basis, Estimate
+from afield.report.ood import OodSigns
 
 Level = Literal["good", "caution", "bad"]
 
@@ -40,7 +39,7 @@ class Verdict:
         return _HEADLINES[self.level]
 
 
-def judge_unrelated(likeness: Likeness, rows: int) -> Verdict | None:
+def judge_unrelated(likeness: OodSigns, rows: int) -> Verdict | None:
     """A bad verdict for data of another kind, on which confidence means nothing."""
     if rows < _ROWS_TO_COMPARE:
         return None
@@ -66,7 +65,7 @@ def judge_unrelated(likeness: Likeness, rows: int) -> Verdict | None:
 
 def judge(
     accuracy: Estimate,
-    likeness: Likeness,
+    likeness: OodSigns,
     *,
     rows: int,
     classes: int,
@@ -100,18 +99,18 @@ def judge(
     return Verdict("good", (reason,), "Look through the least certain rows before you rely on it.")
 
 
-def lowest_accuracy(likeness: Likeness, *, rows: int, classes: int, basis: Basis) -> float | None:
+def lowest_accuracy(likeness: OodSigns, *, rows: int, classes: int, basis: Basis) -> float | None:
     """How low the range must reach where the model's confidence cannot be believed."""
     if judge_unrelated(likeness, rows):
         return 0.0
     return 1 / classes if _far_and_untested(likeness, rows, basis) else None
 
 
-def _far_and_untested(likeness: Likeness, rows: int, basis: Basis) -> bool:
+def _far_and_untested(likeness: OodSigns, rows: int, basis: Basis) -> bool:
     return basis != "domains" and rows >= _ROWS_TO_COMPARE and likeness.distance >= _FAR
 
 
-def _featureless(likeness: Likeness) -> bool:
+def _featureless(likeness: OodSigns) -> bool:
     """A domain with few of the classes looks so too, but there the model is sure."""
     least = max(_OTHER_DIRECTIONS, likeness.distance + _OVER_THE_DISTANCE)
     return likeness.directions < least and likeness.spread < _FLAT

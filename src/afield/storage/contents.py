@@ -12,7 +12,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from afield.encoders.checkpoint import Tuned
+from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.model import Model
 from afield.storage.encoder_copy import copy_folder, holds
@@ -44,7 +44,9 @@ def deserialize(description: dict[str, Any], arrays: Arrays, folder: Path, devic
     copy = copy_folder(folder, spec) if description["encoder_inside"] else None
     if copy and not holds(copy, spec):
         raise ValueError(f"{copy.name} is missing or does not match its checksum")
-    encoder = Encoder(spec, device, from_json(Tuned | None, description["tuned"], arrays), copy)
+    encoder = Encoder(
+        spec, device, from_json(TunedWeights | None, description["tuned"], arrays), copy
+    )
     stored = {
         each.name: description[each.name] for each in fields(Model) if each.name in description
     }

@@ -12,10 +12,10 @@ from torch.nn.functional import cross_entropy, one_hot, softplus
 from afield.heads.head import Experts, Head, Stage
 from afield.methods.objective import Objective
 from afield.methods.settings import one_of, positive, setting
-from afield.training.freezing import as_array
 from afield.training.model import TrainableModel
 from afield.training.parts import Queue, mlp, unit
 from afield.training.sources import Batch
+from afield.training.to_numpy import as_array
 
 _BANK_SIZE = 1024
 _PROXY_SCALE, _PROXY_MARGIN = 32, 0.1

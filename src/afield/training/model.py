@@ -9,8 +9,8 @@ from afield.errors import AfieldError
 from afield.heads.head import Head, Stage
 from afield.heads.method import TrainingData
 from afield.heads.network import Layer
-from afield.training.freezing import check_freezable, frozen_layers
 from afield.training.sources import Sources
+from afield.training.to_numpy import check_freezable, frozen_layers
 
 USUAL_WIDTH = 256
 

@@ -15,11 +15,10 @@ from afield.heads.method import Trained, TrainingData, Validation
 from afield.io.inputs import Inputs
 from afield.methods.objective import Objective
 from afield.training.backbones.backbone import Backbone, FrozenBackbone, Rows
-from afield.training.checkpoints import Checkpoints
-from afield.training.checks import check, domain_scores, refuse_broken
+from afield.training.loop import Checkpoints, Run
 from afield.training.model import USUAL_WIDTH, TrainableModel
-from afield.training.run import Run
 from afield.training.sources import Sources, hold_out
+from afield.training.validation import check, domain_scores, refuse_broken
 
 _USUAL_EPOCHS = 5
 _MOST_USUAL_STEPS = 5000
@@ -54,7 +53,7 @@ class _Trainer:
         self._training = [np.flatnonzero(~held & (data.domains == n)) for n in numbers]
         self._held_out = [np.flatnonzero(held & (data.domains == n)) for n in numbers]
         epoch = self._sources(self._training).steps_an_epoch
-        usual = np.clip(_USUAL_EPOCHS * epoch, self.backbone.usual.least_steps, _MOST_USUAL_STEPS)
+        usual = np.clip(_USUAL_EPOCHS * epoch, self.backbone.usual.min_steps, _MOST_USUAL_STEPS)
         self._steps = method.steps or (method.epochs * epoch if method.epochs else int(usual))
         arrays = (self.backbone.lots, data.labels, data.domains)
         self.checkpoints = Checkpoints(

@@ -15,7 +15,7 @@ from afield.deploy.cluster.encoding import ClusterEncoding, image_paths, in_slic
 from afield.deploy.cluster.session import LOCAL, ray_session
 from afield.deploy.cluster.tasks import as_tasks
 from afield.deploy.cluster.worker import Assignment
-from afield.encoders.delegate import delegating
+from afield.encoders.encoder import delegating
 from afield.encoders.problems import gathered_problems
 from afield.io.inputs import as_inputs
 

@@ -11,8 +11,7 @@ from typing import TypeVar
 from afield.deploy.cluster.capacity import capacity_for
 from afield.deploy.cluster.tasks import as_tasks
 from afield.deploy.cluster.worker import Assignment
-from afield.encoders.delegate import Traits
-from afield.encoders.encoder import Encoder, EncoderSpec
+from afield.encoders.encoder import Encoder, EncoderSpec, RuntimeInfo
 from afield.encoders.readout import Features, Readout
 from afield.io.inputs import Inputs
 from afield.progress import progress_bar
@@ -27,9 +26,9 @@ class ClusterEncoding:
     """The delegate that runs encoders on Ray."""
 
     def __init__(self) -> None:
-        self._traits: dict[tuple[EncoderSpec, str], Traits] = {}
+        self._traits: dict[tuple[EncoderSpec, str], RuntimeInfo] = {}
 
-    def traits(self, encoder: Encoder) -> Traits:
+    def traits(self, encoder: Encoder) -> RuntimeInfo:
         """Ask a worker, once."""
         key = (encoder.spec, encoder.device)
         if key not in self._traits:

@@ -16,7 +16,7 @@ from afield.deploy.cluster.pipeline import in_order
 from afield.deploy.cluster.shard_source import Piece, ShardSource
 from afield.deploy.cluster.worker import Assignment
 from afield.encoders.encoder import Encoder
-from afield.encoders.reading import features_uncached
+from afield.encoders.runtime import features_uncached
 from afield.io.inputs import Inputs
 from afield.io.output.tables import Writer
 from afield.io.reading import Chunk

@@ -14,7 +14,7 @@ from afield.deploy.cluster.worker import Assignment
 from afield.io.formats.parquet import Shards, Span, frames_of
 from afield.io.options import ReadOptions
 from afield.io.reading import Chunk, Source, domain_names
-from afield.io.reading.parts import MOST_SPELLINGS, Part
+from afield.io.reading.parts import MAX_SPELLINGS, Part
 from afield.progress import progress_bar
 
 Piece = list[tuple[int, Span]]
@@ -32,7 +32,7 @@ class _SpanPart(Part):
         super().__init__(table, options, hold=False)
 
     def parse(self, size: int) -> Iterator[pl.DataFrame]:
-        return filter(len, map(self.real_rows, frames_of(self.spans, size)))
+        return filter(len, map(self.drop_blank_rows, frames_of(self.spans, size)))
 
     def survey(self, span: Span) -> _Survey:
         """Check a span's rows and count them. A mistake is named by its file and its row there."""
@@ -48,7 +48,7 @@ class _SpanPart(Part):
         rows, widths, labels, domains = survey
         self.rows += rows
         for counts, more in ((self.labels, labels), (self.domains, domains)):
-            if len(counts) < MOST_SPELLINGS:
+            if len(counts) < MAX_SPELLINGS:
                 counts.update(more)
         self.widths |= widths
         if len(self.widths) > 1:

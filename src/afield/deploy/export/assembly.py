@@ -12,7 +12,7 @@ from afield.deploy.export.compiled import CompiledLayers
 from afield.deploy.export.program import Program
 from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.encoder import Encoder
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.readout import Readout, Tap, taps_of
 from afield.heads.head import Stage
 
@@ -25,7 +25,7 @@ def write_graph(encoder: Encoder, stages: Sequence[Stage], folder: Path) -> None
         answers = heads.probabilities(program, stages, lambda _: features)
     else:
         if encoder.spec.kind == "image":
-            size = ImageReader(encoder.checkpoint).size
+            size = ImagePreprocessor(encoder.checkpoint).size
             program.input("pixel_values", TensorProto.UINT8, *size, 3)
         else:
             texts.declare_inputs(program, encoder)
@@ -37,9 +37,9 @@ def write_graph(encoder: Encoder, stages: Sequence[Stage], folder: Path) -> None
 def _answer_row(program: Program, encoder: Encoder, stages: Sequence[Stage], *given: str) -> str:
     row: texts.TokenRow | str
     if encoder.spec.kind == "image":
-        row, mask_at = _normalised(program, ImageReader(encoder.checkpoint), *given), None
+        row, mask_at = _normalised(program, ImagePreprocessor(encoder.checkpoint), *given), None
     else:
-        row = texts.token_row(program, encoder.tokenise, *given)
+        row = texts.token_row(program, encoder.tokenize, *given)
         mask_at = row.mask_at
     states: Callable[[Tap], str]
     if isinstance(encoder.runtime, CompiledRuntime):
@@ -56,7 +56,7 @@ def _answer_row(program: Program, encoder: Encoder, stages: Sequence[Stage], *gi
     return heads.probabilities(program, stages, read)
 
 
-def _normalised(program: Program, reader: ImageReader, pixels: str) -> str:
+def _normalised(program: Program, reader: ImagePreprocessor, pixels: str) -> str:
     """Looked up in a table of what the reader makes of each level of each colour."""
     add, table = program.add, reader.normalised(np.indices((256, 3), np.uint8)[0])
     levels = add("Reshape", add("Cast", pixels, to=TensorProto.INT32), [-1, 3])

@@ -30,7 +30,7 @@ def check_export(model: Model, folder: Path, settings: dict[str, Any]) -> float:
     else:
         items, feed = _texts(model, folder, prompt=settings["edit_for_prompt"])
     wanted = model.predict(as_inputs(items, spec.kind)).probabilities
-    remedy = "Fit with --exact or" if model.encoder.rounds else "Fit with"
+    remedy = "Fit with --exact or" if model.encoder.is_quantized else "Fit with"
     remedy += " another --encoder, or use afield serve."
     try:
         session = onnx_session.onnxruntime.InferenceSession(  # type: ignore[attr-defined]

@@ -17,7 +17,7 @@ class CompiledLayers:
 
     def __init__(self, program: Program, encoder: Encoder, row: TokenRow | str) -> None:
         self._program = program
-        self._runtime = CompiledRuntime(encoder.checkpoint, int8=encoder.rounds)
+        self._runtime = CompiledRuntime(encoder.checkpoint, int8=encoder.is_quantized)
         stem = self._runtime.stem
         self._states = [
             _embed_pixels(program, stem, row)

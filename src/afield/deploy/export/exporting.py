@@ -14,7 +14,7 @@ from afield.deploy.export.check import check_export
 from afield.deploy.export.folder import FORMAT_KEY, SETTINGS, TOKENIZER, export_folder
 from afield.deploy.export.texts import framing_tokenizer
 from afield.encoders.encoder import Encoder
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImagePreprocessor
 from afield.errors import AfieldError
 from afield.model import Adaptation, Model
 
@@ -65,7 +65,7 @@ def _predictor_of(model: object) -> Model:
             f"export takes a Classifier or a model's folder, not a {type(model).__name__}. "
             "To export a stream, save it and give its folder."
         )
-    if not hasattr(model, "predictor_"):
+    if not hasattr(model, "model_"):
         raise AfieldError("This Classifier is not fitted yet. Call fit, or afield.load.")
     return model.model_
 
@@ -83,7 +83,7 @@ def _write_preparation(encoder: Encoder, folder: Path) -> dict[str, Any]:
     if encoder.spec.kind == "features":
         return {}
     if encoder.spec.kind == "image":
-        reader = ImageReader(encoder.checkpoint)
+        reader = ImagePreprocessor(encoder.checkpoint)
         return {"height": reader.size[0], "width": reader.size[1], "resample": reader.resample}
     tokenizer, edit = framing_tokenizer(encoder)
     (folder / TOKENIZER).write_bytes(tokenizer.to_str().encode())

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer, normalizers, processors
 
 from afield.deploy.export.program import Program
 from afield.encoders.encoder import Encoder
-from afield.encoders.tokens import TextReader, load_tokenizer
+from afield.encoders.tokens import TextPreprocessor, load_tokenizer
 
 _END = np.iinfo(np.int64).max
 
@@ -30,7 +30,7 @@ def framing_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
 
     A tokenizer treats both texts of a pair alike, so it cannot make a pair's edits.
     """
-    reader, pairs = encoder.tokenise, encoder.spec.kind == "pair"
+    reader, pairs = encoder.tokenize, encoder.spec.kind == "pair"
     original = load_tokenizer(encoder.checkpoint)
     tokenizer = _without_special_tokens(original)
     tokenizer.post_processor = _frame(reader, original)
@@ -56,7 +56,7 @@ def declare_inputs(program: Program, encoder: Encoder) -> None:
 
 
 def token_row(
-    program: Program, reader: TextReader, ids: str, mask: str, second: str | None = None
+    program: Program, reader: TextPreprocessor, ids: str, mask: str, second: str | None = None
 ) -> TokenRow:
     """Take the texts out of one padded row, cut them, and frame them again."""
     add, template = program.add, reader.template
@@ -84,7 +84,7 @@ def token_row(
     return TokenRow(add("Concat", *pieces, axis=0), add("Concat", *types, axis=0), mask_at)
 
 
-def _cut(program: Program, reader: TextReader, text: str) -> str:
+def _cut(program: Program, reader: TextPreprocessor, text: str) -> str:
     add, opening = program.add, reader.budget - reader.kept_end
     resume = add("Max", add("Sub", add("Shape", text), reader.kept_end), opening)
     kept = add("Slice", text, [0], [opening]), add("Slice", text, resume, [_END])
@@ -108,7 +108,7 @@ def _without_special_tokens(tokenizer: Tokenizer) -> Tokenizer:
     return plain
 
 
-def _frame(reader: TextReader, tokenizer: Tokenizer) -> processors.TemplateProcessing:
+def _frame(reader: TextPreprocessor, tokenizer: Tokenizer) -> processors.TemplateProcessing:
     """The reader's template, with the type 1 from a pair's second text on."""
     pieces, texts = [], 0
     for token in reader.template.ids:

@@ -14,7 +14,7 @@ from afield.deploy.export.program import Program
 from afield.deploy.export.texts import TokenRow
 from afield.encoders.compiled.graphs import OPSET
 from afield.encoders.encoder import Encoder
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.pytorch.network import TorchNetwork
 from afield.encoders.readout import Readout, Tap
 from afield.errors import AfieldError
@@ -52,7 +52,7 @@ def _trace(encoder: Encoder, layers: list[int]) -> onnx.ModelProto:
     network = _OneRow(TorchNetwork(encoder.checkpoint), layers).eval()
     example: tuple[Tensor, ...]
     if encoder.spec.kind == "image":
-        example, shapes = (torch.zeros(*ImageReader(encoder.checkpoint).size, 3),), None
+        example, shapes = (torch.zeros(*ImagePreprocessor(encoder.checkpoint).size, 3),), None
     else:
         example = torch.zeros(7, dtype=torch.int64), torch.zeros(7, dtype=torch.int64)
         shapes = [{0: torch.export.Dim.DYNAMIC}] * 2

@@ -9,8 +9,8 @@ import numpy as np
 
 from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.problems import gathered_problems
-from afield.encoders.reading import features_uncached
 from afield.encoders.readout import Floats, taps_of
+from afield.encoders.runtime import features_uncached
 from afield.encoders.threads import thread_count
 from afield.heads.head import Logits
 from afield.io.inputs import Inputs, Kind

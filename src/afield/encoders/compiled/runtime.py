@@ -12,7 +12,7 @@ from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.compiled.architectures import Weights
 from afield.encoders.compiled.onnx_session import open_session
 from afield.encoders.compiled.stems import ImageStem, TextStem
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.readout import Floats, Readout, Tap, pool
 from afield.encoders.runtime import Row, batches
 from afield.encoders.threads import in_parallel, thread_count
@@ -33,12 +33,12 @@ class CompiledRuntime:
     """Runs rows one at a time, so that a row's features owe nothing to its neighbours."""
 
     def __init__(self, checkpoint: Checkpoint, *, int8: bool) -> None:
-        self._checkpoint, self.rounds = checkpoint, int8
+        self._checkpoint, self.is_quantized = checkpoint, int8
         self._weights = Weights(checkpoint)
         self.name = f"onnx {_GRAPH_VERSION} {'int8' if int8 else 'float32'}"
         self.layers = self._weights.layers
         self.rows_at_once = (32 if checkpoint.takes_images else 128) * thread_count()
-        self._images = ImageReader(checkpoint) if checkpoint.takes_images else None
+        self._images = ImagePreprocessor(checkpoint) if checkpoint.takes_images else None
         self.stem: Any = (
             ImageStem(self._weights, self._images.size, self._remember)
             if self._images
@@ -108,7 +108,7 @@ class CompiledRuntime:
     def _compile(self, layer: int, first_only: bool) -> bytes:
         from afield.encoders.compiled.graphs import layer_graph
 
-        samples = self._calibrate(layer) if self.rounds else None
+        samples = self._calibrate(layer) if self.is_quantized else None
         return layer_graph(self._weights.block(layer), samples, first_only=first_only)
 
     def _calibrate(self, layer: int) -> list[Floats]:

@@ -11,7 +11,7 @@ from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.compiled.architectures import Affine, Weights
 from afield.encoders.compiled.onnx_session import open_session
 from afield.encoders.readout import Floats
-from afield.encoders.tokens import TextReader, Tokens, position_offset
+from afield.encoders.tokens import TextPreprocessor, Tokens, position_offset
 from afield.errors import AfieldError
 
 Remember = Callable[[str, Callable[[], bytes]], bytes]
@@ -67,7 +67,7 @@ class TextStem:
 
     def calibration_inputs(self) -> list[Tokens]:
         """Fixed inputs, so that the compiled encoder owes nothing to a user's data."""
-        read = TextReader(
+        read = TextPreprocessor(
             self._checkpoint, pairs=False, max_length=128, keep_ends=False, prompt=False
         )
         return read(CALIBRATION_TEXTS)

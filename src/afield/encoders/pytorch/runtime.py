@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from afield.encoders.checkpoint import Checkpoint
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.pytorch.network import Feed, TorchNetwork, padded
 from afield.encoders.readout import Readout
 from afield.encoders.runtime import Row, batches
@@ -23,11 +23,11 @@ class TorchRuntime:
 
     def __init__(self, checkpoint: Checkpoint, device: str, *, exact: bool) -> None:
         self._device = torch.device(device)
-        self.rounds = self._device.type == "cuda" and not exact
+        self.is_quantized = self._device.type == "cuda" and not exact
         self._network = TorchNetwork(checkpoint).to(self._device)
-        self._images = ImageReader(checkpoint) if checkpoint.takes_images else None
+        self._images = ImagePreprocessor(checkpoint) if checkpoint.takes_images else None
         self._batch_tokens = 2048 if self._device.type == "cpu" else 16384
-        self.name = f"torch {self._device.type} {'float16' if self.rounds else 'float32'}"
+        self.name = f"torch {self._device.type} {'float16' if self.is_quantized else 'float32'}"
         self.layers = self._network.layers
         self.rows_at_once = self._batch_tokens // 4
 
@@ -56,9 +56,13 @@ class TorchRuntime:
         feed = {name: tensor.to(self._device) for name, tensor in feed.items()}
         mask_at = torch.tensor([row.mask_at for row in rows], device=self._device)
         with torch.inference_mode():
-            with torch.autocast(self._device.type, torch.float16) if self.rounds else nullcontext():
+            with (
+                torch.autocast(self._device.type, torch.float16)
+                if self.is_quantized
+                else nullcontext()
+            ):
                 features = self._network(feed, taps, mask_at)
-            if self.rounds and not all(matrix.isfinite().all() for matrix in features):
+            if self.is_quantized and not all(matrix.isfinite().all() for matrix in features):
                 features = self._network(feed, taps, mask_at)  # some encoders overflow float16
         for tap, matrix in zip(taps, features, strict=True):
             for row, vector in zip(rows, matrix.cpu().numpy().copy(), strict=True):

@@ -13,9 +13,9 @@ from pathlib import Path
 from afield.errors import AfieldError
 from afield.io.formats.delimited import delimited_table
 from afield.io.formats.json_tables import json_table
-from afield.io.formats.lines import TextFile
 from afield.io.formats.parquet import parquet_table
 from afield.io.formats.table import Table
+from afield.io.formats.text_file import TextFile
 from afield.io.formats.workbook import workbook_table
 from afield.io.limits import check_unpacked
 from afield.io.options import ReadOptions

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 
 from afield.errors import AfieldError, listing
-from afield.io.formats.lines import TextFile
 from afield.io.formats.table import Table, batched
+from afield.io.formats.text_file import TextFile
 from afield.io.limits import MAX_NESTING, check_columns
 
 Record = dict[str, Any]

@@ -1,5 +1,7 @@
 """Rows and columns from any format, before the columns have a meaning."""
 
+import base64
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -38,3 +40,22 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def flat(column: pl.Series) -> pl.Series:
+    """Spell what a cell cannot hold as text: lists and objects in JSON, bytes in Base64."""
+    if column.dtype == pl.Binary:
+        return column.bin.encode("base64")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    if not column.dtype.is_nested():
+        return column
+    cells = [
+        None if cell is None else json.dumps(cell, ensure_ascii=False, default=_json_text)
+        for cell in column.to_list()
+    ]
+    return pl.Series(column.name, cells, dtype=pl.String)
+
+
+def _json_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -1,21 +1,149 @@
 """Write a table chunk by chunk, in the format that its name says."""
 
 import gzip
+import logging
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
 
 from afield.errors import AfieldError
+from afield.io.formats.table import flat
 from afield.io.names import name_key
 from afield.io.output.atomic import check_writable, replacing
-from afield.io.output.text import Emit, Write, delimited, json_lines, json_list
+
+logger = logging.getLogger(__name__)
+
+Write = Callable[[pl.DataFrame], object]
+Emit = Callable[[str], object]
+
+_CALL = r"(?:\w\(|\w\|.*!)"  # a function, or a program as in cmd|'/c calc'!A0
+# After @, a space ends the formula unless an operator joins it: that is a mention and a message.
+_FORMULA = rf"""(?s)^\s*(?:=|[-+].*{_CALL}|@\s*(?:\S|"[^"]*"|\s*[-+*/&^=<>]\s*)*{_CALL})"""
+
+
+@contextmanager
+def delimited(emit: Emit, separator: str = ",") -> Iterator[Write]:
+    """One header, and an apostrophe before each cell that a spreadsheet would run."""
+    formulas, started = 0, False
+
+    def defused(column: pl.Series) -> pl.Series:
+        nonlocal formulas
+        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+            return column
+        text = column.cast(pl.String)
+        runs = text.str.contains(_FORMULA).fill_null(False)
+        formulas += int(runs.sum())
+        return ("'" + text).zip_with(runs, text).alias(column.name)
+
+    def write(frame: pl.DataFrame) -> None:
+        nonlocal started
+        if not started:
+            header = defused(pl.Series(frame.columns)).to_frame().transpose()
+            emit(header.write_csv(separator=separator, include_header=False))
+            started = True
+        # Numbered, because Polars takes a name such as ^a$ for a pattern.
+        cells = pl.DataFrame([defused(flat(c.alias(str(i)))) for i, c in enumerate(frame)])
+        emit(cells.write_csv(separator=separator, include_header=False))
+
+    yield write
+    if formulas:
+        logger.warning(
+            "Put an apostrophe before %s that a spreadsheet would run as a formula.",
+            "1 cell" if formulas == 1 else f"{formulas:,} cells",
+        )
+
+
+@contextmanager
+def json_lines(emit: Emit) -> Iterator[Write]:
+    """One object a line."""
+    yield lambda frame: emit(_records(frame))
+
+
+@contextmanager
+def json_list(emit: Emit) -> Iterator[Write]:
+    """One list of objects."""
+    before = "\n"
+
+    def write(frame: pl.DataFrame) -> None:
+        nonlocal before
+        if frame.height:
+            emit(before + _records(frame).rstrip("\n").replace("\n", ",\n"))
+            before = ",\n"
+
+    emit("[")
+    yield write
+    emit("\n]\n")
+
+
+def _records(frame: pl.DataFrame) -> str:
+    plain = [flat(column) if "Binary" in str(column.dtype) else column for column in frame]
+    return pl.DataFrame(plain).write_ndjson()
+
+
+_EXACT_INTEGERS = 10**15  # Excel rounds longer numbers, such as ids.
+
+
+@contextmanager
+def workbook(path: Path) -> Iterator[Write]:
+    """One sheet, written row by row in flat memory."""
+    settings = {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}
+    try:
+        with xlsxwriter.Workbook(str(path), settings) as book:
+            yield _Sheet(book).write
+    except FileCreateError as error:
+        raise OSError(str(error)) from error
+
+
+class _Sheet:
+    def __init__(self, book: xlsxwriter.Workbook) -> None:
+        self._sheet = book.add_worksheet()
+        self._day = book.add_format({"num_format": "yyyy-mm-dd"})
+        self._moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+        self._row = 0
+
+    def write(self, frame: pl.DataFrame) -> None:
+        frame = pl.DataFrame([flat(column) for column in frame])
+        # Through text, so that 0.9 is not widened to 0.899999976.
+        frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+        header = [] if self._row else [tuple(frame.columns)]
+        for row in header + frame.rows():
+            for column, value in enumerate(row):
+                if value is not None and self._write_cell(column, value):
+                    raise AfieldError(
+                        f"Row {self._row:,} does not fit a workbook, which holds 1,048,576 rows "
+                        "and 32,767 characters a cell. Write .csv or .parquet instead."
+                    )
+            self._row += 1
+
+    def _write_cell(self, column: int, value: object) -> object:
+        """Return xlsxwriter's status, which is not zero if the value was cut or dropped."""
+        sheet, place = self._sheet, (self._row, column)
+        if isinstance(value, bool):
+            return sheet.write_boolean(*place, value)
+        if isinstance(value, int | Decimal) and -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
+            return sheet.write_number(*place, value)
+        if isinstance(value, float) and math.isfinite(value):
+            return sheet.write_number(*place, value)
+        if isinstance(value, date) and getattr(value, "tzinfo", None) is None:
+            style = self._moment if isinstance(value, datetime) else self._day
+            return sheet.write_datetime(*place, value, style)
+        text = str(value)
+        if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take it as XML
+            return sheet.write_rich_string(*place, text[0], text[1], text[2:])
+        return sheet.write_string(*place, text)
+
 
 _TextFormat = Callable[[Emit], AbstractContextManager[Write]]
 _TEXT_FORMATS: dict[str, _TextFormat] = {
@@ -94,8 +222,6 @@ def _format_of(path: Path, option: str) -> Callable[[Path], AbstractContextManag
     if name.endswith(".parquet"):
         return _parquet
     if name.endswith(".xlsx"):
-        from afield.io.output.workbook import workbook
-
         return workbook
     raise AfieldError(
         f"The name {path} does not say its format. End {option} in .csv, .tsv, .json or .jsonl "

@@ -1,8 +1,7 @@
 """Tables to inputs, labels and domains: in chunks, or all at once."""
 
 from afield.io.names import FEATURES_BY
-from afield.io.reading.opening import domain_names, open_source
+from afield.io.reading.opening import domain_names, open_source, read, read_with
 from afield.io.reading.source import Chunk, Source
-from afield.io.reading.whole import read, read_with
 
 __all__ = ["FEATURES_BY", "Chunk", "Source", "domain_names", "open_source", "read", "read_with"]

@@ -16,7 +16,7 @@ from afield.io.reading import cells
 from afield.io.reading.columns import find_roles
 
 _SURVEY_ROWS = 4096
-MOST_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
+MAX_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
 
 
 class Part:
@@ -25,7 +25,7 @@ class Part:
     def __init__(self, table: Table, options: ReadOptions, *, hold: bool) -> None:
         """With `hold`, keep the rows and do not parse them again."""
         self.table = table
-        sample = next(filter(len, map(self.real_rows, table.frames(SAMPLE_ROWS))), None)
+        sample = next(filter(len, map(self.drop_blank_rows, table.frames(SAMPLE_ROWS))), None)
         if sample is None:
             raise AfieldError(f"{table.name} has no rows. Give a table with at least one.")
         check_columns(sample.width, table.name)
@@ -64,7 +64,7 @@ class Part:
     def parse(self, size: int) -> Iterator[pl.DataFrame]:
         """Read its rows from the table."""
         splits: set[str] = set()
-        for frame in map(self.real_rows, self.table.frames(size)):
+        for frame in map(self.drop_blank_rows, self.table.frames(size)):
             if self._split is not None and self.roles.split is not None:
                 values = frame[self.roles.split].to_list()
                 keys = {value: label_key(value) for value in set(values)}
@@ -81,7 +81,7 @@ class Part:
                 f"{listing(sorted(splits))}. Name one with --split."
             )
 
-    def real_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def drop_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Drop a file's wholly empty rows. In one column, or in memory, they hold a place."""
         if frame.width <= 1 or self.table.keeps_values:
             return frame
@@ -101,7 +101,7 @@ class Part:
             for column in self.roles.inputs:
                 cells.check_texts(frame[column], self.table.name, self.rows)
         for name, counts in ((self.roles.label, self.labels), (self.roles.domain, self.domains)):
-            if name is not None and len(counts) < MOST_SPELLINGS:
+            if name is not None and len(counts) < MAX_SPELLINGS:
                 counts.update(filter(None, cells.label_texts(frame[name])))
         self._note_groups(frame)
         self.rows += frame.height

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from afield.errors import AfieldError
 from afield.io.classes import value_array
 from afield.io.dataset import Dataset
+from afield.io.formats.table import flat
 from afield.io.inputs import KIND_NAMES, Kind
-from afield.io.labels import usual_spellings, why_not_classes
+from afield.io.labels import canonical_spellings, why_not_classes
 from afield.io.names import SPLITS, name_key
 from afield.io.options import ReadOptions
 from afield.io.reading import cells
-from afield.io.reading.joining import JoinedColumns
 from afield.io.reading.parts import Part
 
 logger = logging.getLogger(__name__)
@@ -69,8 +69,8 @@ class Source:
         self._has_domains = len(parts) > 1 or parts[0].roles.domain is not None
         labelled = [part for part in parts if part.roles.label and _has_classes(part, options)]
         self._label_columns = {part: part.roles.label for part in labelled}
-        self._labels = usual_spellings(sum((part.labels for part in labelled), Counter()))
-        self._domains = usual_spellings(sum((part.domains for part in parts), Counter()))
+        self._labels = canonical_spellings(sum((part.labels for part in labelled), Counter()))
+        self._domains = canonical_spellings(sum((part.domains for part in parts), Counter()))
         if not self._has_domains:
             _suggest_domain(parts[0])
         if options.purpose == "fit":
@@ -161,3 +161,43 @@ def _spelt(
         values = zip(cells.label_values(frame[column]), texts, strict=True)
         return value_array([value if text else None for value, text in values])
     return value_array([spellings.get(text, text) or None for text in texts])
+
+
+class JoinedColumns:
+    """The columns of all parts; one whose type differs between them becomes text."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._names = _common_names(parts)
+        self._schema: dict[str, pl.DataType] = {}
+        for part, common in self._names.items():
+            for column, dtype in part.schema.items():
+                if self._schema.setdefault(common[column], dtype) != dtype:
+                    self._schema[common[column]] = pl.String()
+
+    @property
+    def names(self) -> list[str]:
+        """In order."""
+        return list(self._schema)
+
+    def of(self, frame: pl.DataFrame, part: Part) -> pl.DataFrame:
+        """Return some rows of one part in the columns of all."""
+        empty = pl.repeat(None, frame.height, eager=True)
+        own = {name: frame.get_column(column) for column, name in self._names[part].items()}
+        columns = {}
+        for name, dtype in self._schema.items():
+            column = own.get(name, empty)
+            columns[name] = column if column.dtype == dtype else flat(column).cast(dtype)
+        return pl.DataFrame(columns)
+
+
+def _common_names(parts: Sequence[Part]) -> dict[Part, dict[str, str]]:
+    """Give each part's columns their first spelling: `Text` in one file is `text` in another."""
+    first: dict[str, str] = {}
+    names = {}
+    for part in parts:
+        keys = Counter(map(name_key, part.schema))
+        names[part] = {
+            c: first.setdefault(name_key(c), c) if keys[name_key(c)] == 1 else c
+            for c in part.schema
+        }
+    return names

@@ -12,8 +12,7 @@ from afield.errors import AfieldError
 from afield.io.output.atomic import replacing
 from afield.io.output.tables import csv_text
 from afield.research.evaluation.results import Failure, Logits, Result
-from afield.research.evaluation.sheets import Sheet
-from afield.research.evaluation.tables import long_table, paper_table, wide_table
+from afield.research.evaluation.tables import Sheet, long_table, paper_table, wide_table
 
 FORMATS = {"table": ".txt", "json": ".json", "csv": ".csv", "markdown": ".md", "latex": ".tex"}
 

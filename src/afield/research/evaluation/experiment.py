@@ -16,19 +16,21 @@ from afield.io.classes import class_codes, number_values
 from afield.io.dataset import Dataset
 from afield.io.labels import label_key
 from afield.methods.registry import is_registered, place_of
-from afield.research.evaluation.domains import Domains, Rows
-from afield.research.evaluation.entries import Entry
 from afield.research.evaluation.results import Failure, Logits, Result
-from afield.research.evaluation.search import as_in_domainbed, changed_settings, drawn, never_drawn
 from afield.research.evaluation.selection import (
     ORACLE,
     RULES,
     SOURCE_ROWS,
+    Entry,
+    as_in_domainbed,
+    changed_settings,
+    drawn,
     find_rule,
+    never_drawn,
     select,
     under_rule,
 )
-from afield.research.evaluation.splits import in_and_out, source_sets
+from afield.research.evaluation.splits import Domains, Rows, in_and_out, source_sets
 from afield.research.evaluation.tables import find_metric
 from afield.scoring import ScoreCounts
 

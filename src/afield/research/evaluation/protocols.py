@@ -11,11 +11,10 @@ from afield.heads.method import Method
 from afield.io.dataset import Dataset
 from afield.methods.registry import make_methods, names_given
 from afield.progress import progress_bar
-from afield.research.evaluation.entries import Entry, labelled
 from afield.research.evaluation.evaluation import Evaluation
 from afield.research.evaluation.experiment import Experiment, Fit
 from afield.research.evaluation.results import Failure, Result
-from afield.research.evaluation.selection import SOURCE_ROWS
+from afield.research.evaluation.selection import SOURCE_ROWS, Entry, labelled
 
 
 def evaluate(

@@ -18,7 +18,7 @@ from afield.methods.registry import code_digest, is_registered
 from afield.research.evaluation.evaluation import write_text
 from afield.research.evaluation.experiment import Experiment, Fit
 from afield.research.evaluation.results import Failure, Result
-from afield.research.evaluation.search import changed_settings
+from afield.research.evaluation.selection import changed_settings
 
 FORMAT = 1
 _RUNS = "afield-runs"

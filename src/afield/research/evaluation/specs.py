@@ -1,11 +1,22 @@
 """A sweep's spec: the keys of its TOML, and those that each experiment inherits."""
 
 import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice, product
+from math import prod
 from pathlib import Path
 from typing import Any
 
+from afield.classifier import Classifier
 from afield.errors import AfieldError
+from afield.io.options import ReadOptions
+from afield.methods.registry import make_methods, names_given, with_settings
+from afield.research.evaluation.experiment import Experiment
+from afield.research.evaluation.selection import SOURCE_ROWS, Entry, find_rule, labelled
+from afield.research.evaluation.splits import check_protocol, open_data, placed
+from afield.research.evaluation.tables import find_metric
 
 Spec = dict[str, Any]
 OPTIONS: dict[str, Any] = {"encoder": str, "tune": (int, str), "readout": str, "max_length": int}
@@ -90,3 +101,134 @@ def checked(spec: Spec) -> Spec:
 def listed(value: Any) -> list[Any]:
     """One value stands for a list of one."""
     return value if isinstance(value, list) else [value]
+
+
+_MOST_ENTRIES = 1000
+
+
+@dataclass(frozen=True)
+class Study:
+    """One table of a sweep. Its data is read when it is opened."""
+
+    title: str
+    data: str
+    targets: Sequence[str]
+    folder: Path  # where the targets' paths start
+    reading: ReadOptions
+    arguments: Mapping[str, Any]  # of `Experiment`
+    entries: Sequence[Entry]
+    seeds: Sequence[int]
+    trials: int
+
+    def open(self) -> Experiment:
+        """Read its data."""
+        arguments = dict(self.arguments)
+        source, target, arguments["protocol"] = open_data(
+            [self.data], self.targets, arguments["protocol"], self.reading, self.folder
+        )
+        return Experiment(source, target, **arguments)
+
+
+def studies_of(experiments: Sequence[Spec], folder: Path) -> list[list[Study]]:
+    """Each experiment's, with all checked that can be without the data. Paths count from `folder`.
+
+    Experiments share settings, so one is refused only if no method in the whole spec has it.
+    """
+    names = {method["name"] for each in experiments for method in _methods(checked(each), folder)}
+    studies = [list(_studies(each, folder, sorted(names))) for each in experiments]
+    titles = [study.title for own in studies for study in own]
+    if twice := [title for title in titles if titles.count(title) > 1]:
+        raise AfieldError(f"Two experiments would be called {twice[0]!r}. Give each its own name.")
+    return studies
+
+
+def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[Study]:
+    seeds, corrections = spec.get("seeds", 1), listed(spec.get("correction", "auto"))
+    entries = list(islice(_entries(spec, folder, all_methods), _MOST_ENTRIES + 1))
+    if len(entries) > _MOST_ENTRIES:
+        raise _too_large()
+    entries = labelled(entries, rivals=spec.get("choose", False))
+    for entry, correction in product(entries, corrections):
+        Classifier(method=entry.method, correction=correction, **entry.options).check_settings()
+    try:
+        reading = ReadOptions(**spec.get("read", {}), purpose="fit")
+    except TypeError:
+        known = [key for key in vars(ReadOptions()) if key not in ("purpose", "remembered")]
+        raise AfieldError(f"Under [read], a spec takes {', '.join(known)}.") from None
+    targets = list(map(str, listed(spec.get("target", []))))
+    for point in _grid({key: spec.get(key) for key in ("data", "protocol", "sources")}):
+        data, protocol, count = point.values()
+        protocol = protocol and check_protocol(protocol.lower())
+        about = [data + f" to {', '.join(targets)}" * bool(targets), protocol]
+        about.append(count and f"{count} source{'s' * (count > 1)}")
+        yield Study(
+            ": ".join(filter(None, [spec.get("name"), ", ".join(filter(None, about))])),
+            str(folder / Path(data).expanduser()) if Path(data).suffix else placed(data, folder),
+            targets,
+            folder,
+            reading,
+            {
+                "protocol": protocol,
+                "sources": count,
+                "selection": find_rule(spec.get("selection", SOURCE_ROWS)),
+                "corrections": corrections,
+                "rows": spec.get("rows"),
+                "metric": find_metric(spec["metric"]) if "metric" in spec else None,
+            },
+            entries,
+            range(seeds) if isinstance(seeds, int) else list(dict.fromkeys(seeds)),
+            spec.get("trials", 1),
+        )
+
+
+def _entries(spec: Spec, folder: Path, others: Sequence[str]) -> Iterator[Entry]:
+    methods, shared = _methods(spec, folder), _flat(spec.get("settings", {}))
+    options = {key: spec[key] for key in OPTIONS if key in spec}
+    if "encoder" in options:
+        options["encoder"] = [placed(each, folder) for each in listed(options["encoder"])]
+    names = [*(method["name"] for method in methods), *others]
+    for chosen, common in product(_grid(options), _grid(shared)):
+        bases = make_methods(names, common, tuned=bool(chosen.get("tune")))
+        for method, base in zip(methods, bases, strict=False):
+            own = {key: value for key, value in method.items() if key not in ("name", "label")}
+            label, fixed = str(method.get("label", "")), names_given(base, [*common, *own])
+            yield from (Entry(with_settings(base, one), chosen, label, fixed) for one in _grid(own))
+
+
+def _methods(spec: Spec, folder: Path) -> list[Spec]:
+    """A method is a name, or a table with its `name`, any `label`, and settings of its own."""
+    given = listed(spec.get("method", "auto"))
+    methods = [each if isinstance(each, dict) else {"name": each} for each in given]
+    if not all(isinstance(method.get("name"), str) for method in methods):
+        raise AfieldError('Give each method its name, as in { name = "ddn", penalty = 5 }.')
+    return [
+        each | {"name": str(folder / Path(each["name"]).expanduser())}
+        if ":" in each["name"]
+        else each
+        for each in methods
+    ]
+
+
+def _flat(settings: Spec) -> Spec:
+    """TOML reads `ddn.penalty = 5` as a table."""
+    flat: Spec = {}
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{name}": each for name, each in value.items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _grid(axes: Spec) -> Iterator[Spec]:
+    """Every way to take one value from each list."""
+    lists = [listed(values) for values in axes.values()]
+    if not all(lists):
+        raise AfieldError("A list in the spec is empty. Give it a value, or leave its key out.")
+    if prod(map(len, lists)) > _MOST_ENTRIES:
+        raise _too_large()
+    return (dict(zip(axes, values, strict=True)) for values in product(*lists))
+
+
+def _too_large() -> AfieldError:
+    return AfieldError(f"The grid has over {_MOST_ENTRIES:,} points. Use trials, a random search.")

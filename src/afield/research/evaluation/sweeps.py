@@ -12,8 +12,7 @@ from afield.research.evaluation.evaluation import FORMATS, Evaluation
 from afield.research.evaluation.experiment import Experiment, Fit
 from afield.research.evaluation.results import Failure, Logits
 from afield.research.evaluation.run_store import Outcome, RunStore
-from afield.research.evaluation.specs import experiments_of, read_spec
-from afield.research.evaluation.studies import Study, studies_of
+from afield.research.evaluation.specs import Study, experiments_of, read_spec, studies_of
 
 log = logging.getLogger(__name__)
 

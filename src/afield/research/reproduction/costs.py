@@ -46,7 +46,7 @@ def _seconds_to_encode(model: Classifier, texts: Inputs) -> float:
     """The runtime is called directly, past the cache; its first call also loads it."""
     encoder, readout = model.model_.encoder, model.model_.final.readout
     for count in (1, _ROWS_TIMED):
-        rows = [Row(b"", each) for each in encoder.tokenise(list(texts[texts.sample(count)].items))]
+        rows = [Row(b"", each) for each in encoder.tokenize(list(texts[texts.sample(count)].items))]
         start = time.perf_counter()
         encoder.runtime.advance(rows, readout, depth_of(readout))
     return (time.perf_counter() - start) * len(texts) / len(rows)

@@ -12,10 +12,16 @@ from afield.methods.registry import method_class
 from afield.research.evaluation.evaluation import Evaluation, write_text
 from afield.research.evaluation.results import Logits
 from afield.research.evaluation.run_store import RunStore
-from afield.research.evaluation.sheets import Sheet
-from afield.research.evaluation.specs import Spec, experiments_of, merged, read_spec
-from afield.research.evaluation.studies import Study, studies_of
+from afield.research.evaluation.specs import (
+    Spec,
+    Study,
+    experiments_of,
+    merged,
+    read_spec,
+    studies_of,
+)
 from afield.research.evaluation.sweeps import Spread, one_by_one, run_studies, write_tables
+from afield.research.evaluation.tables import Sheet
 from afield.research.reproduction import plots
 from afield.research.reproduction.figures import FIGURES, Drawing
 

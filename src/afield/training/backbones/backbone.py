@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from afield.encoders.checkpoint import Tuned
+from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.readout import Floats
 
 Rows = NDArray[np.intp]
@@ -17,19 +17,19 @@ _USUAL_WIDTH = 768
 _ROWS_MEASURED = 20_000
 
 
-class Usual(NamedTuple):
+class TrainingDefaults(NamedTuple):
     """How a backbone is trained where the settings leave it open."""
 
     learning_rate: float
     encoder_rate: float
     batch_size: int
-    least_steps: int
+    min_steps: int
 
 
 class Backbone(nn.Module):
     """Turns source rows, by their numbers, into features. Calling it takes what `prepare` gave."""
 
-    usual: Usual
+    usual: TrainingDefaults
     device: torch.device
     width: int
     lots: NDArray[np.uint64]  # see `Inputs.lots`
@@ -45,7 +45,7 @@ class Backbone(nn.Module):
         """These rows' features as prediction will compute them."""
         raise NotImplementedError
 
-    def tuned(self) -> Tuned | None:
+    def tuned(self) -> TunedWeights | None:
         """The weights that training has changed."""
         return None
 
@@ -68,7 +68,7 @@ class FrozenBackbone(Backbone):
         self.width, self.identity = features.shape[1], f"frozen {views is None}"
         # Adam moves each weight alike, so a step moves a layer's output more, the wider its input.
         rate = 1e-3 * min(1.0, _USUAL_WIDTH / self.width) ** 1.5
-        self.usual = Usual(rate, encoder_rate=0.0, batch_size=32, least_steps=500)
+        self.usual = TrainingDefaults(rate, encoder_rate=0.0, batch_size=32, min_steps=500)
         measured = features[:: len(features) // _ROWS_MEASURED + 1]
         self._centre = measured.mean(axis=0, dtype=np.float64).astype(np.float32)
         if standardise:

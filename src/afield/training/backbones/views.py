@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from afield.encoders.encoder import Encoder
-from afield.encoders.pixels import ImageReader
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.readout import Floats, Readout, joined
 from afield.encoders.threads import in_parallel
 from afield.io.images import open_image
@@ -72,7 +72,7 @@ def encode_views(encoder: Encoder, inputs: Inputs, readout: Readout) -> Floats:
     """The features of one fixed second view of each text or image."""
     if inputs.kind != "image":
         return joined(encoder.encode(with_words_dropped(inputs), readout), readout)
-    size, lots = ImageReader(encoder.checkpoint).size, inputs.content_hashes()
+    size, lots = ImagePreprocessor(encoder.checkpoint).size, inputs.content_hashes()
 
     def view(row: int) -> Any:
         return augmented(inputs.items[row], size, np.random.default_rng(lots[row]))

@@ -13,10 +13,10 @@ from afield.heads.network import Context
 from afield.methods.objective import Objective
 from afield.methods.settings import one_of, powers, setting
 from afield.training.baselines.alignment import coral_distance
-from afield.training.freezing import as_array
 from afield.training.model import USUAL_WIDTH, TrainableModel
 from afield.training.parts import mlp
 from afield.training.sources import Batch
+from afield.training.to_numpy import as_array
 
 _CONTEXT_WIDTH = 128
 

@@ -90,10 +90,10 @@ def view_contrast(views: Tensor, temperature: float, groups: Tensor | None = Non
 
 
 @torch.no_grad()
-def assignments(likeness: Tensor, rounds: int = 3) -> Tensor:
+def assignments(likeness: Tensor, is_quantized: int = 3) -> Tensor:
     """Each row's shares of the prototypes, with all prototypes used alike (Sinkhorn-Knopp)."""
     codes = (likeness / 0.05).exp()
-    for _ in range(rounds):
+    for _ in range(is_quantized):
         codes = codes / codes.sum(dim=0)
         codes = codes / codes.sum(dim=1, keepdim=True)
     return codes

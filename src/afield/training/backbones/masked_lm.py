@@ -12,7 +12,7 @@ from afield.encoders.tokens import load_tokenizer
 from afield.errors import AfieldError
 
 
-class MaskedWords(NamedTuple):
+class MaskedLMHead(NamedTuple):
     """`vocabulary(transform(state))` scores every token."""
 
     transform: nn.Sequential
@@ -24,7 +24,7 @@ class MaskedWords(NamedTuple):
         return list(self.tokenizer.encode(f" {word}", add_special_tokens=False).ids)
 
 
-def masked_words(checkpoint: Checkpoint) -> MaskedWords:
+def masked_words(checkpoint: Checkpoint) -> MaskedLMHead:
     """Refuses an encoder that has no such head. The result is shared, so copy what is trained."""
     head = _load_head(checkpoint, checkpoint.digest) if checkpoint.fills_masks else None
     if head is None:
@@ -36,7 +36,7 @@ def masked_words(checkpoint: Checkpoint) -> MaskedWords:
 
 
 @lru_cache(maxsize=1)
-def _load_head(checkpoint: Checkpoint, digest: str) -> MaskedWords | None:
+def _load_head(checkpoint: Checkpoint, digest: str) -> MaskedLMHead | None:
     """Architectures name its parts differently, so they are found by kind and tried on a probe."""
     from transformers import AutoModelForMaskedLM
 
@@ -58,4 +58,4 @@ def _load_head(checkpoint: Checkpoint, digest: str) -> MaskedWords | None:
         ours = vocabulary(transform(model.base_model(probe).last_hidden_state))
         if not torch.allclose(ours, model(probe).logits, atol=1e-2):
             return None
-    return MaskedWords(transform, vocabulary.requires_grad_(False), load_tokenizer(checkpoint))
+    return MaskedLMHead(transform, vocabulary.requires_grad_(False), load_tokenizer(checkpoint))

@@ -12,10 +12,10 @@ from afield.io.classes import Codes
 from afield.io.inputs import random_subset
 from afield.io.languages import ENGLISH, languages_of
 from afield.model import Model
-from afield.report.answers import Answers
 from afield.report.diagnostics import bandwidth, mmd
 from afield.report.distance import ROWS_COMPARED
-from afield.report.yardstick import Yardstick
+from afield.report.estimate import SourceBaseline
+from afield.report.sample import Answers
 
 _MAIN_DIRECTIONS = 30
 _DOMAINS_HELD_OUT = 5
@@ -24,7 +24,7 @@ _KEPT_BY_A_DOMAIN = 0.8  # at most, of the share that more rows of the sources w
 
 
 @dataclass(frozen=True)
-class Likeness:
+class OodSigns:
     """The signs. Each ratio is about 1 or more for a domain of the sources' kind."""
 
     distance: float  # no ratio: the MMD to all the sources together
@@ -36,15 +36,15 @@ class Likeness:
     unreadable: bool  # whether most rows are in one that the encoder does not know
 
 
-def measure_likeness(
-    predictor: Model, yardstick: Yardstick, answers: Answers, scores: Logits
-) -> Likeness:
+def measure_ood(
+    predictor: Model, baseline: SourceBaseline, answers: Answers, scores: Logits
+) -> OodSigns:
     """`scores` are uncorrected: a correction can make any rows look like classes."""
     source = predictor.source
     known = source.standardised(source.sample)
     points = source.standardised(answers.features[random_subset(len(scores), ROWS_COMPARED)])
     # Training rows look too clear, and held-out ones too mixed, so the kinder of them counts.
-    usual = (predictor.stages[-1].head.logits(source.sample), yardstick.scores)
+    usual = (predictor.stages[-1].head.logits(source.sample), baseline.scores)
     guess, fitted = 1 / scores.shape[1], predictor.summary.languages
     spoken = languages_of(answers.sample.inputs) if fitted else []
     english_only = predictor.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
@@ -53,9 +53,9 @@ def measure_likeness(
         return float((rows @ source.axes).var(axis=0).mean())
 
     def confidence(rows: Logits) -> float:
-        return float(softmax(yardstick.scale * rows).max(axis=1).mean())
+        return float(softmax(baseline.scale * rows).max(axis=1).mean())
 
-    return Likeness(
+    return OodSigns(
         distance=mmd(known, points, bandwidth([known]), unbiased=True),
         directions=_in_main_directions(points, known, source.sample_domains),
         spread=spread(scores) / max(min(map(spread, usual)), 1e-9),
