@@ -14,8 +14,7 @@ from afield.encoders.problems import Problems
 from afield.encoders.readout import joined, readable, taps_of
 from afield.encoders.threads import in_parallel
 from afield.errors import AfieldError
-from afield.heads.method import Method, Trained, TrainingData
-from afield.heads.quantization import cost_of_error
+from afield.heads.method import Method, Trained, TrainingData, quantization_cost
 from afield.io.classes import Codes, check_classes, has_label, number_domains, number_values
 from afield.io.images import BrokenImage, open_image
 from afield.io.inputs import Inputs, Kind
@@ -65,7 +64,7 @@ def fit_model(
     data = TrainingData(
         features=features,
         readouts=readouts,
-        usual=usual,
+        default_readout=usual,
         labels=codes,
         domains=groups,
         exact=encoder.spec.exact,
@@ -173,4 +172,4 @@ def _rounding_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
         final.logits(joined(either.encode(sample, final.readout), final.readout))
         for either in (encoder, exact)
     )
-    return cost_of_error(trained.validation, fast_scores - exact_scores)
+    return quantization_cost(trained.validation, fast_scores - exact_scores)

@@ -14,7 +14,7 @@ from afield.adaptation.target import Labelled, Target
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
-from afield.heads.exits import LEAST_ROWS, aligned_exit, should_exit
+from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
 from afield.heads.head import Stage, softmax
 from afield.io.classes import UNLABELLED, Codes
 from afield.io.inputs import Inputs, Kind, as_inputs, feature_names
@@ -206,6 +206,6 @@ def _realigned(exits: list[Stage], final: Stage, features: Features) -> list[Sta
     """Exits that are aligned with a corrected final stage on the new domain."""
     scores = final.logits(joined(features, final.readout))
     return [
-        aligned_exit(stage, stage.logits(joined(features, stage.readout)), scores)[0]
-        for stage in (exits if len(scores) >= LEAST_ROWS else [])
+        align_exit(stage, stage.logits(joined(features, stage.readout)), scores)[0]
+        for stage in (exits if len(scores) >= MIN_ALIGNMENT_ROWS else [])
     ]

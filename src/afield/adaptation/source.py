@@ -76,10 +76,10 @@ def describe_source(
 
     # A head parts its own training rows too well, so held-out rows are better where there are any.
     head, held_out = trained.stages[-1].head, trained.validation
-    usable = held_out.scores.min(axis=1) > IMPOSSIBLE if held_out else np.zeros(0, bool)
+    usable = held_out.logits.min(axis=1) > IMPOSSIBLE if held_out else np.zeros(0, bool)
     kept_scores = kept_labels = None
     if held_out and usable.sum() > len(sizes):
-        scored = held_out.scores[usable], held_out.labels[usable], held_out.folds[usable]
+        scored = held_out.logits[usable], held_out.labels[usable], held_out.folds[usable]
         kept = Inputs("features", scored[0]).sample(
             min(_HELD_OUT_KEPT, _MOST_SCORES_KEPT // len(sizes)), copies=True
         )

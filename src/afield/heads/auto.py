@@ -59,13 +59,17 @@ class Auto:
         """Choose the depth, then the stack and the shrinkage. Nothing here is random."""
         import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be limited)
 
-        with one_blas_thread() if _width(data, data.usual) <= _WORTH_THREADS else nullcontext():
+        with (
+            one_blas_thread()
+            if _width(data, data.default_readout) <= _WORTH_THREADS
+            else nullcontext()
+        ):
             return self._search(data)
 
     def _search(self, data: TrainingData) -> Trained:
-        folds = make_folds(data.features[data.usual[-1]], data.labels, data.domains)
+        folds = make_folds(data.features[data.default_readout[-1]], data.labels, data.domains)
         caution = _PRICE_OF_ODDNESS * (1 + _FEW_ROWS / (len(folds.scored) + 1))
-        usual_depth = depth_of(data.usual)
+        usual_depth = depth_of(data.default_readout)
 
         def merit(trial: _Trial) -> float:
             depth = depth_of(trial.readout)

@@ -9,7 +9,7 @@ from afield.heads.head import IMPOSSIBLE, Logits, Stage, top2_margin
 from afield.heads.metrics import macro_f1
 from afield.io.classes import Codes
 
-LEAST_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
+MIN_ALIGNMENT_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
 _CAUTIONS = (1.7, 2.0, 2.5)
 _UNSEEN = 1.5  # margins are this much wider until `adapt` has aligned them on the new domain
 _MOST_COST = 0.0025  # in macro-F1
@@ -20,13 +20,13 @@ def choose_exits(
 ) -> list[Stage]:
     """The boldest exits that cost next to nothing on held-out rows; perhaps none."""
     rows = np.flatnonzero(final.min(axis=1) > IMPOSSIBLE)
-    if len(rows) < LEAST_ROWS:
+    if len(rows) < MIN_ALIGNMENT_ROWS:
         return []
     final, labels = final[rows], labels[rows]
     for caution in _CAUTIONS:
         exits, answers = [], final.argmax(axis=1)
         for stage, own in reversed(shallow):  # so that the shallowest has the last word
-            stage, foreseen = aligned_exit(replace(stage, caution=caution), own[rows], final)
+            stage, foreseen = align_exit(replace(stage, margin_factor=caution), own[rows], final)
             answers = np.where(should_exit(stage, foreseen), foreseen.argmax(axis=1), answers)
             exits.append(stage)
         if macro_f1(labels, final.argmax(axis=1)) - macro_f1(labels, answers) <= _MOST_COST:
@@ -34,7 +34,7 @@ def choose_exits(
     return []
 
 
-def aligned_exit(stage: Stage, own: Logits, final: Logits) -> tuple[Stage, Logits]:
+def align_exit(stage: Stage, own: Logits, final: Logits) -> tuple[Stage, Logits]:
     """Scale and shift a shallow stage to foresee the final scores, and set its margin.
 
     `own` and `final` score the same rows. No label is needed, so a new domain's rows will do.
@@ -49,7 +49,9 @@ def aligned_exit(stage: Stage, own: Logits, final: Logits) -> tuple[Stage, Logit
     errors = np.diff(np.take_along_axis(final - scale * own, best, axis=1))
     deviation = float(np.sqrt(np.mean(errors**2)))
     head = stage.head.rescaled(scale, final_mean - scale * own_mean)
-    return replace(stage, head=head, margin=stage.caution * deviation), scale * own + final_mean
+    return replace(
+        stage, head=head, margin=stage.margin_factor * deviation
+    ), scale * own + final_mean
 
 
 def should_exit(stage: Stage, scores: Logits) -> np.ndarray:

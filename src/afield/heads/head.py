@@ -15,7 +15,7 @@ Probabilities = NDArray[np.float64]
 
 IMPOSSIBLE = -1e12
 """A class that a head never saw scores below this."""
-LEAST_PROBABILITY = 1e-30
+MIN_PROBABILITY = 1e-30
 _ROWS_AT_ONCE = 4096
 
 
@@ -39,7 +39,7 @@ class Experts:
             shares[..., source, None] * softmax(rows @ weight + self.biases[source])
             for source, weight in enumerate(self.weights)
         )
-        return np.asarray(np.log(mixed + LEAST_PROBABILITY))
+        return np.asarray(np.log(mixed + MIN_PROBABILITY))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Stage:
     readout: Readout
     head: Head
     margin: float = 0.0
-    caution: float = 0.0  # the margin, in errors of foreseeing the final head's lead
+    margin_factor: float = 0.0  # the margin, in errors of foreseeing the final head's lead
     adapter: tuple[Layer, ...] = ()
     context: Context | None = None
 

@@ -9,7 +9,7 @@ from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.choice import PUBLISHED, ReadingStyle
 from afield.encoders.readout import Features, Floats, Readout
 from afield.heads.head import Logits, Stage
-from afield.heads.metrics import macro_f1
+from afield.heads.metrics import macro_f1, soft_f1
 from afield.io.classes import Codes
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class TrainingData:
 
     features: Features
     readouts: tuple[Readout, ...]  # those to choose from, shallowest first
-    usual: Readout  # the one to take when the data cannot tell
+    default_readout: Readout  # the one to take when the data cannot tell
     labels: Codes
     domains: Codes
     exact: bool
@@ -57,7 +57,7 @@ class TrainingData:
 class Validation:
     """Source rows, each scored by a head that was trained without its fold."""
 
-    scores: Logits
+    logits: Logits
     labels: Codes
     folds: Codes
     by_domain: bool
@@ -65,7 +65,7 @@ class Validation:
     def fold_scores(self) -> list[float]:
         """The macro-F1 of each fold."""
         folds = (self.folds == fold for fold in np.unique(self.folds))
-        return [macro_f1(self.labels[rows], self.scores[rows].argmax(axis=1)) for rows in folds]
+        return [macro_f1(self.labels[rows], self.logits[rows].argmax(axis=1)) for rows in folds]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,3 +95,19 @@ class Method(Protocol):
 
     def train(self, data: TrainingData, seed: int) -> Trained:
         """Fit a head."""
+
+
+_DRAWS = 4
+
+
+def quantization_cost(validation: Validation, errors: Logits) -> float:
+    """The macro-F1 that is lost to such errors in the scores.
+
+    A few rows show how large the errors are; every held-out row then shows how much that matters.
+    The held-out scores already hold one such error, and a second costs about as much as the first.
+    """
+    labels, scores = validation.labels, validation.logits
+    errors = errors - errors.mean(axis=0)  # a constant error is learnt with the bias
+    draws = np.random.default_rng(0).choice(errors, (_DRAWS, len(labels)))
+    noisy = [soft_f1(labels, scores + sign * draw) for draw in draws for sign in (1, -1)]
+    return soft_f1(labels, scores) - float(np.mean(noisy))

@@ -71,10 +71,10 @@ class Context:
 
     layers: tuple[Layer, ...]
     weight: Floats
-    usual: Floats
+    source_mean: Floats
     into: int
 
     def change(self, features: Floats) -> Doubles:
         """What to add to the bias for the domain of these rows."""
         mean = run_layers(self.layers, features).mean(axis=0)
-        return np.asarray((mean - self.usual) @ self.weight)
+        return np.asarray((mean - self.source_mean) @ self.weight)

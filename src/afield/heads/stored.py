@@ -24,11 +24,11 @@ def stored_stage(stage: Stage, prefix: str, arrays: Arrays) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "readout": stage.readout,
         "margin": stage.margin,
-        "caution": stage.caution,
+        "caution": stage.margin_factor,
         "adapter": _stored_layers(stage.adapter, "adapter", own),
     }
     if context:
-        own |= {"context.weight": context.weight, "context.usual": context.usual}
+        own |= {"context.weight": context.weight, "context.usual": context.source_mean}
         layers = _stored_layers(context.layers, "context", own)
         entry["context"] = {"layers": layers, "into": context.into}
     arrays |= {prefix + name: array for name, array in own.items()}

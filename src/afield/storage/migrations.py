@@ -49,13 +49,13 @@ def _stage(entry: Json, prefix: str, names: list[str]) -> Json:
         "readout": entry["readout"],
         "head": _linear(prefix) | {"experts": _named(f"{prefix}.experts.", names) or None},
         "margin": entry["margin"],
-        "caution": entry["caution"],
+        "margin_factor": entry["caution"],
         "adapter": _layers(entry.get("adapter", []), f"{prefix}.adapter"),
         "context": context
         and {
             "layers": _layers(context["layers"], f"{prefix}.context"),
             "weight": f"{prefix}.context.weight",
-            "usual": f"{prefix}.context.usual",
+            "source_mean": f"{prefix}.context.usual",
             "into": context["into"],
         },
     }

@@ -91,7 +91,7 @@ class DDN(Objective):
             shift=np.zeros(model.width, np.float32),
         )
         head = Head.of(0 * experts.weights[0], 0 * experts.biases[0], experts)
-        return Stage(model.data.usual, head, adapter=model.layers(model.adapter))
+        return Stage(model.data.default_readout, head, adapter=model.layers(model.adapter))
 
     def _prototypes(self, model: TrainableModel, features: Tensor) -> Tensor:
         if self.contrast == "dpcl":

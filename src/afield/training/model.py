@@ -71,7 +71,9 @@ class TrainableModel(nn.Module):
         *adapter, last = self.layers(*parts)
         if last.activations:
             raise AfieldError("The head must end in a Linear layer, whose outputs are the scores.")
-        return Stage(self.data.usual, Head(last.weight, last.bias), adapter=tuple(adapter))
+        return Stage(
+            self.data.default_readout, Head(last.weight, last.bias), adapter=tuple(adapter)
+        )
 
     def state(self) -> dict[str, Tensor]:
         """All that training changes, not copied."""

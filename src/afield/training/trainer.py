@@ -46,7 +46,7 @@ def train(method: Objective, data: TrainingData, seed: int) -> Trained:
 class _Trainer:
     def __init__(self, method: Objective, data: TrainingData, seed: int) -> None:
         self._method, self._data, self._seed = method, data, seed
-        self._cached = None if data.backbone else joined(data.features, data.usual)
+        self._cached = None if data.backbone else joined(data.features, data.default_readout)
         self.backbone = data.backbone or self._frozen_backbone()
         held = hold_out(self.backbone.lots, data.labels, data.domains, method.holdout, seed)
         numbers = range(data.domains.max() + 1)

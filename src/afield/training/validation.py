@@ -9,7 +9,7 @@ from torch import Tensor
 
 from afield.encoders.readout import Floats
 from afield.errors import DivergedError
-from afield.heads.head import LEAST_PROBABILITY, Logits, Stage, softmax
+from afield.heads.head import MIN_PROBABILITY, Logits, Stage, softmax
 from afield.io.classes import Codes
 
 _WILD_LEAD = 100.0  # in log odds
@@ -37,7 +37,7 @@ def check(scores: Sequence[Logits], labels: Sequence[Codes]) -> Check:
     for own, truth in zip(scores, labels, strict=True):
         accuracies.append(np.mean(own.argmax(axis=1) == truth))
         true = softmax(own)[np.arange(len(truth)), truth]
-        likelihoods.append(np.log(true + LEAST_PROBABILITY).mean())
+        likelihoods.append(np.log(true + MIN_PROBABILITY).mean())
     return Check(float(np.mean(accuracies)), float(np.mean(likelihoods)))
 
 

@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from afield.deploy.export.program import Program
 from afield.encoders.readout import Readout
-from afield.heads.head import LEAST_PROBABILITY, Experts, Stage
+from afield.heads.head import MIN_PROBABILITY, Experts, Stage
 from afield.heads.network import NORM_EPSILON
 
 _LEAST_LENGTH = 1e-12
@@ -54,7 +54,7 @@ def _expert_scores(program: Program, experts: Experts, rows: str) -> str:
     scores = _linear(program, rows, side_by_side, experts.biases.ravel())
     each = add("Softmax", add("Reshape", scores, [0, sources, classes]))
     mixed = add("ReduceSum", add("Mul", each, add("Unsqueeze", shares, [2])), [1], keepdims=0)
-    return add("Log", add("Add", mixed, LEAST_PROBABILITY))
+    return add("Log", add("Add", mixed, MIN_PROBABILITY))
 
 
 def _doubles(array: Any) -> np.ndarray:

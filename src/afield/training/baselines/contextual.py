@@ -121,4 +121,4 @@ def _hidden(model: TrainableModel, batch: Batch, given: Tensor, summaries: Tenso
 def _with_context(stage: Stage, model: TrainableModel, summarise: nn.Module, into: int) -> Stage:
     usual = summarise(model.sources.sample().inputs).mean(dim=0)
     context = Context(model.layers(summarise), as_array(model.join.weight.T), as_array(usual), into)
-    return replace(stage.add_bias(into, context.usual @ context.weight), context=context)
+    return replace(stage.add_bias(into, context.source_mean @ context.weight), context=context)
