@@ -49,6 +49,7 @@ def test_a_hub_model_runs_on_a_bare_machine(original, run, tmp_path, monkeypatch
     for file in original.iterdir():
         (snapshot / file.name).symlink_to(file)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     TABLE.write_csv("labelled.csv")
     pl.DataFrame({"text": TEXTS}).write_csv("new.csv")
     run("fit", "labelled.csv", "-o", "with", "--encoder", "someone/tiny", "--with-encoder")

@@ -15,7 +15,7 @@ from afield.io.cache_folder import cache_folder
 log = logging.getLogger(__name__)
 
 DEFAULT_GIGABYTES = 4
-_KEYS_A_QUERY = 999  # the most that every SQLite takes
+_KEYS_PER_QUERY = 999  # the most that every SQLite takes
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 _reported: set[Path] = set()
 
@@ -35,8 +35,8 @@ def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
     found = {}
     with _transaction() as database:
         if database is not None:
-            for start in range(0, len(keys), _KEYS_A_QUERY):
-                some = keys[start : start + _KEYS_A_QUERY]
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                some = keys[start : start + _KEYS_PER_QUERY]
                 query = f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(some))})"
                 for key, value, crc in database.execute(query, some):
                     if isinstance(value, bytes) and crc == _checksum(key, value):

@@ -2,15 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
 from afield.encoders import cache
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _SETTINGS = ("config.json", "preprocessor_config.json", "tokenizer.json", "vocab.*", "merges.txt")
 _SMALL_FILES = (
@@ -52,7 +57,8 @@ class TunedWeights:
 class Checkpoint:
     """A pretrained encoder's folder, and what a model changes of it.
 
-    `revision` is the hub's commit, or None for a local folder.
+    `revision` is the hub's commit, or None for a local folder. `legacy` keeps the features that
+    models of version 0.3 were fitted on, where they have since been corrected.
     """
 
     name: str
@@ -60,6 +66,7 @@ class Checkpoint:
     folder: Path
     image_size: int | None = None
     tuned: TunedWeights | None = None
+    legacy: bool = False
 
     def read_json(self, file: str) -> dict[str, Any]:
         """One of its settings files; empty if there is none."""
@@ -88,8 +95,10 @@ class Checkpoint:
     def is_decoder(self) -> bool:
         """Whether each token sees only those before it."""
         names = self.config.get("architectures") or []
-        return any(name.endswith(("CausalLM", "LMHeadModel")) for name in names) or (
-            self.config.get("model_type") in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
+        return (
+            any(name.endswith(("CausalLM", "LMHeadModel")) for name in names)
+            or self.config.get("model_type") in ("gpt2", "llama", "mistral", "qwen2", "qwen3")
+            or bool(self.config.get("is_causal") and not self.legacy)
         )
 
     @property
@@ -100,10 +109,27 @@ class Checkpoint:
     @cached_property
     def digest(self) -> str:
         """A hash of the weights and of the settings that shape the features."""
-        settings = [path for pattern in _SETTINGS for path in sorted(self.folder.glob(pattern))]
-        if (self.folder / "tokenizer.json").is_file():  # it makes the others redundant
-            settings = [path for path in settings if path.stem not in ("vocab", "merges")]
-        parts: list[bytes | str] = [*map(_file_digest, settings + _weights_in(self.folder))]
+        return self._hash([*self._settings(), *_weights_in(self.folder)])
+
+    def matches(self, digest: str) -> bool:
+        """Whether it has the files that gave this digest.
+
+        A hub commit never changes, but fewer of its files may have been on disk at the time.
+        """
+        if digest == self.digest or self.revision is None:
+            return digest == self.digest
+        present = self._settings()
+        subsets = (c for size in range(len(present)) for c in combinations(present, size + 1))
+        weights = [sorted(self.folder.glob(pattern)) for pattern in _WEIGHTS]
+        return any(self._hash([*a, *b]) == digest for a, b in product(subsets, weights))
+
+    def _settings(self) -> list[Path]:
+        return [path for pattern in _SETTINGS for path in sorted(self.folder.glob(pattern))]
+
+    def _hash(self, files: list[Path]) -> str:
+        if self.folder / "tokenizer.json" in files:  # it makes the others redundant
+            files = [path for path in files if path.stem not in ("vocab", "merges")]
+        parts: list[bytes | str] = [*map(_file_digest, files)]
         parts += [f"size {self.image_size}"] if self.image_size else []
         return cache.content_key(*parts, *([self.tuned.digest] if self.tuned else [])).hex()
 
@@ -114,11 +140,19 @@ class Checkpoint:
         return sorted(small) + _weights_in(self.folder)
 
 
-def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    """A local folder, or a hub model: the copy on disk if there is one, else a download."""
+def find_checkpoint(
+    name: str,
+    revision: str | None = None,
+    digest: str | None = None,
+    check: Callable[[Checkpoint], None] | None = None,
+) -> Checkpoint:
+    """A local folder, or a hub model, of which only what is not on disk is downloaded.
+
+    Files with the wanted `digest` are enough. `check` sees the settings before the weights come.
+    """
     local = Path(name).expanduser()
     if revision is None and local.is_dir():
-        if not _is_complete(local):
+        if not ((local / "config.json").is_file() and _weights_in(local)):
             raise AfieldError(
                 f"The folder {name} holds no encoder: it needs config.json and model.safetensors, "
                 "as save_pretrained writes them."
@@ -126,16 +160,27 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
         return Checkpoint(str(local.resolve()), None, local.resolve())
     if local.is_absolute() or name.startswith("."):
         raise AfieldError(f"The encoder's folder {name} does not exist.")
-    folder = _on_disk(name, revision) or _download(name, revision)
-    return Checkpoint(name, folder.name, folder)
+    cached = _in_hub_cache(name, revision)
+    if cached and digest and cached.matches(digest):
+        return cached
+    try:
+        return _download(name, cached.revision if cached else revision, check)
+    except AfieldError:
+        raise
+    except Exception as error:  # the hub's errors share no base class
+        if cached and _can_run(cached):
+            return cached
+        raise _download_error(name, error) from error
 
 
 def _weights_in(folder: Path) -> list[Path]:
     return next((found for kind in _WEIGHTS if (found := sorted(folder.glob(kind)))), [])
 
 
-def _is_complete(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and bool(_weights_in(folder))
+def _can_run(checkpoint: Checkpoint) -> bool:
+    vocabularies = ("tokenizer.json", "vocab.*", "*.model")
+    has_tokenizer = any(file.match(name) for file in checkpoint.files for name in vocabularies)
+    return bool(_weights_in(checkpoint.folder)) and (checkpoint.takes_images or has_tokenizer)
 
 
 def _file_digest(path: Path) -> bytes:
@@ -150,36 +195,51 @@ def _file_digest(path: Path) -> bytes:
     return digest
 
 
-def _on_disk(name: str, revision: str | None) -> Path | None:
+def _in_hub_cache(name: str, revision: str | None) -> Checkpoint | None:
+    """What any program has fetched of it, which may be only a part."""
     from huggingface_hub import try_to_load_from_cache
 
-    try:
-        config = try_to_load_from_cache(name, "config.json", revision=revision)
-    except ValueError:  # not a hub id; the download says so
-        return None
-    folder = Path(config).parent if isinstance(config, str) else None
-    return folder if folder and _is_complete(folder) else None
+    with suppress(ValueError):  # not a hub id; the download says so
+        if isinstance(config := try_to_load_from_cache(name, "config.json", None, revision), str):
+            return Checkpoint(name, Path(config).parent.name, Path(config).parent)
+    return None
 
 
-def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+def _download(
+    name: str, revision: str | None, check: Callable[[Checkpoint], None] | None
+) -> Checkpoint:
+    from huggingface_hub import constants, errors, get_cached_repo_tree, snapshot_download
 
-    def fetch(*patterns: str) -> Path:
-        return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=list(patterns), ignore_patterns="*/*"
-            )
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable comes too late if it was imported
+
+    def fetch(*patterns: str) -> Checkpoint:
+        wanted: Any = {"revision": revision, "allow_patterns": patterns, "ignore_patterns": "*/*"}
+        try:
+            get_cached_repo_tree(name, revision=revision)  # only this tells if a file is missing
+            folder = Path(snapshot_download(name, local_files_only=True, **wanted))
+        except (errors.CachedRepoTreeNotFoundError, errors.LocalEntryNotFoundError):
+            folder = Path(snapshot_download(name, **wanted))
+        return Checkpoint(name, folder.name, folder)
+
+    checkpoint = fetch(*_SMALL_FILES)
+    revision = checkpoint.revision
+    if check:
+        check(checkpoint)
+    for pattern in _WEIGHTS:
+        if any(fetch(pattern).folder.glob(pattern)) and _can_run(checkpoint):
+            return checkpoint
+    raise FileNotFoundError("its weights or its tokenizer are missing")
+
+
+def _download_error(name: str, error: Exception) -> AfieldError:
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    remedy = "Check the name and the network, or give a local folder as `encoder=`."
+    if getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+        remedy = (
+            "Check the name. If the model is gated or private, ask for access on its page, and "
+            "log in with: hf auth login"
         )
-
-    try:
-        fetch(*_SMALL_FILES)  # first, so that weights on disk mean a finished download
-        for weights in _WEIGHTS:
-            if _is_complete(folder := fetch(weights)):
-                return folder
-    except Exception as error:  # the hub's errors share no base class
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-        raise AfieldError(
-            f"The encoder {name!r} is not a folder and could not be fetched from Hugging Face "
-            f"({cause}). Check the name and the network, or give a local folder with --encoder."
-        ) from error
-    raise AfieldError(f"{name!r} has no PyTorch or safetensors weights. Choose another --encoder.")
+    return AfieldError(
+        f"The encoder {name!r} is not a folder and could not be fetched from Hugging Face "
+        f"({cause}). {remedy}"
+    )

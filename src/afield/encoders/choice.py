@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from afield.encoders.checkpoint import find_checkpoint
+from afield.encoders.compiled.architectures import require_torch
 from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec
 from afield.encoders.readout import Readout, Tap, depth_of, parse_readout
 from afield.encoders.tokens import load_tokenizer, mask_id
-from afield.errors import AfieldError
+from afield.errors import AfieldError, require_extra
 from afield.io.inputs import KIND_NAMES, Kind
 from afield.io.languages import ENGLISH
 
@@ -16,12 +17,12 @@ ENGLISH_PAIRS = "FacebookAI/roberta-base"
 OTHER_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 OTHER_PAIRS = "FacebookAI/xlm-roberta-base"
 IMAGES = "facebook/dinov2-small"
-_MOST_DEPTHS = 12
+_MAX_DEPTHS = 12
 
 
 @dataclass(frozen=True)
 class EncoderOptions:
-    """What the user settled; see `Classifier`."""
+    """What the user chose; see `Classifier`."""
 
     encoder: str = "auto"
     readout: str = "auto"
@@ -58,20 +59,22 @@ def open_encoder(
             f"This method prompts a language model, so it takes no {KIND_NAMES[kind]}."
         )
     if options.tune and kind == "features":
-        raise AfieldError("Precomputed features have no layers to tune. Leave --tune at 0.")
+        raise AfieldError("Precomputed features have no layers to tune. Leave `tune=` at 0.")
     name = options.encoder
     if name == "auto":  # the encoders for pairs are those that fill in masks
         name = _default_encoder("pair" if style.prompt and kind == "text" else kind, languages)
     if options.image_size and kind != "image":
-        raise AfieldError(f"The inputs are {KIND_NAMES[kind]}. Leave --image-size out.")
+        raise AfieldError(f"The inputs are {KIND_NAMES[kind]}. Leave `image_size=` out.")
     if (name == PRECOMPUTED) != (kind == "features"):
         raise AfieldError(
             f"The inputs are {KIND_NAMES[kind]}, which the encoder {name} does not take. "
-            "Leave --encoder at auto."
+            "Leave `encoder=` at auto."
         )
     if kind == "features":
         return Encoder(EncoderSpec(PRECOMPUTED, kind, exact=True))
-    checkpoint = find_checkpoint(name)
+    if options.tune or options.device not in ("auto", "cpu"):
+        require_extra("train", "Fine-tuning" if options.tune else f"The device {options.device!r}")
+    checkpoint = find_checkpoint(name, check=require_torch)
     spec = EncoderSpec(
         checkpoint.name,
         kind,
@@ -79,6 +82,7 @@ def open_encoder(
         checkpoint.digest,
         exact=options.exact or style.exact or bool(options.tune),
         image_size=options.image_size,
+        legacy=False,
     )
     if kind != "image" and not checkpoint.takes_images:
         prompt = style.prompt or "mask" in options.readout.lower()
@@ -95,12 +99,12 @@ def readouts_of(
     """The readouts to choose from, shallowest first, and the one that is usually best."""
     if encoder.spec.kind == "features":
         if options.readout != "auto":
-            raise AfieldError("Precomputed features have no layers. Leave --readout at auto.")
+            raise AfieldError("Precomputed features have no layers. Leave `readout=` at auto.")
         only = GIVEN
     elif options.readout != "auto":
         only = parse_readout(options.readout, encoder.layers)
         if style.prompt and [tap.pooling for tap in only] != ["mask"]:
-            raise AfieldError("This method reads one layer at its mask. Leave --readout at auto.")
+            raise AfieldError("This method reads one layer at its mask. Leave `readout=` at auto.")
     elif style.search and (encoder.layers > 1 or encoder.spec.kind != "image"):
         readouts, usual = _readouts_to_search(encoder)
         if not options.tune:
@@ -142,7 +146,7 @@ def _readouts_to_search(encoder: Encoder) -> tuple[tuple[Readout, ...], Readout]
     else:
         search = _Search(1 / 4, 5 / 6, 1)
     low, usual, high = (max(1, round(share * encoder.layers)) for share in search[:3])
-    depths = range(high, low - 1, -((high - low) // _MOST_DEPTHS + 1))[::-1]
+    depths = range(high, low - 1, -((high - low) // _MAX_DEPTHS + 1))[::-1]
     readouts = tuple(
         tuple(
             Tap(depths[place - below], pooling)

@@ -1,43 +1,59 @@
 """An encoder: inputs in, features out, depth by depth and through the cache.
 
-Each input of a lot becomes a `Row` with a key. The cache fills in what it knows, a `Reading` has
+Each input of a batch becomes a `Row` with a key. The cache fills in what it knows, a `Reading` has
 the `Runtime` advance the rows that lack what is asked for, and the cache takes what is new.
 """
 
 import logging
 import platform
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypedDict, Unpack
 
 import numpy as np
 
 from afield.encoders.checkpoint import Checkpoint, TunedWeights, find_checkpoint
-from afield.encoders.compiled.architectures import NotCompilableError
+from afield.encoders.compiled.architectures import NotCompilableError, require_torch
 from afield.encoders.pixels import image_key
-from afield.encoders.problems import Problems, gathered_problems
+from afield.encoders.problems import Problems
 from afield.encoders.readout import Features, Readout, Tap
-from afield.encoders.runtime import (
-    EncodedReading,
-    GivenReading,
-    Reading,
-    Row,
-    Runtime,
-    through_cache,
-)
+from afield.encoders.runtime import EncodedReading, GivenReading, Row, Runtime, through_cache
 from afield.encoders.threads import in_parallel
 from afield.encoders.tokens import TextPreprocessor
-from afield.errors import AfieldError
+from afield.errors import AfieldError, has_extra, require_extra
 from afield.io.images import BrokenImage
 from afield.io.inputs import KIND_NAMES, Inputs, Kind
 from afield.progress import progress_bar
 
-current_delegate: ContextVar["Delegate | None"] = ContextVar("delegate", default=None)
+log = logging.getLogger(__name__)
+
+PRECOMPUTED = "precomputed"
+GIVEN: Readout = (Tap(1, "first"),)
+"""The one readout of precomputed features."""
+_GIVEN_BATCH_ROWS = 8192
+_opening = threading.Lock()  # transformers cannot load two models at once
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that decides an input's features. A saved model holds it."""
+
+    name: str
+    kind: Kind
+    revision: str | None = None
+    digest: str | None = None
+    max_length: int = 0
+    keep_ends: bool = False
+    prompt: bool = False
+    exact: bool = False
+    image_size: int | None = None
+    legacy: bool = True  # see `Checkpoint`
 
 
 class RuntimeInfo(NamedTuple):
@@ -59,9 +75,13 @@ class Delegate(Protocol):
         """What `encode` gives for each of some slices that cover the inputs, in any order."""
 
 
+current_delegate: ContextVar[Delegate | None] = ContextVar("delegate", default=None)
+"""Set by `with connected():`. A public call reads it once, and passes it to `Encoder.using`."""
+
+
 @contextmanager
 def delegating(delegate: Delegate) -> Iterator[None]:
-    """Hand every `Encoder.encode` in the block to a delegate."""
+    """Deprecated: set `current_delegate`."""
     token = current_delegate.set(delegate)
     try:
         yield
@@ -69,53 +89,13 @@ def delegating(delegate: Delegate) -> Iterator[None]:
         current_delegate.reset(token)
 
 
-log = logging.getLogger(__name__)
+class RunOptions(TypedDict, total=False):
+    """How an encoder runs. None of these changes a feature."""
 
-
-def choose_device(device: str) -> str:
-    """Importing PyTorch takes seconds, so it is asked only where an accelerator may be."""
-    apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-    if device == "cpu" or (device == "auto" and not apple and not shutil.which("nvidia-smi")):
-        return "cpu"
-    from afield.encoders.pytorch.runtime import usable_device
-
-    return usable_device(device)
-
-
-@lru_cache(maxsize=2)
-def open_runtime(checkpoint: Checkpoint, digest: str, device: str, exact: bool) -> Runtime:
-    """Models on one encoder share its runtime; `digest` keeps a changed folder apart."""
-    if device == "cpu":
-        from afield.encoders.compiled.runtime import CompiledRuntime
-
-        try:
-            return CompiledRuntime(checkpoint, int8=not exact)
-        except NotCompilableError:
-            log.debug("%s runs on PyTorch.", checkpoint.name)
-    from afield.encoders.pytorch.runtime import TorchRuntime
-
-    return TorchRuntime(checkpoint, device, exact=exact)
-
-
-PRECOMPUTED = "precomputed"
-GIVEN: Readout = (Tap(1, "first"),)
-"""The one readout of precomputed features."""
-_GIVEN_ROWS_AT_ONCE = 8192
-
-
-@dataclass(frozen=True)
-class EncoderSpec:
-    """All that decides an input's features. A saved model holds it."""
-
-    name: str
-    kind: Kind
-    revision: str | None = None
-    digest: str | None = None
-    max_length: int = 0
-    keep_ends: bool = False
-    prompt: bool = False
-    exact: bool = False
-    image_size: int | None = None
+    cache: bool  # False: features are neither looked up nor stored
+    progress: Callable[[int], object] | None  # is told of rows done, in place of a bar
+    problems: Problems | None  # collects broken images, in place of a warning
+    delegate: Delegate | None  # takes over `encode`
 
 
 class Encoder:
@@ -123,6 +103,8 @@ class Encoder:
 
     `folder` holds a model's own copy of the files that the spec names.
     """
+
+    __slots__ = ("__dict__", "options")  # `using` shares all but the options
 
     def __init__(
         self,
@@ -132,37 +114,52 @@ class Encoder:
         folder: Path | None = None,
     ) -> None:
         self.spec, self.device, self.tuned, self.folder = spec, device, tuned, folder
+        self.options: RunOptions = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.spec, self.device, self.tuned, self.folder)
+        """Of the options, only `cache` means anything in another process."""
+        slots = {"options": {"cache": self.options.get("cache", True)}}
+        return Encoder, (self.spec, self.device, self.tuned, self.folder), (None, slots)
+
+    def using(self, **options: Unpack[RunOptions]) -> "Encoder":
+        """A copy with these options changed, which shares the opened files and runtime."""
+        other = Encoder(self.spec)
+        other.__dict__, other.options = self.__dict__, self.options | options
+        return other
+
+    def variant(self, tuned: TunedWeights | None = None, **changes: Any) -> "Encoder":
+        """The same files and options, with tuned weights or with other values in the spec."""
+        spec = replace(self.spec, **changes)
+        return Encoder(spec, self.device, tuned or self.tuned, self.folder).using(**self.options)
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
         """The files, which must still be those that the spec describes."""
+        spec = self.spec
         checkpoint = (
-            Checkpoint(self.spec.name, self.spec.revision, self.folder)
+            Checkpoint(spec.name, spec.revision, self.folder)
             if self.folder
-            else find_checkpoint(self.spec.name, self.spec.revision)
+            else find_checkpoint(spec.name, spec.revision, spec.digest, check=require_torch)
         )
-        if self.spec.digest not in (None, checkpoint.digest):
+        if spec.digest and not checkpoint.matches(spec.digest):
             raise AfieldError(
-                f"The encoder {self.spec.name} has changed since this model was fitted, so its "
+                f"The encoder {spec.name} has changed since this model was fitted, so its "
                 "predictions would be wrong. Restore the encoder's files, or fit the model again."
             )
-        if checkpoint.takes_images != (self.spec.kind == "image"):
+        if checkpoint.takes_images != (spec.kind == "image"):
             takes = "images" if checkpoint.takes_images else "text"
             raise AfieldError(
-                f"The encoder {self.spec.name} reads {takes}, but the inputs are "
-                f"{KIND_NAMES[self.spec.kind]}. Choose another --encoder, or leave it at auto."
+                f"The encoder {spec.name} reads {takes}, but the inputs are "
+                f"{KIND_NAMES[spec.kind]}. Name another with `encoder=`, or leave that at auto."
             )
-        return replace(checkpoint, image_size=self.spec.image_size, tuned=self.tuned)
+        return replace(checkpoint, image_size=spec.image_size, tuned=self.tuned, legacy=spec.legacy)
 
     @cached_property
     def runtime(self) -> Runtime:
         """The fastest code that runs it on the device."""
-        checkpoint, spec = self.checkpoint, self.spec
-        device = choose_device(self.device)
-        return open_runtime(checkpoint, checkpoint.digest, device, spec.exact)
+        checkpoint, device = self.checkpoint, choose_device(self.device)
+        with _opening:
+            return open_runtime(checkpoint, checkpoint.digest, device, self.spec.exact)
 
     @cached_property
     def tokenize(self) -> TextPreprocessor:
@@ -178,7 +175,7 @@ class Encoder:
     @property
     def traits(self) -> RuntimeInfo:
         """Those of the runtime that `encode` uses."""
-        if (delegate := current_delegate.get()) is not None:
+        if delegate := self.options.get("delegate", current_delegate.get()):
             return delegate.traits(self)
         return RuntimeInfo(self.runtime.layers, self.runtime.is_quantized)
 
@@ -197,43 +194,51 @@ class Encoder:
         if self.spec.kind == "features":
             return dict.fromkeys(taps, inputs.items)
         features: Features = {}
-        with gathered_problems() as problems:
-            for place, piece in self._pieces(inputs, taps):
-                for tap, part in piece.items():
-                    if not part.size:  # no row of this piece could be read, so its width is unknown
-                        continue
-                    if tap not in features:
-                        features[tap] = np.full((len(inputs), part.shape[1]), np.nan, np.float32)
-                    features[tap][place] = part
+        problems = Problems()
+        for place, piece in self.using(problems=problems)._pieces(inputs, taps):
+            for tap, part in piece.items():
+                if not part.size:  # no row of this piece could be read, so its width is unknown
+                    continue
+                if tap not in features:
+                    features[tap] = np.full((len(inputs), part.shape[1]), np.nan, np.float32)
+                features[tap][place] = part
         if not quiet:
-            problems.report()
+            problems.report(self.options.get("problems"))
         return features or dict.fromkeys(taps, np.empty((len(inputs), 0), np.float32))
 
     def _pieces(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Features]]:
-        if (delegate := current_delegate.get()) is not None:
+        if delegate := self.options.get("delegate", current_delegate.get()):
             return delegate.pieces(self, inputs, taps)
         return (
             (place, reading.read(taps, np.arange(len(reading))))
             for place, reading in self.readings(inputs, taps)
         )
 
-    def readings(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Reading]]:
-        """The inputs a few at a time, each lot ready to be read at any of these taps.
-
-        Broken images are named in a warning at the end.
-        """
+    def readings(
+        self, inputs: Inputs, taps: Readout
+    ) -> Iterator[tuple[slice, GivenReading | EncodedReading]]:
+        """The inputs in batches, each ready to be read at any of these taps."""
         if self.spec.kind == "features":
-            for place in _lots(len(inputs), _GIVEN_ROWS_AT_ONCE):
+            for place in self._batch_slices(len(inputs), _GIVEN_BATCH_ROWS):
                 yield place, GivenReading(inputs.items[place])
             return
         identity, problems = f"{self.checkpoint.digest} {self.runtime.name}", Problems(len(inputs))
-        for place in _lots(len(inputs), self.runtime.rows_at_once):
+        caching = self.options.get("cache", True)
+        for place in self._batch_slices(len(inputs), self.runtime.batch_rows):
             rows = self._rows(inputs.items[place])
             distinct = [row for row in dict.fromkeys(rows) if row]
-            with through_cache(distinct, taps, identity):
+            with through_cache(distinct, taps, identity) if caching else nullcontext():
                 yield place, EncodedReading(rows, taps, self.runtime)
             problems.add(Problems.of(0, [reason for row in distinct for reason in row.problems]))
-        problems.report()
+        problems.report(self.options.get("problems"))
+
+    def _batch_slices(self, count: int, size: int) -> Iterator[slice]:
+        with ExitStack() as stack:
+            progress = self.options.get("progress")
+            progress = progress or stack.enter_context(progress_bar("Encoding", count)).update
+            for start in range(0, count, size):
+                yield slice(start, start + size)
+                progress(min(size, count - start))
 
     def _rows(self, items: Any) -> list[Row | None]:
         """A row for each item. Equal items share one."""
@@ -242,18 +247,39 @@ class Encoder:
             rows = in_parallel(_image_row, present)
         else:
             rows = [Row(tokens.key, tokens) for tokens in self.tokenize(present)]
-        shared = _shared(rows)
+        shared = _deduplicated(rows)
         return [None if item is None else next(shared) for item in items]
 
 
-def _lots(count: int, size: int) -> Iterator[slice]:
-    with progress_bar("Encoding", count) as bar:
-        for start in range(0, count, size):
-            yield slice(start, start + size)
-            bar.update(min(size, count - start))
+def choose_device(device: str) -> str:
+    """Importing PyTorch takes seconds, so it is asked only where an accelerator may be."""
+    apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    may_accelerate = (apple or shutil.which("nvidia-smi")) and has_extra("train")
+    if device == "cpu" or (device == "auto" and not may_accelerate):
+        return "cpu"
+    require_extra("train", f"The device {device!r}")
+    from afield.encoders.pytorch.runtime import usable_device
+
+    return usable_device(device)
 
 
-def _shared(rows: list[Row]) -> Iterator[Row]:
+@lru_cache(maxsize=2)
+def open_runtime(checkpoint: Checkpoint, digest: str, device: str, exact: bool) -> Runtime:
+    """Models on one encoder share its runtime; `digest` keeps a changed folder apart."""
+    if device == "cpu":
+        from afield.encoders.compiled.runtime import CompiledRuntime
+
+        try:
+            return CompiledRuntime(checkpoint, int8=not exact)
+        except NotCompilableError as reason:
+            require_extra("train", f"The encoder {checkpoint.name} ({reason})")
+            log.debug("%s runs on PyTorch: %s.", checkpoint.name, reason)
+    from afield.encoders.pytorch.runtime import TorchRuntime
+
+    return TorchRuntime(checkpoint, device, exact=exact)
+
+
+def _deduplicated(rows: list[Row]) -> Iterator[Row]:
     """For each row, the first that has its key."""
     firsts: dict[bytes, Row] = {}
     for row in rows:

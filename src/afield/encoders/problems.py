@@ -1,4 +1,4 @@
-"""Images that could not be read, named in one note however the job was divided."""
+"""Images that could not be read, named in one warning however the job was divided."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 log = logging.getLogger(__name__)
 
 _NAMED = 10
-_gathering: ContextVar["Problems | None"] = ContextVar("gathering", default=None)
 
 
 @dataclass
@@ -31,18 +30,21 @@ class Problems:
         self.broken += other.broken
         self.reasons = sorted(self.reasons + other.reasons)[:_NAMED]
 
-    def report(self) -> None:
-        """Warn of them, or leave that to the job that is gathering them."""
-        if (whole_job := _gathering.get()) is not None:
-            whole_job.add(self)
+    def report(self, to: "Problems | None" = None) -> None:
+        """Warn of them, or add them to those of a larger job, which will."""
+        if (to := to or _gathering.get()) is not None:
+            to.add(self)
         elif self.broken:
             named = "\n".join(self.reasons)
             log.warning("%d of %d images could not be read:\n%s", self.broken, self.rows, named)
 
 
+_gathering: ContextVar[Problems | None] = ContextVar("gathering", default=None)
+
+
 @contextmanager
 def gathered_problems() -> Iterator[Problems]:
-    """Hold back what is reported in the block, for the caller to report as one."""
+    """Deprecated: `Encoder.using(problems=...)`."""
     token = _gathering.set(problems := Problems())
     try:
         yield problems

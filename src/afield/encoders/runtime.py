@@ -1,4 +1,4 @@
-"""What an encoder asks of the code that runs its layers."""
+"""Rows on their way through an encoder, and what it asks of the code that runs its layers."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -56,7 +56,7 @@ class Runtime(Protocol):
     name: str  # all that sets its numbers apart from another runtime's
     is_quantized: bool  # whether it computes in less than float32
     layers: int
-    rows_at_once: int
+    batch_rows: int
 
     def advance(self, rows: Sequence[Row], taps: Readout, depth: int) -> None:
         """Fill in each row's features, at least for the taps up to this depth."""
@@ -70,28 +70,6 @@ def batches(rows: Sequence[Row], tokens: int) -> list[list[Row]]:
             grouped.append([])
         grouped[-1].append(row)
     return grouped
-
-
-_caching = ContextVar("caching", default=True)
-
-
-@contextmanager
-def features_uncached() -> Iterator[None]:
-    """Neither look up nor store the features that this thread computes inside the block."""
-    token = _caching.set(False)
-    try:
-        yield
-    finally:
-        _caching.reset(token)
-
-
-class Reading(Protocol):
-    """The caller decides which rows go deeper; the encoder knows nothing of why."""
-
-    def __len__(self) -> int: ...
-
-    def read(self, readout: Readout, rows: NDArray[np.intp]) -> Features:
-        """The features of these rows. Ask for shallow taps first, and no layer runs twice."""
 
 
 class GivenReading:
@@ -109,7 +87,7 @@ class GivenReading:
 
 
 class EncodedReading:
-    """Has the runtime compute the features that rows lack."""
+    """A batch that is read depth by depth. Ask for shallow taps first, and no layer runs twice."""
 
     def __init__(self, rows: Sequence[Row | None], taps: Readout, runtime: Runtime) -> None:
         self._rows, self._taps, self._runtime = rows, taps, runtime
@@ -148,3 +126,16 @@ def _stacked(vectors: list[Floats | None]) -> Floats:
     blank = np.full(width, np.nan, dtype=np.float32)
     filled = [blank if vector is None else vector for vector in vectors]
     return np.array(filled, dtype=np.float32).reshape(len(vectors), width)
+
+
+_caching = ContextVar("caching", default=True)
+
+
+@contextmanager
+def features_uncached() -> Iterator[None]:
+    """Deprecated: `Encoder.using(cache=False)`."""
+    token = _caching.set(False)
+    try:
+        yield
+    finally:
+        _caching.reset(token)

@@ -1,18 +1,19 @@
 """Texts and pairs to token ids."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Regex, Tokenizer, pre_tokenizers
 
 from afield.encoders.cache import content_key
 from afield.encoders.checkpoint import Checkpoint
-from afield.errors import AfieldError
+from afield.errors import AfieldError, require_extra
 
 _MASK_TOKENS = ("<mask>", "[MASK]")
-_CHARACTERS_A_TOKEN = 40  # far above any real text's, so cutting characters first loses nothing
+_CHARACTERS_PER_TOKEN = 40  # far above any real text's, so cutting characters first loses nothing
 _NO_POSITION_LIMIT = 2048
 
 
@@ -37,7 +38,7 @@ class Template(NamedTuple):
 
 
 class TextPreprocessor:
-    """Cuts texts to length and sets them in the tokenizer's own frame, or in a prompt.
+    """Cuts texts to length and adds the tokenizer's special tokens, or a prompt.
 
     `max_length` counts every token of a single text, and each sentence's own tokens in a pair.
     With `keep_ends`, a long text loses its middle rather than its end, where verdicts stand.
@@ -50,31 +51,31 @@ class TextPreprocessor:
         self.mask = mask_id(self._tokenizer) if prompt else None
         if prompt and self.mask is None:
             raise AfieldError(
-                "The pooling 'mask' needs an encoder with a mask token. Choose another --readout."
+                "The pooling 'mask' needs an encoder with a mask token. Choose another `readout=`."
             )
         if self.mask is not None and not pairs:
-            self.template = self._opened([*self._ids("It was"), self.mask, *self._ids(".")])
+            self.template = self._with_prefix([*self._ids("It was"), self.mask, *self._ids(".")])
         elif self.mask is not None:
-            self.template = self._joined([*self._ids("?"), self.mask, *self._ids(",")])
+            self.template = self._with_separator([*self._ids("?"), self.mask, *self._ids(",")])
         elif pairs and checkpoint.is_decoder:
-            self.template = self._joined(self._ids("\n"))
+            self.template = self._with_separator(self._ids("\n"))
         else:
-            self.template = self._frame(2 if pairs else 1)
+            self.template = self._template(2 if pairs else 1)
         fixed = sum(token is not None for token in self.template.ids)
         room = position_limit(checkpoint) - fixed
         self.budget = min(max_length, room // 2) if pairs else min(max_length - fixed, room)
         if self.budget < 1:
-            raise AfieldError(f"max_length must be more than {0 if pairs else fixed}.")
+            raise AfieldError(f"`max_length=` must be more than {0 if pairs else fixed}.")
         self.kept_end = self.budget // 2 if keep_ends else 0  # of the budget's tokens
 
     def __call__(self, items: Sequence[Any]) -> list[Tokens]:
-        """Tokenise texts, or pairs of texts."""
+        """Tokenize texts, or pairs of texts."""
         rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
         if self.mask is not None:
             rows = [prompted(*row) for row in rows]
-        texts = [self._shorten(text) for row in rows for text in row]
+        texts = [self._clip_characters(text) for row in rows for text in row]
         encoded = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
-        return [self._fill([self._cut(next(encoded).ids) for _ in row]) for row in rows]
+        return [self._fill([self._truncate(next(encoded).ids) for _ in row]) for row in rows]
 
     @property
     def blank(self) -> list[int]:
@@ -84,8 +85,8 @@ class TextPreprocessor:
     def _ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
-    def _frame(self, texts: int) -> Template:
-        """Learn the tokenizer's special tokens from how it frames an example."""
+    def _template(self, texts: int) -> Template:
+        """Learn the tokenizer's special tokens from how it encodes an example."""
         example = self._tokenizer.encode("a", "a" if texts == 2 else None)
         template, previous = Template([], []), None
         for token, kind, text in zip(
@@ -97,24 +98,24 @@ class TextPreprocessor:
             previous = text
         return template
 
-    def _joined(self, joint: list[int]) -> Template:
-        single = self._frame(1).ids
+    def _with_separator(self, joint: list[int]) -> Template:
+        single = self._template(1).ids
         place = single.index(None)
         ids = [*single[:place], None, *joint, *single[place:]]
         return Template(ids, [0] * len(ids))
 
-    def _opened(self, opening: list[int]) -> Template:
-        ids = self._joined(opening).ids
+    def _with_prefix(self, opening: list[int]) -> Template:
+        ids = self._with_separator(opening).ids
         ids.remove(None)
         return Template(ids, [0] * len(ids))
 
-    def _shorten(self, text: str) -> str:
-        limit = self.budget * _CHARACTERS_A_TOKEN
+    def _clip_characters(self, text: str) -> str:
+        limit = self.budget * _CHARACTERS_PER_TOKEN
         if len(text) > 2 * limit:
             text = f"{text[:limit]} {text[-limit:]}"
         return text.encode(errors="replace").decode()  # the tokenizer refuses lone surrogates
 
-    def _cut(self, ids: list[int]) -> list[int]:
+    def _truncate(self, ids: list[int]) -> list[int]:
         if len(ids) <= self.budget:
             return ids
         return ids[: self.budget - self.kept_end] + ids[len(ids) - self.kept_end :]
@@ -138,6 +139,8 @@ class TextPreprocessor:
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     """The checkpoint's tokenizer, set to leave length and padding to us."""
     file = checkpoint.folder / "tokenizer.json"
+    if not file.is_file():
+        require_extra("train", f"The encoder {checkpoint.name}, which has no tokenizer.json,")
     tokenizer: Tokenizer
     try:
         if file.is_file():
@@ -156,7 +159,23 @@ def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.encode_special_tokens = True  # a "[SEP]" in a user's text is text
+    if not checkpoint.legacy:
+        _split_special_tokens(tokenizer)
     return tokenizer
+
+
+def _split_special_tokens(tokenizer: Tokenizer) -> None:
+    """A SentencePiece vocabulary also holds "<mask>" as a piece that text could match."""
+    starts = [
+        f"{re.escape(token.content[0])}(?={re.escape(token.content[1:])})"
+        for number, token in tokenizer.get_added_tokens_decoder().items()
+        if token.special and number in tokenizer.encode(token.content, add_special_tokens=False).ids
+    ]
+    if starts:
+        split = pre_tokenizers.Split(Regex("|".join(starts)), "merged_with_previous")
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [*filter(None, [tokenizer.pre_tokenizer]), split]
+        )
 
 
 def mask_id(tokenizer: Tokenizer) -> int | None:

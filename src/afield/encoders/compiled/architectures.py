@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.readout import Floats
+from afield.errors import require_extra
 
 
 class NotCompilableError(Exception):
-    """The encoder must run on PyTorch, which also explains a damaged one."""
+    """Why the encoder must run on PyTorch, which also explains a damaged one."""
 
 
 class Affine(NamedTuple):
@@ -35,7 +37,7 @@ class Block:
     heads: int
     epsilon: float
     norm_first: bool
-    fragile: bool  # int8 in `contract` would cost as much accuracy as in all other layers together
+    outlier_heavy: bool  # int8 in `contract` would cost as much accuracy as in all other layers
 
 
 # A layer's prefix, then: query, key, value, output, its norm; expand, contract, their norm.
@@ -73,6 +75,29 @@ _PLAIN_SETTINGS = {
     "qkv_bias": True,
 }
 _NUMBER_TYPES = {"F32": "<f4", "F16": "<f2"}
+# Tuned weights have the names of transformers' modules, which differ from those in its files.
+_VISION_FILE_NAMES = {
+    "layers.": "encoder.layer.",
+    "q_proj": "attention.query",
+    "k_proj": "attention.key",
+    "v_proj": "attention.value",
+    "o_proj": "output.dense",
+}
+_VIT_FILE_NAMES = _VISION_FILE_NAMES | {"mlp.fc1": "intermediate.dense", "mlp.fc2": "output.dense"}
+
+
+def has_compiled_architecture(checkpoint: Checkpoint) -> bool:
+    """Whether its settings are those of a plain BERT or ViT."""
+    config = checkpoint.config
+    plain = all(config.get(name, value) == value for name, value in _PLAIN_SETTINGS.items())
+    causal = config.get("is_causal") and not checkpoint.legacy
+    return config.get("model_type") in _LAYER_NAMES and plain and not causal
+
+
+def require_torch(checkpoint: Checkpoint) -> None:
+    """Refuse an architecture that needs PyTorch, if that is missing."""
+    if checkpoint.config and not has_compiled_architecture(checkpoint):
+        require_extra("train", f"The encoder {checkpoint.name}")
 
 
 class Weights:
@@ -80,10 +105,8 @@ class Weights:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         config, file = checkpoint.config, checkpoint.folder / "model.safetensors"
-        plain = all(config.get(name, value) == value for name, value in _PLAIN_SETTINGS.items())
-        known = config.get("model_type") in _LAYER_NAMES
-        if not (known and plain and file.is_file()) or checkpoint.tuned:
-            raise NotCompilableError
+        if not (has_compiled_architecture(checkpoint) and file.is_file()):
+            raise NotCompilableError("it is no plain BERT or ViT in one safetensors file")
         self._names = _LAYER_NAMES[config["model_type"]].split()
         self._norm_first = checkpoint.takes_images
         self.epsilon = float(config.get("layer_norm_eps", 1e-12))
@@ -93,17 +116,23 @@ class Weights:
             self.width = int(config.get("hidden_size") or config["dim"])
             self._tensors = _map_tensors(np.asarray(np.memmap(file, mode="r")), self._names[0])
         except (ValueError, KeyError, StopIteration) as error:
-            raise NotCompilableError from error
+            raise NotCompilableError("its files are damaged") from error
         parts = product(self._names[:1], range(self.layers), self._names[1:], ("weight", "bias"))
         if not all(".".join(map(str, part)) in self for part in parts):
-            raise NotCompilableError
+            raise NotCompilableError("weights are missing, or not in float32 or float16")
+        file_names = _VIT_FILE_NAMES if config["model_type"] == "vit" else _VISION_FILE_NAMES
+        for name, array in (checkpoint.tuned.weights if checkpoint.tuned else {}).items():
+            stored = reduce(lambda text, pair: text.replace(*pair), file_names.items(), name)
+            if stored not in self:
+                raise NotCompilableError(f"it has no place for the tuned weight {name}")
+            self._tensors[stored] = array
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self:
-            raise NotCompilableError
+            raise NotCompilableError(f"it lacks the weight {name}")
         return self._tensors[name].astype(np.float32, copy=False)
 
     def affine(self, name: str) -> Affine:
@@ -125,7 +154,7 @@ class Weights:
             heads=self._heads,
             epsilon=self.epsilon,
             norm_first=self._norm_first,
-            fragile=self._norm_first and layer == 1,
+            outlier_heavy=self._norm_first and layer == 1,
         )
 
 

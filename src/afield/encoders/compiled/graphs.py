@@ -13,7 +13,7 @@ OPSET = 20
 _RUNTIME_OPERATORS = ("DynamicQuantizeMatMul", "FusedMatMul")
 _WEIGHT_LEVELS = 63  # 7 bits: AVX2 adds two 8-bit products in 16 bits, and 8 would overflow
 _SMOOTHING = 0.6
-_SPIKES = 16
+_OUTLIER_CHANNELS = 16
 
 
 class Graph:
@@ -41,9 +41,10 @@ class Graph:
         self._constants.append(numpy_helper.from_array(array, f"constant{len(self._constants)}"))
         return self._constants[-1].name
 
-    def serialise(self, outputs: Sequence[str]) -> bytes:
-        """A model that reads `x` and gives these values."""
+    def serialise(self, outputs: Sequence[str], integers: Sequence[str] = ()) -> bytes:
+        """A model that reads the floats `x`, then any named integers, and gives these values."""
         inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, None)]
+        inputs += [helper.make_tensor_value_info(n, TensorProto.INT64, None) for n in integers]
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self._nodes, "afield", inputs, results, self._constants)
         return bytes(as_model(graph).SerializeToString())
@@ -89,30 +90,31 @@ class _Layer(Graph):
         return self.add("Reshape", mixed, [-1, width])
 
     def _linear(self, x: str, linear: Affine, *, sparse: bool = False) -> str:
-        """`sparse` marks the input that follows the activation: mostly zero, with a few spikes."""
+        """`sparse` marks the input that follows the activation: mostly zero, a few outliers."""
         self.linear_inputs.append(x)
-        if self._samples is None or (sparse and self._block.fragile):
+        if self._samples is None or (sparse and self._block.outlier_heavy):
             return self.add("Gemm", x, *linear, transB=1)
         # A few channels run far wider than the rest and would take all of the 8 bits. Centre
         # them, and move part of their range into the weights (SmoothQuant, Xiao et al. 2023).
         sample = self._samples[len(self.linear_inputs) - 1]
         mean = sample.mean(axis=0)
         centre = np.zeros_like(mean) if sparse else mean
-        reach = np.abs(sample - centre).max(axis=0)
-        squeeze = (np.maximum(reach, np.median(reach)) + 1e-6) ** -_SMOOTHING
-        weight = linear.weight / squeeze
-        if sparse:  # the widest spikes stay in float32 (LLM.int8(), Dettmers et al. 2022)
-            spikes = np.sort(np.argsort(reach * np.abs(linear.weight).max(axis=0))[-_SPIKES:])
-            weight[:, spikes] = squeeze[spikes] = centre[spikes] = mean[spikes] = 0
+        ranges = np.abs(sample - centre).max(axis=0)
+        smoothing = (np.maximum(ranges, np.median(ranges)) + 1e-6) ** -_SMOOTHING
+        weight = linear.weight / smoothing
+        if sparse:  # the widest channels stay in float32 (LLM.int8(), Dettmers et al. 2022)
+            influence = ranges * np.abs(linear.weight).max(axis=0)
+            outliers = np.sort(np.argsort(influence)[-_OUTLIER_CHANNELS:])
+            weight[:, outliers] = smoothing[outliers] = centre[outliers] = mean[outliers] = 0
         step = np.abs(weight).max(axis=1) / _WEIGHT_LEVELS + 1e-20
         levels = np.rint(weight / step[:, None]).astype(np.int8)
         # The bias also takes up the mean effect of rounding the weights.
-        bias = linear.bias + linear.weight @ mean - step * (levels @ ((mean - centre) * squeeze))
-        smooth = self.add("Mul", x if sparse else self.add("Sub", x, centre), squeeze)
+        bias = linear.bias + linear.weight @ mean - step * (levels @ ((mean - centre) * smoothing))
+        smooth = self.add("Mul", x if sparse else self.add("Sub", x, centre), smoothing)
         y = self.add("DynamicQuantizeMatMul", smooth, levels.T, step, "", bias)
         if sparse:
-            wide = self.add("Gather", x, spikes, axis=1)
-            return self.add("Gemm", wide, linear.weight[:, spikes], y, transB=1)
+            wide = self.add("Gather", x, outliers, axis=1)
+            return self.add("Gemm", wide, linear.weight[:, outliers], y, transB=1)
         return y
 
 
@@ -126,6 +128,16 @@ def sampling_graph(block: Block) -> bytes:
     """The exact layer, which also gives out the input of each of its linear layers."""
     layer = _Layer(block, None, first_only=False)
     return layer.serialise([layer.output, *layer.linear_inputs])
+
+
+def text_stem_graph(positions: Floats, segments: Floats, norm: Affine, epsilon: float) -> bytes:
+    """Word embeddings `x` and token `types` in, the states that the first layer reads out."""
+    graph = Graph()
+    x = graph.add("Add", "x", graph.add("Slice", positions, [0], graph.add("Shape", "types")))
+    x = graph.add(
+        "Add", x, graph.add("Gather", segments, graph.add("Min", "types", len(segments) - 1))
+    )
+    return graph.serialise([graph.add("LayerNormalization", x, *norm, epsilon=epsilon)], ["types"])
 
 
 def linear_graph(linear: Affine) -> bytes:

@@ -20,7 +20,7 @@ from afield.encoders.threads import in_parallel, thread_count
 _GRAPH_VERSION = 1  # raise it with any change to the numbers that the graphs give
 # A task runs layer by layer, so short rows find the weights in the CPU's cache. A larger one would
 # keep the other cores waiting for longer at the end of each depth.
-_TOKENS_A_TASK = 256
+_TOKENS_PER_TASK = 256
 
 
 class _Step(NamedTuple):
@@ -36,13 +36,14 @@ class CompiledRuntime:
         self._checkpoint, self.is_quantized = checkpoint, int8
         self._weights = Weights(checkpoint)
         self.name = f"onnx {_GRAPH_VERSION} {'int8' if int8 else 'float32'}"
+        self.name += " legacy" if checkpoint.legacy and not checkpoint.takes_images else ""
         self.layers = self._weights.layers
-        self.rows_at_once = (32 if checkpoint.takes_images else 128) * thread_count()
+        self.batch_rows = (32 if checkpoint.takes_images else 128) * thread_count()
         self._images = ImagePreprocessor(checkpoint) if checkpoint.takes_images else None
         self.stem: Any = (
             ImageStem(self._weights, self._images.size, self._remember)
             if self._images
-            else TextStem(checkpoint, self._weights)
+            else TextStem(checkpoint, self._weights, self._remember)
         )
         self._sessions: dict[tuple[int, bool], Any] = {}
         self._opening = threading.Lock()
@@ -52,7 +53,7 @@ class CompiledRuntime:
         """Take each row on from the layer that it has reached to this depth."""
         steps = [step for layer in range(1, depth + 1) for step in self._steps(layer, taps)]
         share = sum(row.length for row in rows) // thread_count()
-        tasks = batches(rows, min(_TOKENS_A_TASK, share))
+        tasks = batches(rows, min(_TOKENS_PER_TASK, share))
         in_parallel(partial(self._run, steps=steps), tasks)
 
     def _steps(self, layer: int, taps: Readout) -> list[_Step]:

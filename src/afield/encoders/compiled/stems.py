@@ -36,30 +36,46 @@ CALIBRATION_TEXTS = (
 
 
 def layer_norm(x: Floats, norm: Affine, epsilon: float) -> Floats:
-    """Normalise each token's state. `deploy.export.norm` repeats this to the bit."""
+    """Normalise each token's state."""
     centred = x - x.mean(axis=-1, keepdims=True)
     scale = 1 / np.sqrt(np.square(centred).mean(axis=-1, keepdims=True) + np.float32(epsilon))
     return np.asarray(centred * scale * norm.weight + norm.bias)
 
 
 class TextStem:
-    """Token, position and segment embeddings."""
+    """Token, position and segment embeddings. The vocabulary stays outside the graph, on disk."""
 
-    def __init__(self, checkpoint: Checkpoint, weights: Weights) -> None:
-        self._checkpoint, self.epsilon = checkpoint, weights.epsilon
+    def __init__(self, checkpoint: Checkpoint, weights: Weights, remember: Remember) -> None:
+        self._checkpoint, self._remember, self.epsilon = checkpoint, remember, weights.epsilon
         self.words = weights["embeddings.word_embeddings.weight"]
         positions = weights["embeddings.position_embeddings.weight"]
         self.positions = positions[position_offset(checkpoint) :]
         segments = "embeddings.token_type_embeddings.weight"
-        self.segments = weights[segments] if segments in weights else None  # noqa: SIM401
+        self.segments = weights[segments] if segments in weights else 0 * positions[:1]
         self.norm = weights.affine("embeddings.LayerNorm")
+
+    @cached_property
+    def _session(self) -> Any:
+        return open_session(self.graph())
+
+    def graph(self) -> bytes:
+        """The rows `x` of `words`, and token `types`, in; the states that layer 1 reads out."""
+
+        def build() -> bytes:
+            from afield.encoders.compiled.graphs import text_stem_graph
+
+            return text_stem_graph(self.positions, self.segments, self.norm, self.epsilon)
+
+        return self._remember("stem", build)
 
     def embed(self, tokens: Tokens) -> Floats:
         """The states that the first layer reads."""
-        states = self.words[tokens.ids] + self.positions[: len(tokens.ids)]
-        if self.segments is not None:
-            states += self.segments[np.minimum(tokens.types, len(self.segments) - 1)]
-        return layer_norm(states, self.norm, self.epsilon)
+        words, types = self.words[tokens.ids], tokens.types.astype(np.int64)
+        if self._checkpoint.legacy:  # int8 layers amplify a change in the last bit
+            states = words + self.positions[: len(words)]
+            states += self.segments.take(types, axis=0, mode="clip")
+            return layer_norm(states, self.norm, self.epsilon)
+        return np.asarray(self._session.run(None, {"x": words, "types": types})[0])
 
     def finish(self, states: Floats) -> Floats:
         """The last layer's states are final as they are."""
@@ -82,7 +98,7 @@ class ImageStem:
         self.patch = int(self._projection.weight.shape[-1])
         self.grid = (size[0] // self.patch, size[1] // self.patch)
         if not all(self.grid):
-            raise AfieldError(f"This encoder needs an --image-size of at least {self.patch}.")
+            raise AfieldError(f"This encoder needs an `image_size=` of at least {self.patch}.")
         self.norm = weights.affine("layernorm")
         self.epsilon = weights.epsilon
         positions = weights["embeddings.position_embeddings"][0]

@@ -29,7 +29,7 @@ class TorchRuntime:
         self._batch_tokens = 2048 if self._device.type == "cpu" else 16384
         self.name = f"torch {self._device.type} {'float16' if self.is_quantized else 'float32'}"
         self.layers = self._network.layers
-        self.rows_at_once = self._batch_tokens // 4
+        self.batch_rows = self._batch_tokens // 4
 
     def advance(self, rows: Sequence[Row], taps: Readout, depth: int) -> None:
         """Fill in all the taps. Later images are decoded while earlier ones are encoded."""
