@@ -92,16 +92,18 @@ def test_mean_against_median_by_hand():
 @pytest.mark.parametrize(("separation", "level"), [(0.3, "bad"), (1.4, "caution"), (3.6, "good")])
 def test_the_estimate_and_the_verdict_follow_the_truth(separation, level):
     world = World(separation=separation)
-    found = diagnose(fitted(world, 600), *world.draw(1000))
-    assert found.accuracy.low <= found.measured.accuracy <= found.accuracy.high
-    assert found.accuracy.expected == pytest.approx(found.measured.accuracy, abs=0.06)
+    model, (features, labels) = fitted(world, 600), world.draw(1000)
+    found = diagnose(model, features)
+    truth = found.model.score(features, labels)
+    assert found.accuracy.low <= truth <= found.accuracy.high
+    assert found.accuracy.expected == pytest.approx(truth, abs=0.06)
     assert (found.verdict.level, found.verdict.unrelated) == (level, False)
 
 
 def test_a_harder_domain_gets_a_lower_estimate(model):
     found = diagnose(model, *World(separation=1.2, seed=1).draw(800))
     assert found.measured.accuracy < 0.8
-    assert found.accuracy.expected < model.expected_score_ - 0.08
+    assert found.estimate.expected < model.expected_score_ - 0.08
     assert found.verdict.level == "caution"
 
 
@@ -121,7 +123,7 @@ def test_rows_that_vary_in_other_ways_than_the_source_are_unrelated():
     assert not diagnose(model, world.draw(100)[0] @ mixing).verdict.unrelated
     [noise] = matrices(0, 100, width=40)
     other = diagnose(model, (features @ mixing).mean(axis=0) + 0.3 * noise)
-    assert other.verdict.unrelated and other.likeness.distance < 0.5
+    assert other.verdict.unrelated and other.ood.distance < 0.5
 
 
 def test_a_domain_may_vary_in_its_own_way_if_every_source_does():
@@ -154,7 +156,7 @@ def test_a_domain_of_one_class_is_not_unrelated(model):
     assert found.class_shares[0] > 0.9 and found.source_shares[0] == pytest.approx(0.5, abs=0.05)
 
 
-def test_labels_feed_only_their_own_section(model):
+def test_labels_that_are_scored_steer_nothing(model):
     features, labels = World(separation=3.4, seed=2).draw(2600)
     gaps = [label if row % 9 == 0 else None for row, label in enumerate(1 - labels)]
     plain, right, wrong = (diagnose(model, features, given) for given in (None, labels, gaps))
@@ -162,11 +164,34 @@ def test_labels_feed_only_their_own_section(model):
     def said(found):
         lists = (found.to_label, found.least_certain, found.most_unusual)
         indices = [[row.index for row in rows] for rows in lists]
-        return found.accuracy, found.verdict, found.class_shares, found.changes, indices
+        return found.estimate, found.class_shares, found.changes, indices
 
     assert said(plain) == said(right) == said(wrong)
     assert plain.measured is None and (plain.rows, plain.examined) == (2600, 2000)
     assert wrong.measured.rows == 289 and wrong.measured.accuracy < 0.1 < right.measured.accuracy
+
+
+@pytest.mark.parametrize("count", [6, 40, 400])
+def test_swapped_labels_overrule_a_good_estimate(model, count):
+    features, labels = World(separation=3.4, seed=2).draw(400)
+    found = diagnose(model, features, [*(1 - labels[:count]), *[None] * (400 - count)])
+    assert found.estimate.low > 0.8 and found.verdict.level == "bad"
+    assert found.accuracy.expected == found.measured.accuracy < 0.2
+    assert "Do not trust" in found.summary and "Measured accuracy" in found.summary
+
+
+def test_a_few_labels_that_agree_leave_the_estimate(model):
+    features, labels = World(separation=3.4, seed=2).draw(400)
+    found = diagnose(model, features, [*labels[:5], *[None] * 395])
+    assert found.accuracy == found.estimate and found.verdict.level == "good"
+
+
+def test_good_labels_overrule_a_cautious_estimate():
+    world = World(separation=4)
+    model = afield.Classifier("precomputed").fit(*world.draw(300))
+    features, labels = world.draw(200, offset=1.2 * world.far(0))
+    assert diagnose(model, features).verdict.level == "caution"
+    assert diagnose(model, features, labels).verdict.level == "good"
 
 
 def test_the_measures_are_those_of_the_adapted_model(model):
@@ -217,7 +242,7 @@ def test_the_lists_find_the_odd_rows_once_each(model):
     features[[17, 18, 19]] = 9
     found = diagnose(model, features)
     assert (found.empty, found.examined) == (2, 198)
-    assert found.most_unusual[0].index == 17 and found.most_unusual[1].unusualness < 2
+    assert found.most_unusual[0].index == 17 and found.most_unusual[1].knn_distance < 2
     confidence = found.model.predict_proba(features).max(axis=1)
     assert found.least_certain[0].index == np.nanargmin(confidence)
     assert len({row.input.tobytes() for row in found.to_label}) == 20
@@ -238,7 +263,7 @@ def test_a_model_that_held_nothing_out_is_not_believed():
     world = World(width=200, separation=1.5)
     found = diagnose(fitted(world, 30, method="co4s"), *world.draw(500))
     assert found.measured.accuracy < 0.75
-    assert found.accuracy.low <= found.measured.accuracy <= found.accuracy.high < 0.95
+    assert found.estimate.low <= found.measured.accuracy <= found.estimate.high < 0.95
     assert found.verdict.level != "good"
 
 

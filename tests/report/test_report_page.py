@@ -106,7 +106,7 @@ def test_a_new_language_is_bad_if_the_encoder_knows_only_english(
     found = diagnose(model, french)
     assert ("does not know (fr)" in found.summary) == english_only
     assert not english_only or (found.verdict.level, found.accuracy.low) == ("bad", 0)
-    assert not diagnose(model, [*reviews(27)["text"], *french]).likeness.unreadable
+    assert not diagnose(model, [*reviews(27)["text"], *french]).ood.unreadable
 
 
 def test_the_labelled_rows_mend_a_model(run):
@@ -155,6 +155,19 @@ def test_a_label_that_is_no_class_is_named(run, strange, effect):
     assert result.err.count("'other'") == 1 and effect in result.err
     assert ("labelled rows show" in result.out) == (strange < 12)
     assert "is not a class" in Path("report.html").read_text("utf-8")
+
+
+def test_the_overview_goes_by_each_domains_labels(run):
+    world = World(separation=4)
+    afield.Classifier("precomputed").fit(*world.sources(60)).save("model")
+    features, labels = world.draw(200)
+    labels[100:] = 1 - labels[100:]
+    domains = np.repeat(["kept", "swapped"], 100)
+    table = pl.DataFrame({"features": features, "label": labels, "domain": domains})
+    table.write_parquet("new.parquet")
+    assert "swapped: Do not trust" in run("report", "model", "new.parquet").out
+    overview = Path("report.html").read_text("utf-8").partition("<article")[0]
+    assert "<h1>Do not trust" in overview and overview.count("measured, ") == 2
 
 
 def test_a_long_file_of_many_classes_makes_a_small_page(run):

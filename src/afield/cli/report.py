@@ -1,5 +1,6 @@
 """afield report."""
 
+import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -40,7 +41,7 @@ def report(
     from afield.io.reading import open_source
     from afield.report.diagnosis import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
-    from afield.report.worksheet import adapt_command, check_worksheet, write_worksheet
+    from afield.report.worksheet import check_worksheet, write_worksheet
     from afield.storage import DESCRIPTION
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
@@ -58,7 +59,7 @@ def report(
     names = ", ".join(Path(item).absolute().name for item in data)
     left_out = len(samples) - len(found)
     given = [*data, *_as_arguments(reading), *(f"--balance={item}" for item in balance or ())]
-    command = partial(adapt_command, model, given, to_label)
+    command = partial(_adapt_command, model, given, to_label)
     write_page(
         output,
         found,
@@ -74,13 +75,21 @@ def report(
             echo(f"Its {measured.rows:,} labelled rows show {measured.accuracy:.1%}.")
     echo(f"Saved to {output}.")
     if to_label is not None:
-        write_worksheet(to_label, found)
+        rows = {name: diagnosis.to_label for name, diagnosis in found.items()}
+        write_worksheet(to_label, rows, classifier.model_)
         domain = next(iter(found)) if len(samples) > 1 else None
         echo(
             f"Fill in the label column of {to_label} with {listing(classifier.classes_, 100)}, "
             f"then run{' for each domain' * (len(found) > 1)}:\n"
             f"  {command(domain)}"
         )
+
+
+def _adapt_command(model: str, data: list[str], table: str | None, domain: str | None) -> str:
+    """The command that learns from a filled-in table. `data` includes its reading options."""
+    only = [] if domain is None else [f"--only={domain}"]
+    labels = ["--labels", table or "rows.xlsx"]
+    return shlex.join(["afield", "adapt", model, *data, *labels, *only, "-o", "adapted"])
 
 
 def _as_arguments(reading: ReadOptions) -> Iterator[str]:

@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from afield.encoders.readout import Floats
+from afield.report.distance import DomainMap
 from afield.report.labelled import Measured
-
-if TYPE_CHECKING:
-    from afield.report.diagnosis import Diagnosis
 
 _CLASSES_SHOWN = 12
 _COLOURS = 7  # in style.css; what is rarer shares a grey
@@ -20,7 +18,7 @@ _SIDE, _MARGIN = 400, 12  # of a map
 
 @dataclass(frozen=True)
 class Dots:
-    """Points of one look."""
+    """Points of one style."""
 
     places: list[list[int]]
     style: str  # CSS classes
@@ -35,18 +33,16 @@ class Panel:
     legend: list[tuple[Any, str]]  # a name and its style
 
 
-def balance(found: "Diagnosis") -> list[tuple[Any, float, float]]:
+def balance(new: dict[Any, float], old: dict[Any, float]) -> list[tuple[Any, float, float]]:
     """The classes that are largest on either side, each with its new and its source share."""
-    new, old = found.class_shares, found.source_shares
     largest = sorted(new, key=lambda label: -max(new[label], old[label]))[:_CLASSES_SHOWN]
     return sorted(((label, new[label], old[label]) for label in largest), key=lambda row: -row[1])
 
 
-def panels(found: "Diagnosis") -> list[Panel]:
+def panels(drawn: DomainMap, domains: list[str], classes: list[Any]) -> list[Panel]:
     """The map by domain, again after any shift, and by class."""
-    drawn = found.map
     source, new, *moved = _fitted([drawn.source, drawn.new, drawn.moved])
-    styles, legend = _colours(drawn.source_domains, found.model.domains_, unnamed="source")
+    styles, legend = _colours(drawn.source_domains, domains, unnamed="source")
     sources = _layers(source, styles, "old")
     legend.append(("this data", "ink"))
     titles = ["Before the correction", "After the correction"] if moved else ["By domain"]
@@ -54,8 +50,8 @@ def panels(found: "Diagnosis") -> list[Panel]:
         Panel(title, [*sources, Dots(rows.tolist(), "ink")], legend)
         for title, rows in zip(titles, [new, *moved], strict=True)
     ]
-    classes = np.concatenate([drawn.source_classes, drawn.predictions])
-    styles, legend = _colours(classes, found.model.classes_.tolist())
+    codes = np.concatenate([drawn.source_classes, drawn.predictions])
+    styles, legend = _colours(codes, classes)
     final = moved[0] if moved else new
     layers = _layers(source, styles[: len(source)], "faint") + _layers(final, styles[len(source) :])
     if drawn.changed.any():

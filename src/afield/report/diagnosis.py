@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from afield.classifier import Classifier
 from afield.encoders.readout import Floats
@@ -22,10 +23,15 @@ from afield.report.estimate import Estimate, Evidence, SourceBaseline, gather_ev
 from afield.report.labelled import Measured, measure
 from afield.report.ood import OodSigns, measure_ood
 from afield.report.page import write_page
-from afield.report.rows import Row, RowLists
-from afield.report.sample import NOTHING_TO_READ, DomainSample, answer
-from afield.report.verdict import Verdict, judge, judge_unrelated, lowest_accuracy
+from afield.report.rows import RowLists
+from afield.report.sample import Answers, DomainSample
+from afield.report.verdict import Verdict, judge, judge_measured, judge_unrelated, lowest_accuracy
 from afield.report.worksheet import write_worksheet
+
+log = logging.getLogger(__name__)
+
+NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
+_MOST_DOMAINS = 8
 
 
 def diagnose(
@@ -38,7 +44,7 @@ def diagnose(
     """Judge a model on the inputs of one new domain.
 
     The model is adapted to them first, as by `adapt`, unless it is adapted already and no
-    `balance` is given. `labels` may have gaps; they feed `Diagnosis.measured` and nothing else.
+    `balance` is given. `labels` may have gaps. What they measure overrules the estimate.
     """
     if not isinstance(model, Classifier):
         raise AfieldError("diagnose takes a Classifier. Open a saved one with afield.load.")
@@ -50,7 +56,7 @@ def diagnose(
     )
 
 
-class Diagnosis:
+class Diagnosis(RowLists):
     """What can be said of a model on one domain, from at most 2,000 of its rows.
 
     Each part is worked out when it is first asked for. `diagnose` makes one.
@@ -77,10 +83,12 @@ class Diagnosis:
             raise NoInputError(NOTHING_TO_READ)
         self.model = model if keep else model.adapt(sample.inputs, balance=balance)
         self.kept = keep
-        self._predictor = predictor = self.model.model_
-        self._answers, self._labelled, broken = answer(predictor, sample)
-        self.rows, self.empty = sample.rows, sample.empty + broken
-        self.examined = len(self._answers.features)
+        super().__init__(self.model.model_, Answers.of(self.model.model_, sample[sample.examined]))
+        self._scored = sample[sample.scored]
+        self.rows, self.examined = sample.rows, len(self._answers.features)
+        if not self.examined:
+            raise NoInputError(NOTHING_TO_READ)
+        self.empty = sample.empty + len(sample.examined) - self.examined
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.summary}>"
@@ -91,9 +99,8 @@ class Diagnosis:
         if self.verdict.unrelated:
             return f"{self.verdict.headline}. {self.verdict.reasons[0]}"
         expected, low, high = vars(self.accuracy).values()
-        return (
-            f"{self.verdict.headline}. Expected accuracy {expected:.0%} ({low:.0%} to {high:.0%})."
-        )
+        how = "Measured" if self.is_measured else "Expected"
+        return f"{self.verdict.headline}. {how} accuracy {expected:.0%} ({low:.0%} to {high:.0%})."
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file, whole or not at all."""
@@ -101,55 +108,72 @@ class Diagnosis:
 
     def save_to_label(self, path: str | os.PathLike[str]) -> None:
         """Write `to_label` as a table with an empty label column, for `adapt --labels`."""
-        write_worksheet(path, {"": self})
+        write_worksheet(path, {"": self.to_label}, self._model)
 
     @cached_property
     def verdict(self) -> Verdict:
         """Whether to trust the model, and why."""
-        if unrelated := judge_unrelated(self.likeness, self.examined):
-            return unrelated
-        classes, basis = len(self.model.classes_), self.baseline.basis
-        return judge(self.accuracy, self.likeness, rows=self.examined, classes=classes, basis=basis)
+        classes, basis, measured = len(self.model.classes_), self.baseline.basis, self.measured
+        if measured and self.is_measured:
+            return judge_measured(self.accuracy, rows=measured.rows, classes=classes)
+        foreign = bool(measured and not measured.classes)
+        return judge_unrelated(self.ood, self.examined) or judge(
+            self.accuracy,
+            self.ood,
+            rows=self.examined,
+            classes=classes,
+            basis=basis,
+            foreign=foreign,
+        )
+
+    @property
+    def accuracy(self) -> Estimate:
+        """The accuracy and its range: as measured where there are labels, or else as expected."""
+        return self.measured.interval if self.measured and self.is_measured else self.estimate
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether `accuracy` and `verdict` come from labels."""
+        return bool(self.measured and self.measured.overrules(self.estimate))
 
     @cached_property
-    def accuracy(self) -> Estimate:
-        """The expected accuracy and its range."""
+    def estimate(self) -> Estimate:
+        """The accuracy that is expected without labels."""
         return self.evidence.estimate()
 
     @cached_property
     def evidence(self) -> Evidence:
         """What the expected accuracy rests on."""
         classes, basis = len(self.model.classes_), self.baseline.basis
-        floor = lowest_accuracy(self.likeness, rows=self.examined, classes=classes, basis=basis)
-        return gather_evidence(*self._scores, self._predictor.source, self.baseline, floor)
+        floor = lowest_accuracy(self.ood, rows=self.examined, classes=classes, basis=basis)
+        return gather_evidence(*self._logits, self._model.source, self.baseline, floor)
 
     @cached_property
     def baseline(self) -> SourceBaseline:
         """How the model did on source rows."""
-        return SourceBaseline.of(self._predictor)
+        return SourceBaseline.of(self._model)
 
     @cached_property
-    def likeness(self) -> OodSigns:
+    def ood(self) -> OodSigns:
         """The signs by which unrelated data is told."""
-        scores, _ = self._scores
-        return measure_ood(self._predictor, self.baseline, self._answers, scores)
+        return measure_ood(self._model, self.baseline, self._answers, self._logits[0])
 
     @cached_property
     def distances(self) -> dict[str, distance.Distance]:
         """The MMD to each source domain, nearest first."""
         return distance.source_distances(
-            self._predictor, self._answers.features, self._shift, *self._scores
+            self._model, self._answers.features, self._shift, *self._logits
         )
 
     @cached_property
     def between_sources(self) -> float | None:
         """The usual MMD from one source domain to another; None if there is only one."""
-        return distance.between_sources(self._predictor)
+        return distance.between_sources(self._model)
 
     @cached_property
     def map(self) -> DomainMap:
         """A t-SNE map of the sources and this domain."""
-        return draw_map(self._predictor, self._answers, self._shift)
+        return draw_map(self._model, self._answers, self._shift)
 
     @property
     def class_shares(self) -> dict[Any, float]:
@@ -159,43 +183,17 @@ class Diagnosis:
         """
         if not self.kept and (shares := self.model.class_shares_):
             return shares
-        counts = np.bincount(self._answers.after.argmax(axis=1), minlength=len(self.model.classes_))
-        return self._by_class(counts / self.examined)
+        return self._by_class(self._answers.after.counts / self.examined)
 
     @property
     def source_shares(self) -> dict[Any, float]:
         """Each class's share of the training rows."""
-        return self._by_class(self._predictor.source.shares)
-
-    @property
-    def changes(self) -> dict[tuple[Any, Any], int]:
-        """How often the correction changed one prediction to another, commonest first."""
-        return self._lists.changes()
-
-    @cached_property
-    def changed(self) -> list[Row]:
-        """The rows whose prediction the correction changed most firmly."""
-        return self._lists.changed()
-
-    @cached_property
-    def least_certain(self) -> list[Row]:
-        """The rows with the lowest confidence."""
-        return self._lists.least_certain()
-
-    @cached_property
-    def most_unusual(self) -> list[Row]:
-        """The rows that are farthest from every source row."""
-        return self._lists.most_unusual()
-
-    @cached_property
-    def to_label(self) -> list[Row]:
-        """Rows that stand for the domain, and so are the ones to label."""
-        return self._lists.to_label()
+        return self._by_class(self._model.source.shares)
 
     @cached_property
     def expert_weights(self) -> dict[str, float] | None:
         """DDN's mean weight on each source's expert; None for a model with no experts."""
-        if (experts := self._predictor.final.head.experts) is None:
+        if (experts := self._model.final.head.experts) is None:
             return None
         weights = experts.shares(self._answers.features).mean(axis=0).tolist()
         return dict(zip(self.model.domains_, weights, strict=False))
@@ -203,29 +201,27 @@ class Diagnosis:
     @cached_property
     def mean_against_median(self) -> dict[str, MeanAgainstMedian]:
         """The statistics of the "source" and of the "target"."""
-        head = self._predictor.stages[-1].head
+        head = self._model.unadapted.final.head
         weight = head.experts.weights.mean(axis=0) if head.experts else head.weight
-        sides = {"source": self._predictor.source.sample, "target": self._answers.features}
+        sides = {"source": self._model.source.sample, "target": self._answers.features}
         return {name: mean_against_median(rows, weight) for name, rows in sides.items()}
 
     @cached_property
     def measured(self) -> Measured | None:
         """The scores, confusion matrix and calibration; None if no row has a label."""
-        known = self._labelled
-        if not len(known.after):
-            return None
-        return measure(known.sample.labels, known.before, known.after, self.model.classes_)
+        known = Answers.of(self._model, self._scored)
+        return measure(known.sample.labels, known.before, known.after) if len(known.after) else None
 
     @property
     def correction(self) -> str:
         """The name of the correction that the model has."""
-        assert self._predictor.adaptation is not None
-        return self._predictor.adaptation.correction
+        assert self._model.adaptation is not None
+        return self._model.adaptation.correction
 
     @property
     def _shift(self) -> Floats | None:
         """What a shift adds to these rows. A saved model keeps only its effect on the head."""
-        source, features = self._predictor.source, self._answers.features
+        source, features = self._model.source, self._answers.features
         if self.kept or self.correction not in ("mean", "median"):
             return None
         if self.correction == "mean":
@@ -233,22 +229,13 @@ class Diagnosis:
         return np.asarray(source.median - np.median(features, axis=0))
 
     @cached_property
-    def _scores(self) -> tuple[Logits, Logits]:
+    def _logits(self) -> tuple[Logits, Logits]:
         """The final head's, before and after the correction."""
-        before, after = self._predictor.stages[-1].head, self._predictor.final.head
+        before, after = self._model.unadapted.final.head, self._model.final.head
         return before.logits(self._answers.features), after.logits(self._answers.features)
 
-    @cached_property
-    def _lists(self) -> RowLists:
-        return RowLists(self._predictor, self._answers)
-
-    def _by_class(self, values: Logits) -> dict[Any, float]:
+    def _by_class(self, values: NDArray[Any]) -> dict[Any, float]:
         return dict(zip(self.model.classes_.tolist(), values.tolist(), strict=True))
-
-
-log = logging.getLogger(__name__)
-
-_MOST_DOMAINS = 8
 
 
 def diagnose_domains(

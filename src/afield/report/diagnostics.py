@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.encoders.readout import Floats
-from afield.heads.head import Logits
 from afield.io.inputs import random_subset
 
 _ROWS_COMPARED = 1000  # of each domain; the work grows with the square
@@ -26,7 +25,7 @@ class MeanAgainstMedian:
     a_c: float  # the gap's absolute cosine with a class's weights, on average
 
 
-def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> Logits:
+def squared_distances(rows: NDArray[Any], others: NDArray[Any]) -> NDArray[np.float64]:
     """From each row to each of the others."""
     centre = others.mean(axis=0, dtype=np.float64)  # far from 0, the sum below would lose digits
     rows, others = rows - centre, others - centre
@@ -46,7 +45,7 @@ def bandwidth(groups: Sequence[NDArray[Any]]) -> float:
 def mmd(rows: NDArray[Any], others: NDArray[Any], width: float, *, unbiased: bool = False) -> float:
     """The maximum mean discrepancy under the kernel exp(-squared distance / width).
 
-    `unbiased` leaves out each row's likeness to itself, which makes any small sample look far.
+    `unbiased` leaves out each row's similarity to itself, which makes any small sample look far.
     """
 
     def within(group: NDArray[Any]) -> float:

@@ -1,4 +1,4 @@
-"""How far a domain, and each of its rows, is from the sources."""
+"""How far a domain, and each of its rows, is from the sources, and a t-SNE map of them."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,14 @@ from afield.heads.head import Logits, softmax
 from afield.io.classes import Codes
 from afield.io.inputs import random_subset
 from afield.model import Model
+from afield.predictions import Predictions
 from afield.report.diagnostics import bandwidth, mmd, squared_distances, tsne
 from afield.report.sample import Answers
 
 ROWS_COMPARED = 600
 _MOST_SOURCES = 40
 _NEIGHBOURS = 5
+_SOURCE_ROWS, _NEW_ROWS = 400, 250  # on the map
 _PROBABILITY_BANDWIDTH = 1.0  # probabilities have a scale of their own
 
 
@@ -29,32 +31,32 @@ class Distance:
 
 
 def source_distances(
-    predictor: Model, features: Floats, shift: Floats | None, before: Logits, after: Logits
+    model: Model, features: Floats, shift: Floats | None, before: Logits, after: Logits
 ) -> dict[str, Distance]:
-    """To each source domain, nearest first. `before` and `after` are the domain's scores."""
-    source, rows = predictor.source, random_subset(len(features), ROWS_COMPARED)
+    """To each source domain, nearest first. `before` and `after` are the domain's logits."""
+    source, rows = model.source, random_subset(len(features), ROWS_COMPARED)
     known = source.standardised(source.sample)
-    answers = softmax(predictor.stages[-1].head.logits(source.sample))
+    answers = softmax(model.unadapted.final.head.logits(source.sample))
     width, found = bandwidth([known]), {}
     points = source.standardised(features[rows])
     moved = None if shift is None else source.standardised(features[rows] + shift)
     # A source with a few sampled rows says little, and there can be hundreds of such.
     for domain in np.argsort(-np.bincount(source.sample_domains), kind="stable")[:_MOST_SOURCES]:
         if (own := source.sample_domains == domain).any():
-            found[predictor.summary.domains[domain]] = Distance(
+            found[model.summary.domains[domain]] = Distance(
                 mmd(known[own], points, width, unbiased=True),
                 None if moved is None else mmd(known[own], moved, width, unbiased=True),
                 *(
-                    mmd(answers[own], softmax(scores[rows]), _PROBABILITY_BANDWIDTH, unbiased=True)
-                    for scores in (before, after)
+                    mmd(answers[own], softmax(logits[rows]), _PROBABILITY_BANDWIDTH, unbiased=True)
+                    for logits in (before, after)
                 ),
             )
     return dict(sorted(found.items(), key=lambda item: item[1].features))
 
 
-def between_sources(predictor: Model) -> float | None:
+def between_sources(model: Model) -> float | None:
     """The mean MMD from a source domain to the next; None if there is only one."""
-    source = predictor.source
+    source = model.source
     known = source.standardised(source.sample)
     groups = [known[source.sample_domains == name] for name in np.unique(source.sample_domains)]
     if len(groups) < 2:
@@ -64,19 +66,15 @@ def between_sources(predictor: Model) -> float | None:
     return float(np.mean([mmd(one, other, width, unbiased=True) for one, other in pairs]))
 
 
-def unusualness(predictor: Model, features: Floats) -> Logits:
+def knn_distance(model: Model, features: Floats) -> Floats:
     """Each row's distance to its nearest source rows, over a typical source row's."""
-    source = predictor.source
+    source = model.source
     known = source.standardised(source.sample)
     own = np.sort(squared_distances(known, known))[:, 1 : _NEIGHBOURS + 1].mean(axis=1)
     new = np.sort(squared_distances(source.standardised(features), known))[:, :_NEIGHBOURS]
     # Where most source rows are copies, a class's variance is the only scale left.
     typical = max(float(np.median(own)), 0.01 * known.shape[1])
     return np.asarray(np.sqrt(new.mean(axis=1) / typical))
-
-
-_SOURCE_ROWS = 400
-_NEW_ROWS = 250
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +90,11 @@ class DomainMap:
     changed: np.ndarray  # whether the correction changed the prediction
 
 
-def draw_map(predictor: Model, answers: Answers, shift: Floats | None) -> DomainMap:
+def draw_map(model: Model, answers: Answers, shift: Floats | None) -> DomainMap:
     """Map a few hundred rows of each side."""
-    source, features = predictor.source, answers.features
-    known, rows = (
-        random_subset(len(source.sample), _SOURCE_ROWS),
-        random_subset(len(features), _NEW_ROWS),
-    )
+    source, features = model.source, answers.features
+    known = random_subset(len(source.sample), _SOURCE_ROWS)
+    rows = random_subset(len(features), _NEW_ROWS)
     groups = [source.sample[known], features[rows]]
     if shift is not None:  # A row and its own shifted copy would be mapped side by side.
         both = np.random.default_rng(0).permutation(len(features))[: 2 * _NEW_ROWS]
@@ -107,13 +103,14 @@ def draw_map(predictor: Model, answers: Answers, shift: Floats | None) -> Domain
     old, new, *moved = tsne([source.standardised(group) for group in groups])
     classes = source.sample_labels
     if classes is None:
-        classes = predictor.stages[-1].head.logits(source.sample).argmax(axis=1)
+        logits = model.unadapted.final.head.logits(source.sample)
+        classes = Predictions(model.label_space, softmax(logits)).codes
     return DomainMap(
         source=old,
         source_domains=source.sample_domains[known],
         source_classes=classes[known],
         new=new,
         moved=moved[0] if moved else None,
-        predictions=answers.after[rows].argmax(axis=1),
+        predictions=answers.after.codes[rows],
         changed=answers.changed[rows],
     )

@@ -1,4 +1,4 @@
-"""Signs of whether a domain is the same kind of data as the sources at all."""
+"""Signs that a whole domain is out of distribution: another kind of data than the sources."""
 
 from dataclasses import dataclass
 
@@ -17,39 +17,39 @@ from afield.report.distance import ROWS_COMPARED
 from afield.report.estimate import SourceBaseline
 from afield.report.sample import Answers
 
-_MAIN_DIRECTIONS = 30
+_PRINCIPAL_COMPONENTS = 30
 _DOMAINS_HELD_OUT = 5
 _ROWS_HELD_OUT = 20  # the fewest of a domain
-_KEPT_BY_A_DOMAIN = 0.8  # at most, of the share that more rows of the sources would have
+_RETAINED_BY_A_DOMAIN = 0.8  # at most, of the explained variance of more source rows
 
 
 @dataclass(frozen=True)
 class OodSigns:
-    """The signs. Each ratio is about 1 or more for a domain of the sources' kind."""
+    """Each ratio is about 1 or more for a domain of the sources' kind."""
 
-    distance: float  # no ratio: the MMD to all the sources together
-    directions: float  # how much of the rows' variation lies where the source's does
-    spread: float  # how far the class scores tell the rows apart
-    sureness: float  # the confidence above a guess's
-    confidence: float  # no ratio: the mean probability of the predicted class
+    distance: float  # the MMD to all the sources together
+    subspace_ratio: float  # of the variance that lies in the source's principal subspace
+    logit_variance_ratio: float
+    confidence_ratio: float  # of the mean confidence above chance
+    mean_confidence: float
     new_languages: list[str]  # those that the model was not fitted on
     unreadable: bool  # whether most rows are in one that the encoder does not know
 
 
 def measure_ood(
-    predictor: Model, baseline: SourceBaseline, answers: Answers, scores: Logits
+    model: Model, baseline: SourceBaseline, answers: Answers, logits: Logits
 ) -> OodSigns:
-    """`scores` are uncorrected: a correction can make any rows look like classes."""
-    source = predictor.source
+    """`logits` are uncorrected: a correction can make any rows look like classes."""
+    source = model.source
     known = source.standardised(source.sample)
-    points = source.standardised(answers.features[random_subset(len(scores), ROWS_COMPARED)])
-    # Training rows look too clear, and held-out ones too mixed, so the kinder of them counts.
-    usual = (predictor.stages[-1].head.logits(source.sample), baseline.scores)
-    guess, fitted = 1 / scores.shape[1], predictor.summary.languages
+    points = source.standardised(answers.features[random_subset(len(logits), ROWS_COMPARED)])
+    # Training rows are too well separated and held-out ones too poorly, so the lower figure counts.
+    usual = (model.stages[-1].head.logits(source.sample), baseline.scores)
+    chance, fitted = 1 / logits.shape[1], model.summary.languages
     spoken = languages_of(answers.sample.inputs) if fitted else []
-    english_only = predictor.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
+    english_only = model.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
 
-    def spread(rows: Logits) -> float:
+    def variance(rows: Logits) -> float:
         return float((rows @ source.axes).var(axis=0).mean())
 
     def confidence(rows: Logits) -> float:
@@ -57,35 +57,40 @@ def measure_ood(
 
     return OodSigns(
         distance=mmd(known, points, bandwidth([known]), unbiased=True),
-        directions=_in_main_directions(points, known, source.sample_domains),
-        spread=spread(scores) / max(min(map(spread, usual)), 1e-9),
-        sureness=(confidence(scores) - guess) / max(min(map(confidence, usual)) - guess, 1e-9),
-        confidence=confidence(scores),
+        subspace_ratio=_subspace_ratio(points, known, source.sample_domains),
+        logit_variance_ratio=variance(logits) / max(min(map(variance, usual)), 1e-9),
+        confidence_ratio=(confidence(logits) - chance)
+        / max(min(map(confidence, usual)) - chance, 1e-9),
+        mean_confidence=confidence(logits),
         new_languages=[code for code in spoken if code not in fitted],
         unreadable=english_only and bool(set(spoken[:1]) - {ENGLISH, *fitted}),
     )
 
 
-def _in_main_directions(points: Floats, known: Floats, domains: Codes) -> float:
-    """The points' share of variation in the source's directions, over a held-out domain's.
+def _subspace_ratio(points: Floats, known: Floats, domains: Codes) -> float:
+    """The points' variance in the source's principal subspace, over a held-out domain's.
 
     With some encoders every domain varies in its own way, and then a new one may do so too.
     """
-    new, usual = _shares(points, known, np.arange(len(known)) % 2 == 1)
-    ratio = new / (_KEPT_BY_A_DOMAIN * usual)
+    new, usual = _explained_variance(points, known, np.arange(len(known)) % 2 == 1)
+    ratio = new / (_RETAINED_BY_A_DOMAIN * usual)
     large = np.flatnonzero(np.bincount(domains) >= _ROWS_HELD_OUT)[:_DOMAINS_HELD_OUT]
     if len(large) < 2:
         return ratio
-    new, usual = np.mean([_shares(points, known, domains == name) for name in large], axis=0)
+    new, usual = np.mean(
+        [_explained_variance(points, known, domains == name) for name in large], axis=0
+    )
     return max(ratio, float(new / usual))
 
 
-def _shares(points: Floats, known: Floats, held_out: NDArray[np.bool_]) -> tuple[float, float]:
-    """The points' and the held-out rows' share of variation in the others' main directions."""
+def _explained_variance(
+    points: Floats, known: Floats, held_out: NDArray[np.bool_]
+) -> tuple[float, float]:
+    """The points' and the held-out rows' share of variance in the others' principal subspace."""
     from sklearn.utils.extmath import randomized_svd
 
     others = known[~held_out]
-    count = min(_MAIN_DIRECTIONS, len(others) // 3, known.shape[1] // 4)
+    count = min(_PRINCIPAL_COMPONENTS, len(others) // 3, known.shape[1] // 4)
     if not count:
         return 1.0, 1.0
     directions = randomized_svd(others - others.mean(axis=0), count, n_iter=3, random_state=0)[2].T

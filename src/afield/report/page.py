@@ -5,17 +5,13 @@ import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from afield.errors import AfieldError
 from afield.io.images import open_image
 from afield.io.labels import label_text
 from afield.io.output.atomic import check_writable, replacing
 from afield.report import charts
-from afield.report.worksheet import adapt_command
-
-if TYPE_CHECKING:
-    from afield.report.diagnosis import Diagnosis
 
 UNNAMED = "unnamed"
 """What rows with no domain are called among others that have one."""
@@ -31,10 +27,8 @@ def check_page(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None
         raise AfieldError(f"The report is a web page, so end the name {path} in .html.")
 
 
-def write_page(
-    path: str | os.PathLike[str], diagnoses: Mapping[str, "Diagnosis"], **context: Any
-) -> None:
-    """Write a report on each named domain, whole or not at all.
+def write_page(path: str | os.PathLike[str], diagnoses: Mapping[str, Any], **context: Any) -> None:
+    """Write each named domain's `Diagnosis`, whole or not at all.
 
     `context` may name the `model`, the `data` and the `worksheet`, count domains `left_out`, and
     give the `command` that learns from one domain's labels.
@@ -47,11 +41,11 @@ def write_page(
     except OSError as error:
         raise AfieldError(
             f"{path} was not written ({error}); an earlier version is untouched. Check the free "
-            "space, or give another place with -o."
+            "space, or give another place."
         ) from error
 
 
-def _render(diagnoses: Mapping[str, "Diagnosis"], context: Mapping[str, Any]) -> str:
+def _render(diagnoses: Mapping[str, Any], context: Mapping[str, Any]) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -71,7 +65,7 @@ def _render(diagnoses: Mapping[str, "Diagnosis"], context: Mapping[str, Any]) ->
     }
     ranked = sorted(diagnoses.items(), key=lambda item: _LEVELS.index(item[1].verdict.level))
     usual: dict[str, Any] = {"model": None, "data": None, "worksheet": None, "left_out": 0}
-    usual |= {"charts": charts, "command": adapt_command}
+    usual |= {"charts": charts, "command": None}
     return environment.get_template("page.html").render({**usual, **context}, domains=ranked)
 
 

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from afield.heads.head import Logits
+from afield.encoders.readout import Floats
 from afield.io.classes import Codes
-from afield.io.inputs import Inputs
 from afield.model import Model
-from afield.report.distance import unusualness
+from afield.report.distance import knn_distance
 from afield.report.sample import Answers
 
 _ROWS_LISTED = 8
@@ -26,64 +27,64 @@ class Row:
     prediction: Any
     confidence: float
     uncorrected: Any  # the prediction before the correction
-    unusualness: float  # 1 for a typical source row
+    knn_distance: float  # to the source; 1 for a typical source row
     caption: str | None = None
 
 
 class RowLists:
-    """The lists of one domain. None of them repeats an input."""
+    """The part of a `Diagnosis` that lists rows. No list repeats an input."""
 
-    def __init__(self, predictor: Model, answers: Answers) -> None:
-        self._answers = answers
-        self._confidence = answers.after.max(axis=1)
-        self._unusualness = unusualness(predictor, answers.features)
-        self._old, self._new = (
-            predictor.classes[either.argmax(axis=1)] for either in (answers.before, answers.after)
-        )
-        lots = Inputs("features", answers.features).content_hashes()
-        self._distinct = np.sort(np.unique(lots, return_index=True)[1])
+    def __init__(self, model: Model, answers: Answers) -> None:
+        self._model, self._answers = model, answers
+        self._distinct = np.sort(answers.sample.inputs.sample(len(answers.features)))
 
+    @property
     def changes(self) -> dict[tuple[Any, Any], int]:
-        """How often one prediction became another, commonest first."""
-        rows = self._answers.changed
-        pairs = zip(self._old[rows].tolist(), self._new[rows].tolist(), strict=True)
+        """How often the correction changed one prediction to another, commonest first."""
+        rows, before, after = self._answers.changed, self._answers.before, self._answers.after
+        pairs = zip(before.labels[rows].tolist(), after.labels[rows].tolist(), strict=True)
         return dict(Counter(pairs).most_common())
 
+    @property
     def changed(self) -> list[Row]:
-        """The surest of the changed predictions."""
+        """The most confident of the predictions that the correction changed."""
         changed = self._distinct[self._answers.changed[self._distinct]]
-        return self._highest(self._confidence, changed)
+        return self._highest(self._answers.after.confidence, changed)
 
+    @property
     def least_certain(self) -> list[Row]:
-        """The lowest confidence first."""
-        return self._highest(-self._confidence, self._distinct)
+        """The rows with the lowest confidence."""
+        return self._highest(-self._answers.after.confidence, self._distinct)
 
+    @property
     def most_unusual(self) -> list[Row]:
-        """The farthest from the source first."""
-        return self._highest(self._unusualness, self._distinct)
+        """The rows that are farthest from every source row."""
+        return self._highest(self._distance, self._distinct)
 
+    @property
     def to_label(self) -> list[Row]:
-        """An even spread over the predicted classes and their confidence.
-
-        The least certain rows teach no more, and misstate how the classes are shared.
-        """
-        rows = self._distinct
-        rows = rows[np.lexsort([self._confidence[rows], self._answers.after[rows].argmax(axis=1)])]
+        """Rows to label: an even spread over the predicted classes and their confidence."""
+        rows, after = self._distinct, self._answers.after[self._distinct]
+        rows = rows[np.lexsort([after.confidence, after.codes])]
         places = np.linspace(0, len(rows) - 1, _ROWS_TO_LABEL).round().astype(int)
         return self._listed(np.unique(rows[places]))
 
-    def _highest(self, values: Logits, among: Codes) -> list[Row]:
+    @cached_property
+    def _distance(self) -> Floats:
+        return knn_distance(self._model, self._answers.features)
+
+    def _highest(self, values: NDArray[Any], among: Codes) -> list[Row]:
         return self._listed(among[np.argsort(-values[among], kind="stable")[:_ROWS_LISTED]])
 
     def _listed(self, rows: Codes) -> list[Row]:
-        sample = self._answers.sample[rows]
+        sample, after = self._answers.sample[rows], self._answers.after[rows]
         columns = (
-            sample.numbers.tolist(),
+            sample.indices.tolist(),
             sample.inputs.items,
-            self._new[rows].tolist(),
-            self._confidence[rows].tolist(),
-            self._old[rows].tolist(),
-            self._unusualness[rows].tolist(),
+            after.labels.tolist(),
+            after.confidence.tolist(),
+            self._answers.before.labels[rows].tolist(),
+            self._distance[rows].tolist(),
             sample.captions,
         )
         return [Row(*values) for values in zip(*columns, strict=True)]

@@ -1,4 +1,4 @@
-"""The bounded part of a domain that a report reads."""
+"""The bounded sample of a domain that a report reads, and the model's predictions for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,15 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from afield.classifier import Classifier
-from afield.encoders.readout import Floats, joined, readable, taps_of
-from afield.heads.head import Logits
+from afield.encoders.readout import Floats
 from afield.io.classes import Codes, has_label
 from afield.io.inputs import Inputs, Kind
 from afield.io.names import name_key
-from afield.model import Model, NoInputError
+from afield.model import Model
+from afield.predictions import Predictions
 
 ROWS_EXAMINED = 2000
-_GOLDEN = 2654435761  # times a row's number, it spreads the first picks evenly over any file
+_FIBONACCI_HASH = 2654435761  # of the row numbers; the lowest are spread evenly over any file
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class DomainSample:
     """Some rows of one domain, in their order, and how many rows they stand for."""
 
     inputs: Inputs
-    numbers: Codes  # each row's place in the data, from 0
+    indices: Codes  # each row's place in the data, from 0
     labels: NDArray[Any]  # None where there is none
     captions: NDArray[Any]  # what a row of precomputed features was made from, or None
     rows: int
@@ -33,19 +33,19 @@ class DomainSample:
 
     @classmethod
     def whole(
-        cls, inputs: Inputs, numbers: Codes, labels: Any = None, captions: Any = None
+        cls, inputs: Inputs, indices: Codes, labels: Any = None, captions: Any = None
     ) -> "DomainSample":
         """Every row."""
         labels, captions = (
             np.full(len(inputs), None) if column is None else column.astype(object)
             for column in (labels, captions)
         )
-        return cls(inputs, numbers, labels, captions, len(inputs), int((~inputs.present).sum()))
+        return cls(inputs, indices, labels, captions, len(inputs), int((~inputs.present).sum()))
 
     def __add__(self, later: "DomainSample") -> "DomainSample":
         return DomainSample(
-            Inputs(self.inputs.kind, np.concatenate([self.inputs.items, later.inputs.items])),
-            np.concatenate([self.numbers, later.numbers]),
+            Inputs.concatenate([self.inputs, later.inputs]),
+            np.concatenate([self.indices, later.indices]),
             np.concatenate([self.labels, later.labels]),
             np.concatenate([self.captions, later.captions]),
             self.rows + later.rows,
@@ -53,7 +53,7 @@ class DomainSample:
         )
 
     def __getitem__(self, rows: Any) -> "DomainSample":
-        columns = ("inputs", "numbers", "labels", "captions")
+        columns = ("inputs", "indices", "labels", "captions")
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     @property
@@ -74,8 +74,8 @@ class DomainSample:
 
     def _drawn(self, eligible: NDArray[np.bool_]) -> Codes:
         rows = np.flatnonzero(eligible)
-        lots = self.numbers[rows].astype(np.uint32) * np.uint32(_GOLDEN)
-        return np.sort(rows[np.argsort(lots)[:ROWS_EXAMINED]])
+        hashes = self.indices[rows].astype(np.uint32) * np.uint32(_FIBONACCI_HASH)
+        return np.sort(rows[np.argsort(hashes)[:ROWS_EXAMINED]])
 
 
 def captions_of(table: pl.DataFrame, kind: Kind) -> NDArray[Any] | None:
@@ -86,42 +86,24 @@ def captions_of(table: pl.DataFrame, kind: Kind) -> NDArray[Any] | None:
     return None
 
 
-NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
-
-
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """The probabilities are those of `predict`, early exits and all."""
+    """A model's predictions for some rows, before and after its correction."""
 
     sample: DomainSample
     features: Floats  # as the final head reads them
-    before: Logits
-    after: Logits
+    before: Predictions
+    after: Predictions
 
-    def __getitem__(self, rows: Any) -> "Answers":
-        return Answers(self.sample[rows], self.features[rows], self.before[rows], self.after[rows])
+    @classmethod
+    def of(cls, model: Model, sample: DomainSample) -> "Answers":
+        """Leaves out the rows that turn out to be unreadable."""
+        features = model.head_inputs(sample.inputs)
+        before, after = (either.predict(sample.inputs) for either in (model.unadapted, model))
+        kept = after.present
+        return cls(sample[kept], features[kept], before[kept], after[kept])
 
     @property
-    def changed(self) -> np.ndarray:
+    def changed(self) -> NDArray[np.bool_]:
         """Whether the correction changed each row's prediction."""
-        return np.asarray(self.before.argmax(axis=1) != self.after.argmax(axis=1))
-
-
-def answer(predictor: Model, sample: DomainSample) -> tuple[Answers, Answers, int]:
-    """The rows to examine, the labelled rows to score, and how many of the former are broken."""
-    examined, scored = sample.examined, sample.scored
-    rows, final = np.union1d(examined, scored), predictor.final
-    # Every depth in one pass; the probabilities then find it in the cache.
-    taps = taps_of(stage.readout for stage in predictor.stages)
-    features = predictor.features(sample.inputs[rows], taps)
-    whole = readable(features)
-    rows = rows[whole]
-    if not (kept := np.isin(rows, examined)).any():
-        raise NoInputError(NOTHING_TO_READ)
-    answers = Answers(
-        sample[rows],
-        final.embed(joined(features, final.readout, whole)),
-        replace(predictor, adaptation=None).predict(sample.inputs[rows]).probabilities,
-        predictor.predict(sample.inputs[rows]).probabilities,
-    )
-    return answers[kept], answers[np.isin(rows, scored)], len(examined) - int(kept.sum())
+        return np.asarray(self.before.codes != self.after.codes)

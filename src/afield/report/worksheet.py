@@ -2,10 +2,9 @@
 
 import io
 import os
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,22 +16,8 @@ from afield.io.options import ReadOptions
 from afield.io.output.tables import check_output, open_output
 from afield.io.reading import FEATURES_BY
 from afield.io.reading.sparing import check_spares_labels
+from afield.model import Model
 from afield.report.rows import Row
-
-if TYPE_CHECKING:
-    from afield.report.diagnosis import Diagnosis
-
-
-def adapt_command(
-    model: str = "MODEL",
-    data: Sequence[str] = ("DATA",),
-    worksheet: str | None = None,
-    domain: str | None = None,
-) -> str:
-    """The command that learns from a filled-in table. `data` includes its reading options."""
-    only = [] if domain is None else [f"--only={domain}"]
-    labels = ["--labels", worksheet or "rows.xlsx"]
-    return shlex.join(["afield", "adapt", model, *data, *labels, *only, "-o", "adapted"])
 
 
 def check_worksheet(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
@@ -41,17 +26,19 @@ def check_worksheet(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) ->
     check_spares_labels(path, ReadOptions(), option="--to-label")
 
 
-def write_worksheet(path: str | os.PathLike[str], diagnoses: Mapping[str, "Diagnosis"]) -> None:
+def write_worksheet(
+    path: str | os.PathLike[str], domains: Mapping[str, list[Row]], model: Model
+) -> None:
     """Write each domain's rows to label, whole or not at all."""
     check_worksheet(path)
-    spec = next(iter(diagnoses.values())).model.model_.encoder.spec
-    rows = [row for diagnosis in diagnoses.values() for row in diagnosis.to_label]
+    spec = model.encoder.spec
+    rows = [row for own in domains.values() for row in own]
     columns = {
         "row": [row.index + 1 for row in rows],
         "label": pl.Series([None] * len(rows), dtype=pl.String),
     }
-    if len(diagnoses) > 1:
-        columns["domain"] = [name for name, found in diagnoses.items() for _ in found.to_label]
+    if len(domains) > 1:
+        columns["domain"] = [name for name, own in domains.items() for _ in own]
     columns |= _input_columns(rows, spec.kind, Path(path))
     if spec.kind == "features" and spec.revision:
         columns[FEATURES_BY] = [spec.revision] * len(rows)
@@ -74,7 +61,7 @@ def _input_columns(rows: list[Row], kind: Kind, path: Path) -> dict[str, Any]:
         return {"image": [str(Path(image).absolute()) for image in inputs]}
     if path.suffix.lower() != ".parquet":
         raise AfieldError(
-            "These images are not files, so a table cannot name them. Give --to-label a name "
+            "These images are not files, so a table cannot name them. Give the table a name "
             "that ends in .parquet, which can hold them."
         )
     return {"image": list(map(_png, inputs))}
