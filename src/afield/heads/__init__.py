@@ -1,1 +1,1 @@
-"""What a method leaves behind, in NumPy alone: heads, the layers below them, and early exits."""
+"""Classification heads on frozen features, in NumPy: the default method and what it is made of."""

@@ -1,4 +1,8 @@
-"""The default method: a linear discriminant, whose depth and shrinkage held-out domains choose."""
+"""The default method: linear discriminant analysis, tuned by leave-one-domain-out validation.
+
+It searches the encoder's depth first, and then the layers to stack and the shrinkage. The held-out
+logits also calibrate the head, and choose which shallower heads become early exits.
+"""
 
 import math
 from contextlib import nullcontext
@@ -13,33 +17,35 @@ from afield.encoders.threads import one_blas_thread
 from afield.errors import AfieldError
 from afield.heads.calibration import fit_inverse_temperature
 from afield.heads.discriminant import Moments, row_blocks
+from afield.heads.duplicates import duplicate_groups
 from afield.heads.exits import choose_exits
 from afield.heads.folds import Folds, make_folds
 from afield.heads.head import Head, Logits, Stage
 from afield.heads.method import Needs, Trained, TrainingData, Validation
 from afield.heads.metrics import soft_f1
+from afield.io.inputs import Inputs
 from afield.io.limits import MAX_FEATURES
 from afield.progress import progress_bar
 
-_SHRINKAGES = (1 / 27, 1 / 9, 1 / 3, 1.0, 3.0, 9.0)  # times the usual one
-_WIDEST_STACK = 1600
-_WORTH_THREADS = 2048  # features
-# A point of F1 is worth 30% more time, and with early exits time grows as depth ** 0.7.
-_PRICE_OF_DEPTH = 0.01 * 0.7 / math.log(1.3)
-# Held-out scores are noisy, the more so on few rows, so an odd choice must win by more.
-_PRICE_OF_ODDNESS = 0.0006
-_FEW_ROWS = 300
-_PRICE_OF_DROPPING = 0.004  # a layer from a stack
+_SHRINKAGE_FACTORS = (1 / 27, 1 / 9, 1 / 3, 1.0, 3.0, 9.0)  # times the default shrinkage
+_MAX_STACK_WIDTH = 1600
+_MAX_SINGLE_THREAD_WIDTH = 2048
+# Penalties, in macro-F1. A point is worth 30% more time, and time grows as depth ** 0.7.
+_DEPTH_PENALTY = 0.01 * 0.7 / math.log(1.3)
+_DROPPED_LAYER_PENALTY = 0.004
+# Held-out scores are noisy, the more so on few rows, so a prior favours the default settings.
+_PRIOR_STRENGTH = 0.0006
+_PRIOR_ROWS = 300  # on so many held-out rows, the prior is twice as strong
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
+class _Candidate:
     readout: Readout
     shrinkage: float
-    factor: float  # the shrinkage over the usual one
+    shrinkage_factor: float
     head: Head  # trained on every row, and calibrated
-    held_out: Logits
-    score: float
+    held_out: Logits  # of the folds' scored rows
+    score: float  # their soft macro-F1
 
 
 @dataclass(frozen=True)
@@ -59,82 +65,75 @@ class Auto:
         """Choose the depth, then the stack and the shrinkage. Nothing here is random."""
         import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be limited)
 
-        with (
-            one_blas_thread()
-            if _width(data, data.default_readout) <= _WORTH_THREADS
-            else nullcontext()
-        ):
+        narrow = _width(data, data.default_readout) <= _MAX_SINGLE_THREAD_WIDTH
+        with one_blas_thread() if narrow else nullcontext():
             return self._search(data)
 
     def _search(self, data: TrainingData) -> Trained:
-        folds = make_folds(data.features[data.default_readout[-1]], data.labels, data.domains)
-        caution = _PRICE_OF_ODDNESS * (1 + _FEW_ROWS / (len(folds.scored) + 1))
-        usual_depth = depth_of(data.default_readout)
+        given = Inputs("features", data.features[data.default_readout[-1]])
+        groups = data.groups if len(data.groups) else duplicate_groups(given)
+        folds = make_folds(data.labels, data.domains, groups)
+        prior_strength = _PRIOR_STRENGTH * (1 + _PRIOR_ROWS / (len(folds.scored) + 1))
 
-        def merit(trial: _Trial) -> float:
-            depth = depth_of(trial.readout)
-            oddness = (10 * (depth / usual_depth - 1)) ** 2
-            oddness += math.log(trial.factor) ** 2 / 2
-            return trial.score - _PRICE_OF_DEPTH * math.log(depth) - caution * oddness
+        def penalised_score(candidate: _Candidate) -> float:
+            depth = depth_of(candidate.readout)
+            deviation = (10 * (depth / depth_of(data.default_readout) - 1)) ** 2
+            deviation += math.log(candidate.shrinkage_factor) ** 2 / 2
+            return candidate.score - _DEPTH_PENALTY * math.log(depth) - prior_strength * deviation
 
-        by_depth: list[_Trial] = []
+        by_depth: list[_Candidate] = []
         with progress_bar("Choosing the head", len(data.readouts) + 1, "step") as bar:
             for readout in data.readouts if len(data.readouts) > 1 else ():
-                by_depth += self._try(data, folds, _stacks(data, readout)[0], (1.0,))
+                by_depth += self._cross_validate(data, folds, _stacks(data, readout)[0], (1.0,))
                 bar.update()
-            chosen = by_depth.index(max(by_depth, key=merit)) if by_depth else 0
-            factors = (1.0,) if self.shrinkage else _SHRINKAGES
+            chosen = by_depth.index(max(by_depth, key=penalised_score)) if by_depth else 0
+            factors = (1.0,) if self.shrinkage else _SHRINKAGE_FACTORS
             finalists = [
-                (merit(trial) - dropped * _PRICE_OF_DROPPING, trial)
+                (penalised_score(candidate) - dropped * _DROPPED_LAYER_PENALTY, candidate)
                 for dropped, stack in enumerate(_stacks(data, data.readouts[chosen]))
-                for trial in self._try(data, folds, stack, factors)
+                for candidate in self._cross_validate(data, folds, stack, factors)
             ]
         _, best = max(finalists, key=lambda finalist: finalist[0])
-        rows = folds.scored
-        shallow = [(Stage(t.readout, t.head), t.held_out) for t in by_depth[:chosen]]
-        exits = [] if data.exact else choose_exits(shallow, best.held_out, data.labels[rows])
-        validation = Validation(
-            best.held_out, data.labels[rows], folds.of_row[rows], folds.by_domain
-        )
-        stages = (*exits, Stage(best.readout, best.head))
+        final, rows = Stage(best.readout, best.head), folds.scored
         if not len(rows):
-            return Trained(stages, None, best.shrinkage)
-        return Trained(stages, validation, best.shrinkage, best.score)
+            return Trained((final,), None, best.shrinkage)
+        labels = data.labels[rows]
+        shallow = [(Stage(each.readout, each.head), each.held_out) for each in by_depth[:chosen]]
+        exits = [] if data.exact else choose_exits(shallow, best.held_out, labels)
+        validation = Validation(best.held_out, labels, folds.of_row[rows], folds.by_domain, rows)
+        return Trained((*exits, final), validation, best.shrinkage, best.score)
 
-    def _try(
+    def _cross_validate(
         self, data: TrainingData, folds: Folds, readout: Readout, factors: tuple[float, ...]
-    ) -> list[_Trial]:
+    ) -> list[_Candidate]:
+        """A calibrated head on this readout for each factor on the default shrinkage."""
         if (width := _width(data, readout)) > MAX_FEATURES:
             raise AfieldError(
                 f"A row has {width:,} features, and the limit is {MAX_FEATURES:,}. Read fewer "
-                "layers with --readout, or reduce precomputed features."
+                "layers with `readout=`, or reduce precomputed features."
             )
-        usual = self.shrinkage or 0.2 + 3 * width / (len(data.labels) * data.classes)
-        shrinkages = tuple(usual * factor for factor in factors)
+        default = self.shrinkage or 0.2 + 3 * width / (len(data.labels) * data.classes)
+        shrinkages = tuple(default * factor for factor in factors)
         moments = Moments(data.features, readout, data.labels, folds.of_row)
-        heads = moments.heads(shrinkages)
         labels, scored_folds = data.labels[folds.scored], folds.of_row[folds.scored]
+        members = {fold: np.flatnonzero(scored_folds == fold) for fold in np.unique(scored_folds)}
         held_out = np.zeros((len(shrinkages), len(labels), data.classes))
-        groups = {
-            int(fold): np.flatnonzero(scored_folds == fold) for fold in np.unique(scored_folds)
-        }
-        for fold, group in groups.items():
-            fold_heads = moments.heads(shrinkages, without=fold)
-            for places in row_blocks(group, width):
-                features = joined(data.features, readout, folds.scored[places])
-                held_out[:, places] = [features @ head.weight + head.bias for head in fold_heads]
-        trials = []
-        for factor, head, scores in zip(factors, heads, held_out, strict=True):
-            # With nothing to hold out, claim little: raw scores grow with the features' width.
-            scale = fit_inverse_temperature(scores, labels) if groups else 1 / width**0.5
-            scores = scores * scale
-            score = sum(
-                soft_f1(labels[group], scores[group]) / len(groups) for group in groups.values()
+        for fold, rows in members.items():
+            fold_heads = moments.heads(shrinkages, without=int(fold))
+            for block in row_blocks(rows, width):
+                features = joined(data.features, readout, folds.scored[block])
+                held_out[:, block] = [features @ head.weight + head.bias for head in fold_heads]
+        candidates = []
+        for factor, head, logits in zip(factors, moments.heads(shrinkages), held_out, strict=True):
+            # With nothing to hold out, claim little: raw logits grow with the features' width.
+            scale = fit_inverse_temperature(logits, labels) if members else 1 / width**0.5
+            logits = logits * scale
+            scores = [soft_f1(labels[rows], logits[rows]) for rows in members.values()]
+            score = float(np.mean(scores or 0.0))
+            candidates.append(
+                _Candidate(readout, default * factor, factor, head.rescaled(scale), logits, score)
             )
-            trials.append(
-                _Trial(readout, usual * factor, factor, head.rescaled(scale), scores, score)
-            )
-        return trials
+        return candidates
 
 
 def _stacks(data: TrainingData, readout: Readout) -> list[Readout]:
@@ -143,7 +142,7 @@ def _stacks(data: TrainingData, readout: Readout) -> list[Readout]:
         return [readout]
     layers = sorted({tap.layer for tap in readout})
     *wider, top = (tuple(tap for tap in readout if tap.layer >= layer) for layer in layers)
-    return [*(stack for stack in wider if _width(data, stack) <= _WIDEST_STACK), top]
+    return [*(stack for stack in wider if _width(data, stack) <= _MAX_STACK_WIDTH), top]
 
 
 def _width(data: TrainingData, readout: Readout) -> int:

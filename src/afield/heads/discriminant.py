@@ -8,12 +8,12 @@ from afield.encoders.readout import Features, Readout, joined
 from afield.heads.head import IMPOSSIBLE, Head
 from afield.io.classes import Codes
 
-_NUMBERS_AT_ONCE = 2**23
+_BLOCK_VALUES = 2**23
 
 
 def row_blocks(rows: Codes, width: int) -> Iterator[Codes]:
-    """These rows in lots whose features take little memory."""
-    step = max(1, _NUMBERS_AT_ONCE // width)
+    """These rows in blocks whose features take little memory."""
+    step = max(1, _BLOCK_VALUES // width)
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
@@ -29,9 +29,10 @@ def class_sums(features: np.ndarray, labels: Codes, classes: int) -> np.ndarray:
 
 def shrink_variances(variances: np.ndarray, rows: int) -> np.ndarray:
     """Pull variances from few rows toward their median: one may be near 0 by chance."""
-    trust = rows / (rows + 10)
-    typical = np.median(variances[variances > 0]) if (variances > 0).any() else 1.0
-    return np.asarray(np.where(variances > 0, variances, typical) ** trust * typical ** (1 - trust))
+    reliability = rows / (rows + 10)
+    median = np.median(variances[variances > 0]) if (variances > 0).any() else 1.0
+    variances = np.where(variances > 0, variances, median)
+    return np.asarray(variances**reliability * median ** (1 - reliability))
 
 
 class Moments:
@@ -56,26 +57,30 @@ class Moments:
         self._all_scatter = self._scatter.sum(axis=0)
 
     def heads(self, shrinkages: tuple[float, ...], without: int | None = None) -> list[Head]:
-        """A head for each shrinkage: the share of a feature's variance that is added as noise."""
+        """A head for each shrinkage: the share of its variance that is added to each feature.
+
+        The weights are inverse(covariance) @ class means, with a uniform class prior.
+        """
         from scipy.linalg import cho_factor, cho_solve
 
         kept = np.arange(len(self._counts)) != without
         counts = self._counts[kept].sum(axis=0)
         means = self._sums[kept].sum(axis=0) / np.maximum(counts, 1)[:, None]
-        mass, seen = counts * self._weights, counts > 0
+        class_mass, seen = counts * self._weights, counts > 0
         scatter = self._all_scatter - (0 if without is None else self._scatter[without])
-        variance = np.diagonal(scatter) / mass.sum() - (mass @ means / mass.sum()) ** 2
-        noise = np.maximum(variance, 1e-4 * np.diagonal(self._all_scatter) / len(mass))
-        between = (means * np.sqrt(mass)[:, None]).astype(np.float32)
+        total = class_mass.sum()
+        variance = np.diagonal(scatter) / total - (class_mass @ means / total) ** 2
+        ridge = np.maximum(variance, 1e-4 * np.diagonal(self._all_scatter) / len(class_mass))
+        between = (means * np.sqrt(class_mass)[:, None]).astype(np.float32)
         scatter -= between.T @ between
-        scatter /= mass.sum()
-        noise = np.maximum(shrink_variances(noise, int(counts.sum())), np.diagonal(scatter) / 4)
+        scatter /= total  # now the pooled within-class covariance
+        ridge = np.maximum(shrink_variances(ridge, int(counts.sum())), np.diagonal(scatter) / 4)
         centre = means[seen].mean(axis=0)
         offsets = np.where(seen[:, None], means - centre, 0)
         heads = []
         for shrinkage in shrinkages:
             covariance = scatter.copy()
-            covariance[np.diag_indices(len(noise))] += shrinkage * noise
+            covariance[np.diag_indices(len(ridge))] += shrinkage * ridge
             factor = cho_factor(covariance.T, overwrite_a=True, check_finite=False)
             weight = cho_solve(factor, offsets.T.astype(np.float32), check_finite=False)
             bias = -(centre + self._origin) @ weight - (offsets * weight.T).sum(axis=1) / 2

@@ -1,4 +1,8 @@
-"""Early exits: shallow heads that answer for the final one where they can foresee its answer."""
+"""Early exits: a shallow head answers for the final one where its top-2 margin is wide enough.
+
+Each shallow head's logits are regressed on the final head's. A row exits if its margin exceeds a
+multiple of that regression's error, as the final head is then unlikely to disagree.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,51 +13,53 @@ from afield.heads.head import IMPOSSIBLE, Logits, Stage, top2_margin
 from afield.heads.metrics import macro_f1
 from afield.io.classes import Codes
 
-MIN_ALIGNMENT_ROWS = 128  # fewer cannot tell how far a shallow head is to be trusted
-_CAUTIONS = (1.7, 2.0, 2.5)
-_UNSEEN = 1.5  # margins are this much wider until `adapt` has aligned them on the new domain
-_MOST_COST = 0.0025  # in macro-F1
+MIN_ALIGNMENT_ROWS = 128  # fewer cannot measure the regression's error
+_MARGIN_FACTORS = (1.7, 2.0, 2.5)
+_UNADAPTED_FACTOR = 1.5  # margins are this much wider until `adapt` measures them on the domain
+_MAX_F1_LOSS = 0.0025
 
 
 def choose_exits(
     shallow: Sequence[tuple[Stage, Logits]], final: Logits, labels: Codes
 ) -> list[Stage]:
-    """The boldest exits that cost next to nothing on held-out rows; perhaps none."""
+    """The exits with the narrowest margins that keep the held-out macro-F1; perhaps none.
+
+    Each shallow stage comes with its held-out logits, for the rows of `final`.
+    """
     rows = np.flatnonzero(final.min(axis=1) > IMPOSSIBLE)
     if len(rows) < MIN_ALIGNMENT_ROWS:
         return []
     final, labels = final[rows], labels[rows]
-    for caution in _CAUTIONS:
-        exits, answers = [], final.argmax(axis=1)
-        for stage, own in reversed(shallow):  # so that the shallowest has the last word
-            stage, foreseen = align_exit(replace(stage, margin_factor=caution), own[rows], final)
-            answers = np.where(should_exit(stage, foreseen), foreseen.argmax(axis=1), answers)
-            exits.append(stage)
-        if macro_f1(labels, final.argmax(axis=1)) - macro_f1(labels, answers) <= _MOST_COST:
-            return [replace(stage, margin=stage.margin * _UNSEEN) for stage in reversed(exits)]
+    for factor in _MARGIN_FACTORS:
+        exits, predicted = [], final.argmax(axis=1)
+        for stage, logits in reversed(shallow):  # a row takes the shallowest exit open to it
+            stage, aligned = align_exit(replace(stage, margin_factor=factor), logits[rows], final)
+            predicted = np.where(should_exit(stage, aligned), aligned.argmax(axis=1), predicted)
+            exits.append(replace(stage, margin=stage.margin * _UNADAPTED_FACTOR))
+        if macro_f1(labels, final.argmax(axis=1)) - macro_f1(labels, predicted) <= _MAX_F1_LOSS:
+            return exits[::-1]
     return []
 
 
-def align_exit(stage: Stage, own: Logits, final: Logits) -> tuple[Stage, Logits]:
-    """Scale and shift a shallow stage to foresee the final scores, and set its margin.
+def align_exit(stage: Stage, shallow: Logits, final: Logits) -> tuple[Stage, Logits]:
+    """Scale and shift a stage's logits to fit the final ones by least squares, and set its margin.
 
-    `own` and `final` score the same rows. No label is needed, so a new domain's rows will do.
-    Returns the stage and its scores.
+    `shallow` and `final` are of the same rows. No label is needed, so a new domain's rows will do.
+    Returns the stage and its new logits.
     """
-    own, final = (scores - scores.mean(axis=1, keepdims=True) for scores in (own, final))
-    own_mean, final_mean = own.mean(axis=0), final.mean(axis=0)
-    own, final = own - own_mean, final - final_mean
-    scale = max(float((own * final).sum() / max((own * own).sum(), 1e-12)), 0.0)
+    shallow, final = (logits - logits.mean(axis=1, keepdims=True) for logits in (shallow, final))
+    shallow_mean, final_mean = shallow.mean(axis=0), final.mean(axis=0)
+    shallow, final = shallow - shallow_mean, final - final_mean
+    scale = max(float((shallow * final).sum() / max((shallow * shallow).sum(), 1e-12)), 0.0)
+    aligned = scale * shallow + final_mean
     # The error that matters is that of the difference between a row's two best classes.
-    best = np.argsort(scale * own + final_mean, axis=1)[:, -2:]
-    errors = np.diff(np.take_along_axis(final - scale * own, best, axis=1))
-    deviation = float(np.sqrt(np.mean(errors**2)))
-    head = stage.head.rescaled(scale, final_mean - scale * own_mean)
-    return replace(
-        stage, head=head, margin=stage.margin_factor * deviation
-    ), scale * own + final_mean
+    top2 = np.argsort(aligned, axis=1)[:, -2:]
+    errors = np.diff(np.take_along_axis(final - scale * shallow, top2, axis=1))
+    margin = stage.margin_factor * float(np.sqrt(np.mean(errors**2)))
+    head = stage.head.rescaled(scale, final_mean - scale * shallow_mean)
+    return replace(stage, head=head, margin=margin), aligned
 
 
-def should_exit(stage: Stage, scores: Logits) -> np.ndarray:
-    """Which rows are sure enough to leave at this stage."""
-    return np.asarray(top2_margin(scores) > stage.margin)
+def should_exit(stage: Stage, logits: Logits) -> np.ndarray:
+    """Which rows are confident enough to leave at this stage."""
+    return np.asarray(top2_margin(logits) > stage.margin)

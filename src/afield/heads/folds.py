@@ -1,18 +1,17 @@
-"""Which source rows to hold out together."""
+"""Cross-validation folds over the source: leave one domain out where that is possible."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from afield.encoders.readout import Floats
 from afield.io.classes import Codes
-from afield.io.inputs import Inputs
 
-_MOST_DOMAIN_FOLDS = 6
+_MAX_DOMAIN_FOLDS = 6
 _ROW_FOLDS = 4
-_MOST_SCORED = 12_000
-_MOST_SCORES = 2_000_000  # rows times classes
-_LEAST_SCORED_SHARE = 0.5
+_MAX_SCORED_ROWS = 12_000
+_MAX_LOGITS = 2_000_000  # rows times classes
+_MIN_SCORABLE_SHARE = 0.5
+_MAX_MOVED_SHARE = 0.4  # domains that share more of their rows are one domain
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,28 +23,35 @@ class Folds:
     by_domain: bool
 
 
-def make_folds(features: Floats, labels: Codes, domains: Codes) -> Folds:
-    """Hold out whole domains, or rows where there is one domain or the domains share no classes.
+def make_folds(labels: Codes, domains: Codes, groups: Codes) -> Folds:
+    """Hold out whole domains, or rows where there is one domain or the domains share too little.
 
-    Chance comes from the rows' content, so their order has no say, and copies share a fold.
+    A group of duplicates stays in one fold. The groups' numbers are the only source of chance.
     """
-    lots = (Inputs("features", features).content_hashes() >> 32).astype(np.int64)
-    folds = _group_domains(domains)
+    size_rank = np.argsort(np.argsort(-np.bincount(domains), kind="stable"))[domains]
+    # A group that spans domains goes to the smallest, so that nested domains become disjoint.
+    assigned = _group_maximum(size_rank, groups)
+    folds = assigned % _MAX_DOMAIN_FOLDS
     scorable = _scorable(labels, folds)
-    by_domain = bool(scorable.mean() >= _LEAST_SCORED_SHARE) and _mixed(labels, folds, scorable)
+    by_domain = bool(
+        np.mean(assigned != size_rank) <= _MAX_MOVED_SHARE
+        and scorable.mean() >= _MIN_SCORABLE_SHARE
+        and _has_two_classes(labels, folds, scorable)
+    )
     if not by_domain:
-        rank = np.unique((labels.astype(np.int64) << 32) + lots, return_inverse=True)[1]
-        folds = rank % _ROW_FOLDS
+        stratified = _group_maximum(labels, groups) * len(groups) + groups
+        folds = np.unique(stratified, return_inverse=True)[1] % _ROW_FOLDS
         scorable = _scorable(labels, folds)
     rows = np.flatnonzero(scorable)
-    most = min(_MOST_SCORED, _MOST_SCORES // (int(labels.max()) + 1))
-    return Folds(folds, rows[np.argsort(lots[rows], kind="stable")[:most]], by_domain)
+    limit = min(_MAX_SCORED_ROWS, _MAX_LOGITS // (int(labels.max()) + 1))
+    return Folds(folds, rows[np.lexsort((labels[rows], groups[rows]))[:limit]], by_domain)
 
 
-def _group_domains(domains: Codes) -> Codes:
-    """Deal the domains into folds, largest first."""
-    place = np.argsort(np.argsort(-np.bincount(domains), kind="stable"))
-    return np.asarray(place[domains] % _MOST_DOMAIN_FOLDS)
+def _group_maximum(values: Codes, groups: Codes) -> Codes:
+    """For each row, the largest value in its group."""
+    largest = np.zeros(groups.max() + 1, np.intp)
+    np.maximum.at(largest, groups, values)
+    return largest[groups]
 
 
 def _scorable(labels: Codes, folds: Codes) -> np.ndarray:
@@ -55,7 +61,7 @@ def _scorable(labels: Codes, folds: Codes) -> np.ndarray:
     return np.asarray((counts.sum(axis=1, keepdims=True) > counts)[labels, folds])
 
 
-def _mixed(labels: Codes, folds: Codes, scorable: np.ndarray) -> bool:
+def _has_two_classes(labels: Codes, folds: Codes, scorable: np.ndarray) -> bool:
     """Whether each fold leaves two classes to train on, and two can be scored in all."""
     left = (np.ptp(labels[folds != fold]) > 0 for fold in np.unique(folds))
     return all(left) and bool(np.ptp(labels[scorable]) > 0)

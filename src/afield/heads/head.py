@@ -1,4 +1,4 @@
-"""Heads, and the depths at which they answer."""
+"""A head maps features to logits; a stage is a head with the encoder layers that it reads."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,21 +14,21 @@ Logits = NDArray[np.float64]
 Probabilities = NDArray[np.float64]
 
 IMPOSSIBLE = -1e12
-"""A class that a head never saw scores below this."""
+"""The logit of a class that a head never saw is below this."""
 MIN_PROBABILITY = 1e-30
-_ROWS_AT_ONCE = 4096
+_BATCH_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Experts:
-    """DDN's linear classifier for each source, mixed by a row's likeness to their prototypes."""
+    """DDN's linear classifier for each source, gated by a row's cosine with its prototype."""
 
     weights: Floats  # sources x features x classes
     biases: Floats
     prototypes: Floats  # each of length 1 / temperature
     shift: Floats  # added to every row
 
-    def shares(self, features: NDArray[Any]) -> Logits:
+    def shares(self, features: NDArray[Any]) -> Probabilities:
         """Each row's weight on each expert."""
         return softmax(unit(features.astype(np.float64) + self.shift) @ self.prototypes.T)
 
@@ -44,7 +44,7 @@ class Experts:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """Features in, scores out: a linear map, features x classes, plus any experts' scores."""
+    """Features to logits: a linear map, features x classes, plus any experts' logits."""
 
     weight: Floats
     bias: Floats
@@ -62,7 +62,7 @@ class Head:
         return np.asarray(linear + self.experts.logits(features) if self.experts else linear)
 
     def rescaled(self, scale: float, offset: Any = 0.0) -> "Head":
-        """The head whose linear scores are `scale` times these, plus `offset`."""
+        """The head whose linear logits are `scale` times these, plus `offset`."""
         return Head.of(self.weight * scale, self.bias * scale + offset, self.experts)
 
     def shifted(self, shift: Any) -> "Head":
@@ -75,12 +75,12 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A head at one depth. A row leaves here if its best score leads by over `margin`."""
+    """A head at one depth. A row exits here if its top-2 margin is over `margin`."""
 
     readout: Readout
     head: Head
     margin: float = 0.0
-    margin_factor: float = 0.0  # the margin, in errors of foreseeing the final head's lead
+    margin_factor: float = 0.0  # `margin` over the error with which it predicts the final margin
     adapter: tuple[Layer, ...] = ()
     context: Context | None = None
 
@@ -93,7 +93,7 @@ class Stage:
         """The head's input, which is what a correction works on."""
         if not self.adapter:
             return features
-        blocks = np.array_split(features, len(features) // _ROWS_AT_ONCE + 1)
+        blocks = np.array_split(features, len(features) // _BATCH_ROWS + 1)
         return np.vstack([run_layers(self.adapter, rows).astype(np.float32) for rows in blocks])
 
     def logits(self, features: Floats) -> Logits:
@@ -115,20 +115,20 @@ class Stage:
         return replace(self, adapter=tuple(parts[:-1]), head=parts[-1])
 
     def scaled(self, scale: float) -> "Stage":
-        """The stage whose linear scores are `scale` times these, in every domain."""
+        """The stage whose linear logits are `scale` times these, in every domain."""
         context = self.context
         if context and context.into == len(self.adapter):
             context = replace(context, weight=context.weight * np.float32(scale))
         return replace(self, head=self.head.rescaled(scale), context=context)
 
 
-def softmax(scores: NDArray[Any]) -> Probabilities:
-    """Probabilities."""
-    odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+def softmax(logits: NDArray[Any]) -> Probabilities:
+    """Along the last axis."""
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
 
 
-def top2_margin(scores: Logits) -> Logits:
-    """How far each row's best score is above its second."""
-    best = np.partition(scores, -2, axis=1)
+def top2_margin(logits: Logits) -> Logits:
+    """How far each row's largest logit is above its second."""
+    best = np.partition(logits, -2, axis=1)
     return np.asarray(best[:, -1] - best[:, -2])

@@ -1,6 +1,6 @@
 """What a method declares, is given and returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
@@ -42,9 +42,10 @@ class TrainingData:
     labels: Codes
     domains: Codes
     exact: bool
+    groups: Codes = field(default_factory=lambda: np.zeros(0, np.intp))  # of duplicates
     class_names: tuple[str, ...] = ()
     backbone: "Backbone | None" = None
-    views: Floats | None = None  # the usual readout of each row's second view
+    views: Floats | None = None  # the default readout of each row's second view
     masked_words: "MaskedLMHead | None" = None
 
     @property
@@ -55,12 +56,13 @@ class TrainingData:
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """Source rows, each scored by a head that was trained without its fold."""
+    """Calibrated logits of source rows, each from a head that was trained without its fold."""
 
     logits: Logits
     labels: Codes
     folds: Codes
     by_domain: bool
+    rows: Codes | None = None  # their numbers in the training data
 
     def fold_scores(self) -> list[float]:
         """The macro-F1 of each fold."""
@@ -97,17 +99,17 @@ class Method(Protocol):
         """Fit a head."""
 
 
-_DRAWS = 4
+_ERROR_DRAWS = 4
 
 
 def quantization_cost(validation: Validation, errors: Logits) -> float:
-    """The macro-F1 that is lost to such errors in the scores.
+    """The macro-F1 that is lost to such errors in the logits.
 
     A few rows show how large the errors are; every held-out row then shows how much that matters.
-    The held-out scores already hold one such error, and a second costs about as much as the first.
+    The held-out logits already hold one such error, and a second costs about as much as the first.
     """
-    labels, scores = validation.labels, validation.logits
+    labels, logits = validation.labels, validation.logits
     errors = errors - errors.mean(axis=0)  # a constant error is learnt with the bias
-    draws = np.random.default_rng(0).choice(errors, (_DRAWS, len(labels)))
-    noisy = [soft_f1(labels, scores + sign * draw) for draw in draws for sign in (1, -1)]
-    return soft_f1(labels, scores) - float(np.mean(noisy))
+    draws = np.random.default_rng(0).choice(errors, (_ERROR_DRAWS, len(labels)))
+    noisy = [soft_f1(labels, logits + sign * draw) for draw in draws for sign in (1, -1)]
+    return soft_f1(labels, logits) - float(np.mean(noisy))

@@ -22,8 +22,8 @@ def macro_f1(labels: Codes, predictions: Codes) -> float:
     return f1_of_counts(*(np.bincount(part, minlength=size) for part in parts))
 
 
-def soft_f1(labels: Codes, scores: Logits) -> float:
+def soft_f1(labels: Codes, logits: Logits) -> float:
     """Macro-F1 in which a close call splits its vote, so that it varies less by chance."""
-    votes, size = softmax(4 * scores), scores.shape[1]
+    votes, size = softmax(4 * logits), logits.shape[1]
     hits = np.bincount(labels, votes[np.arange(len(labels)), labels], size)
     return f1_of_counts(hits, np.bincount(labels, minlength=size), votes.sum(axis=0))

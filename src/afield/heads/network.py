@@ -14,7 +14,7 @@ NORM_EPSILON = 1e-5
 
 
 def unit(rows: Doubles) -> Doubles:
-    """Each row at length 1."""
+    """Each row, L2-normalised."""
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
 
 
@@ -66,7 +66,7 @@ class Context:
     """What a network reads of a whole domain: the mean of `layers` over the domain's rows.
 
     That mean, times `weight`, joins the bias of the adapter's layer number `into`; one past the
-    last is the head. Until `adapt`, the bias holds the source's mean, `usual`.
+    last is the head. Until `adapt`, the bias holds the `source_mean`.
     """
 
     layers: tuple[Layer, ...]
