@@ -105,12 +105,12 @@ class Classifier(Estimator):
             if self.random_state is None
             else self.random_state
         )
-        predictor = fit_model(
+        model = fit_model(
             inputs, labels, as_column(groups, len(inputs), "domains"), method, options, int(seed)
         )
         names = feature_names(X) if inputs.kind == "features" else None
-        summary = replace(predictor.summary, feature_names=names)
-        return self._take(replace(predictor, summary=summary))
+        summary = replace(model.summary, feature_names=names)
+        return self._take(replace(model, summary=summary))
 
     def adapt(self, X: Any, y: Any = None, *, balance: Mapping[Any, float] | None = None) -> Self:
         """Return a new classifier, corrected for the domain that these inputs come from.
@@ -118,12 +118,12 @@ class Classifier(Estimator):
         `y` may hold a few labels, with None elsewhere. `balance` maps each class to its known
         share. It always starts from the source model, so adapting twice does not stack.
         """
-        predictor, inputs = self._fitted, self._fitted.inputs(X)
-        labels = None if y is None else predictor.label_space.encode(y, len(inputs))
+        model, inputs = self._fitted, self._fitted.inputs(X)
+        labels = None if y is None else model.label_space.encode(y, len(inputs))
         shares = None if balance is None else balance_shares(balance, self.classes_)
         informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
         correction = self.applied_correction(informed=bool(informed))
-        return self.with_model(predictor.adapt(inputs, correction, labels, shares))
+        return self.with_model(model.adapt(inputs, correction, labels, shares))
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Each row's label, whatever the other rows are; None where it has no input."""
@@ -156,9 +156,7 @@ class Classifier(Estimator):
 
     def expert_weights(self, X: Any) -> NDArray[np.float64]:
         """DDN's weight on each source's expert, for each row, in the order of `domains_`."""
-        if (experts := self._fitted.final.head.experts) is None:
-            raise AfieldError("This model has no experts. Fit one with the method ddn.")
-        return experts.shares(self._fitted.head_inputs(self._fitted.inputs(X)))
+        return self._fitted.expert_weights(self._fitted.inputs(X))
 
     def save(self, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
         """Write the model to a folder, whole or not at all. Only a model is ever replaced.
@@ -204,9 +202,9 @@ class Classifier(Estimator):
         """What `correction` stands for. `informed`: `adapt` is given labels or a balance."""
         return find_correction(self.correction, self._fitted.summary.correction, informed)
 
-    def with_model(self, predictor: Model) -> Self:
+    def with_model(self, model: Model) -> Self:
         """A classifier with these settings and another fitted model."""
-        return copy.copy(self)._take(predictor)
+        return copy.copy(self)._take(model)
 
     def check_settings(self) -> Method:
         """Refuse a setting that cannot work, and return the method."""
@@ -258,14 +256,14 @@ class Classifier(Estimator):
             raise NotFittedError("This Classifier is not fitted yet. Call fit, or afield.load.")
         return self.model_
 
-    def _take(self, predictor: Model) -> Self:
-        self.model_: Model = predictor
-        self.classes_ = predictor.classes
+    def _take(self, model: Model) -> Self:
+        self.model_: Model = model
+        self.classes_ = model.classes
         for name in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(name, None)
-        if predictor.encoder.spec.kind == "features":
-            self.n_features_in_ = predictor.stages[-1].width
-        if names := predictor.summary.feature_names:
+        if model.encoder.spec.kind == "features":
+            self.n_features_in_ = model.stages[-1].width
+        if names := model.summary.feature_names:
             self.feature_names_in_ = np.array(names, dtype=object)
         return self
 

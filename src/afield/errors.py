@@ -22,7 +22,7 @@ class DivergedError(UntrainableError):
     def __str__(self) -> str:
         return (
             f"Training diverged ({self.args[0]}), so there is no model. Lower learning_rate, "
-            "encoder_rate or the method's penalty with --set."
+            "encoder_rate or the method's penalty with `settings=`."
         )
 
 
@@ -34,7 +34,7 @@ def listing(names: Iterable[object], most: int = 20) -> str:
 
 _EXTRAS = {
     "train": ("torch", "torchvision", "transformers", "timm", "matplotlib", "onnxscript"),
-    "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart"),
+    "serve": ("fastapi", "uvicorn", "fastapi_offline", "prometheus_client", "python_multipart"),
     "ray": ("ray",),
     "datasets": ("datasets",),
 }

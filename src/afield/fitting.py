@@ -1,4 +1,4 @@
-"""Supply a method with what it needs, and wrap its result as a predictor."""
+"""Supply a method with what it needs, and wrap its result as a model."""
 
 import logging
 from dataclasses import replace
@@ -23,12 +23,11 @@ from afield.io.languages import languages_of
 from afield.labels import LabelSpace
 from afield.methods.objective import Objective
 from afield.model import FitSummary, Model
-from afield.training.backbones.views import encode_views
 
 log = logging.getLogger(__name__)
 
 _ROWS_CHECKED = 32
-_MOST_ROUNDING_COST = 0.003  # in macro-F1
+_MAX_QUANTIZATION_COST = 0.003  # in macro-F1
 
 
 def fit_model(
@@ -77,10 +76,12 @@ def fit_model(
         layers = None if options.tune == "all" else options.tune
         data = replace(data, backbone=open_tuned(encoder, kept, usual, layers))
     elif needs.views and kept.kind != "features":
+        from afield.training.backbones.views import encode_views
+
         data = replace(data, views=encode_views(encoder, kept, usual))
     trained = method.train(data, seed)
-    if _rounding_cost(encoder, kept, trained) > _MOST_ROUNDING_COST:
-        log.info("The fast path would cost accuracy on this data, so the model is exact.")
+    if _quantization_cost(encoder, kept, trained) > _MAX_QUANTIZATION_COST:
+        log.info("int8 would lower F1 on this data, so the model runs in float32.")
         return fit_model(
             kept, labels[rows], domains[rows], method, replace(options, exact=True), seed
         )
@@ -124,7 +125,7 @@ def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned:
     if domains < method.needs.sources:
         raise AfieldError(
             f"{method.name} compares source domains, so it needs {method.needs.sources} of them, "
-            f"and would have {domains}. Give each row's domain (--domain, or domains=), "
+            f"and would have {domains}. Give each row's domain with `domains=`, "
             "or use another method."
         )
     if isinstance(method, Objective):
@@ -162,14 +163,14 @@ def _decodable(inputs: Inputs) -> NDArray[np.bool_]:
     return np.array([found is None for found in problems])
 
 
-def _rounding_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
+def _quantization_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> float:
     """What int8 or float16 costs, judged by encoding a few source rows both ways."""
     if trained.validation is None or not encoder.is_quantized:
         return 0.0
     final, sample = trained.stages[-1], inputs[inputs.sample(_ROWS_CHECKED)]
     exact = Encoder(replace(encoder.spec, exact=True), encoder.device)
-    fast_scores, exact_scores = (
+    fast_logits, exact_logits = (
         final.logits(joined(either.encode(sample, final.readout), final.readout))
         for either in (encoder, exact)
     )
-    return quantization_cost(trained.validation, fast_scores - exact_scores)
+    return quantization_cost(trained.validation, fast_logits - exact_logits)

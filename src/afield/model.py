@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from afield.adaptation.registry import CORRECTIONS
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Labelled, Target
-from afield.encoders.encoder import Encoder
+from afield.encoders.encoder import Encoder, RunOptions
 from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
 from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
-from afield.heads.head import Stage, softmax
+from afield.heads.head import Probabilities, Stage, softmax
 from afield.io.classes import UNLABELLED, Codes
-from afield.io.inputs import Inputs, Kind, as_inputs, feature_names
+from afield.io.inputs import Inputs, Kind, as_inputs, check_kind, feature_names
 from afield.io.languages import languages_of
 from afield.labels import LabelSpace
 from afield.predictions import Predictions
@@ -86,6 +86,10 @@ class Model:
         """The source model."""
         return replace(self, adaptation=None)
 
+    def using(self, **options: Unpack[RunOptions]) -> "Model":
+        """The same model, whose encoder runs with other options."""
+        return replace(self, encoder=self.encoder.using(**options))
+
     def inputs(self, given: Any) -> Inputs:
         """What a caller gave, as inputs of the model's kind."""
         known, names = self.summary.feature_names, feature_names(given)
@@ -101,11 +105,12 @@ class Model:
                 f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
                 "features as input. Compute them as the training features were computed."
             )
-        self.check_origin(inputs.origin)
+        self.check_source(inputs.kind, inputs.origin)
         return inputs
 
-    def check_origin(self, origin: str | None) -> None:
-        """Refuse features of the right width that were made another way."""
+    def check_source(self, kind: Kind, origin: str | None) -> None:
+        """Refuse another kind of input, or features that were made another way."""
+        check_kind(kind, self.kind)
         if origin and (own := self.encoder.spec.revision) not in (None, origin):
             raise AfieldError(
                 f"These features were made with {origin}, but the model's with {own}. "
@@ -130,6 +135,16 @@ class Model:
                 probabilities[place][waiting[done]] = softmax(scores[done])
                 waiting = waiting[~done]
         return Predictions(self.label_space, probabilities)
+
+    def expert_weights(self, inputs: Inputs) -> Probabilities:
+        """DDN's weight on each source domain's expert, for each row."""
+        if (experts := self.final.head.experts) is None:
+            raise AfieldError("This model has no experts. Fit one with the method ddn.")
+        return experts.shares(self.head_inputs(inputs))
+
+    def with_columns(self, columns: dict[str, Any]) -> "Model":
+        """The model, remembering the columns that its source was read from."""
+        return replace(self, summary=replace(self.summary, columns=columns))
 
     def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
         """The bounded sample of a domain's rows that a correction looks at."""

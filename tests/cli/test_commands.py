@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import subprocess
 import sys
 
@@ -120,6 +121,42 @@ def test_fit_names_a_class_that_looks_like_a_slip(run, tiny):
     result = run("fit", "train.csv", "-o", "model", "--encoder", tiny("bert"))
     assert "If it should be 'good'" in result.err
     assert "goood (1)." in result.out
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit new.csv -o m --domain a --domain=b",
+        "fit new.csv -o m --output n",
+        "predict model new.csv --correction none --correction safe",
+        "evaluate new.csv --seeds 1 --seeds 2",
+    ],
+)
+def test_a_repeated_option_is_refused(command, run, model):
+    assert "is given 2 times" in run(*command.split(), status=2).err
+
+
+@pytest.mark.parametrize("command", ["predict", "embed"])
+def test_output_stays_when_no_row_is_usable(command, run, tiny, photos, tmp_path):
+    run("fit", photos, "-o", "model", "--encoder", tiny("vit"))
+    pl.DataFrame({"image": list(map(str, photos.glob("day/*/*")))}).write_csv("paths.csv")
+    words = ["predict", "model"] if command == "predict" else ["embed", "--encoder", tiny("vit")]
+    run(*words, "paths.csv", "-o", "out.csv")
+    earlier = (tmp_path / "out.csv").read_bytes()
+    for file in photos.glob("day/*/*"):
+        file.write_bytes(b"")
+    assert "No row has a readable" in run(*words, "paths.csv", "-o", "out.csv", status=2).err
+    photos.rename("moved")
+    run(*words, "paths.csv", "-o", "out.csv", status=2)
+    assert (tmp_path / "out.csv").read_bytes() == earlier
+
+
+def test_python_names_keywords_and_commands_name_options(run, model):
+    table = NEW.drop("domain")
+    table.write_csv("one.csv")
+    with pytest.raises(afield.AfieldError, match="`domains=`"):
+        afield.Classifier(method="coral").fit(table["text"], table["label"])
+    assert "with --domain," in run("fit", "one.csv", "-o", "m", "--method", "coral", status=2).err
 
 
 def test_the_version_is_printed(run):
@@ -256,6 +293,16 @@ def test_features_that_were_made_in_another_way_are_refused(run, tiny, model):
         "evaluate one.parquet --target other.parquet",
     ):
         assert "Run embed" in run(*command.split(), status=2).err
+    one, other = afield.read("one.parquet"), afield.read("other.parquet")
+    afield.Classifier().fit(one.inputs[:60], one.labels[:60]).save("from-python")
+    assert "Run embed" in run("predict", "from-python", "other.parquet", status=2).err
+    for call in (
+        afield.load("m").predict,
+        afield.load("m").adapt,
+        afield.load("m").stream().predict,
+    ):
+        with pytest.raises(afield.AfieldError, match="Run embed"):
+            call(pickle.loads(pickle.dumps(other.inputs[::2])))
 
 
 def test_every_copy_of_a_broken_image_is_named(run, tiny, photos):

@@ -1,6 +1,7 @@
 """Saved models open unchanged, or say what is wrong."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,20 @@ def test_a_model_that_cannot_be_used_says_why(damage, message, saved):
     damage(saved)
     with pytest.raises(AfieldError, match=message):
         afield.load(saved)
+
+
+def test_saves_and_loads_at_once_always_meet_a_whole_model(tmp_path):
+    models = [Classifier().fit(*World(classes).draw(50)) for classes in (2, 3, 4)]
+
+    def save_and_load(model, folder):
+        model.save(folder)
+        return len(afield.load(folder).classes_)
+
+    with ThreadPoolExecutor(3) as pool:
+        for number in range(30):
+            folder = tmp_path / str(number // 2)
+            assert set(pool.map(save_and_load, models, [folder] * 3)) <= {2, 3, 4}
+            assert {file.name for file in folder.iterdir()} == {"model.json", "weights.safetensors"}
 
 
 def test_only_a_model_is_replaced_and_other_files_stay(saved, tmp_path):

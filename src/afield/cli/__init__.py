@@ -21,7 +21,7 @@ from afield.cli import (
     serve,
     sweep,
 )
-from afield.cli.cluster_option import RayCommand
+from afield.cli.command import Command, with_option_names
 from afield.errors import AfieldError
 
 app = typer.Typer(
@@ -45,7 +45,7 @@ for command in (
     serve.serve,
     demo.demo,
 ):
-    app.command(cls=RayCommand)(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -74,7 +74,7 @@ class _Notes(logging.Handler):
         if (note := record.getMessage()) not in self._shown or record.levelno >= logging.ERROR:
             self._shown.add(note)
             # Not tqdm.write, which leaves behind a bar that had not been shown yet.
-            typer.echo("\r\033[K" * sys.stderr.isatty() + note, err=True)
+            typer.echo("\r\033[K" * sys.stderr.isatty() + with_option_names(note), err=True)
 
 
 def main() -> None:
@@ -86,7 +86,7 @@ def main() -> None:
     try:
         app(prog_name="afield")
     except AfieldError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {with_option_names(str(error))}", err=True)
         sys.exit(2)
     except OSError as error:  # such as standard output on a full disk
         typer.echo(f"Error: {error}", err=True)

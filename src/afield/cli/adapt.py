@@ -35,8 +35,7 @@ def adapt(
 ) -> None:
     """Save a model that is corrected for one new domain."""
     from afield.classifier import load
-    from afield.deploy.batch.adaptation import read_domain, with_labels
-    from afield.deploy.batch.origin import reading_for
+    from afield.deploy.batch.reading import read_domain, reading_for, with_labels
     from afield.io.classes import has_label
     from afield.storage import check_model_folder
 

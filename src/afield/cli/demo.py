@@ -29,11 +29,11 @@ def demo() -> None:
     local = model.adapt(texts[new])
     echo(describe_shares(local.class_shares_ or {}))
     for name, classifier in (("Without correction:", model), ("With correction:   ", local)):
-        tally = ScoreCounts().add(reviews.labels[new], classifier.predict_details(texts[new]))
-        echo(f"{name} {describe_score(tally)}")
+        scores = ScoreCounts().add(reviews.labels[new], classifier.predict_details(texts[new]))
+        echo(f"{name} {describe_score(scores)}")
     echo(
         f"That is less than fit expected, as {_UNSEEN} is unlike the training domains.\n"
-        * (tally.macro_f1 < min(model.model_.summary.fold_scores))
+        * (scores.macro_f1 < min(model.model_.summary.fold_scores))
         + "\nOn your own data:\n  afield fit labelled.csv -o model\n"
         "  afield predict model new.csv -o predictions.csv\n"
         "  afield report model new.csv -o report.html"

@@ -28,7 +28,6 @@ def fit(
 ) -> None:
     """Train a model on labelled data."""
     from afield.classifier import Classifier
-    from afield.deploy.batch.origin import with_origin
     from afield.deploy.cluster import connected
     from afield.io.reading import read_with
     from afield.methods.registry import make_methods
@@ -47,6 +46,6 @@ def fit(
     source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
         model.fit(source.inputs, source.labels, source.domains)
-    model = with_origin(model, source)
+    model = model.with_model(model.model_.with_columns(source.role_columns))
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

@@ -42,8 +42,8 @@ def predict(
 ) -> None:
     """Label every row, correcting the model for each domain."""
     from afield.classifier import load
-    from afield.deploy.batch.origin import check_origin, reading_for
-    from afield.deploy.batch.prediction import Extras, adapt_to_domains, write_predictions
+    from afield.deploy.batch.prediction import ExtraColumns, adapt_to_domains, write_predictions
+    from afield.deploy.batch.reading import reading_for
     from afield.deploy.jobs import open_job
     from afield.storage import DESCRIPTION
 
@@ -53,26 +53,28 @@ def predict(
         classifier.expert_weights([])  # which refuses a model that has none
     reading, protected = reading_for(classifier, reading), [Path(model, DESCRIPTION)]
     with open_job(data, reading, output, ray, protected) as job:
-        check_origin(classifier, job.source.kind, job.source.features_by)
+        classifier.model_.check_source(job.source.kind, job.source.features_by)
         as_it_is = options.stays_as_adapted(classifier, correction, balance)
         models = {} if as_it_is else adapt_to_domains(classifier, job, shares)
-        outcome = write_predictions(classifier, models, job, Extras(probabilities, expert_weights))
-    lines = [describe_shares(counts, name) for name, counts in outcome.predicted.items() if counts]
+        written = write_predictions(
+            classifier.model_, models, job, ExtraColumns(probabilities, expert_weights)
+        )
+    lines = [describe_shares(counts, name) for name, counts in written.predicted.items() if counts]
     if len(lines) > _DOMAINS_SHOWN:
         lines[_DOMAINS_SHOWN:] = [f"And {len(lines) - _DOMAINS_SHOWN:,} more domains."]
-    for line in (*lines, *_score_lines(outcome.tally)):
+    for line in (*lines, *_score_lines(written.scores)):
         echo(line, err=output is None)
     if output is not None:
         echo(f"Wrote {counted(job.source.rows, 'row')} to {output}.")
 
 
-def _score_lines(tally: "ScoreCounts") -> list[str]:
+def _score_lines(scores: "ScoreCounts") -> list[str]:
     lines = []
-    if tally.rows > tally.unknown.total():
-        lines.append(f"On {tally.rows:,} labelled rows: {describe_score(tally)}.")
-    if tally.unknown:
+    if scores.rows > scores.unknown.total():
+        lines.append(f"On {scores.rows:,} labelled rows: {describe_score(scores)}.")
+    if scores.unknown:
         effect = "they count as errors" if lines else "there is no score"
         lines.append(
-            f"The labels {listing(tally.unknown, 5)} are not classes of the model, so {effect}."
+            f"The labels {listing(scores.unknown, 5)} are not classes of the model, so {effect}."
         )
     return lines

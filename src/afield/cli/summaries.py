@@ -41,9 +41,9 @@ def describe_fit(model: "Classifier") -> str:
     return "\n".join(lines)
 
 
-def describe_score(tally: "ScoreCounts") -> str:
+def describe_score(scores: "ScoreCounts") -> str:
     """Both scores."""
-    return f"macro-F1 {tally.macro_f1:.1%}, accuracy {tally.accuracy:.1%}"
+    return f"macro-F1 {scores.macro_f1:.1%}, accuracy {scores.accuracy:.1%}"
 
 
 def describe_shares(amounts: Mapping[Any, float], domain: str | None = None) -> str:

@@ -1,8 +1,9 @@
 """From a command's arguments to a job, in this process or on Ray."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from afield.deploy.batch.job import Job, open_destination
@@ -28,6 +29,8 @@ def open_job(
     files = [file for item in items if isinstance(item, Shards) for file in item.files]
     with ExitStack() as stack:
         destination = stack.enter_context(open_destination(output, [*data, *files, *protected]))
+        if address is not None and output is None:  # Ray prints news of its workers there
+            stack.enter_context(redirect_stdout(sys.stderr))
         source: Source
         # A span cannot tell if the split is missing or merely elsewhere, so the driver reads those.
         if address is not None and options.split is None and (tables := _all_parquet(items)):

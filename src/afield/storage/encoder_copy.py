@@ -37,4 +37,4 @@ def write_copy(encoder: Encoder, folder: Path) -> None:
 
 def holds(copy: Path, spec: EncoderSpec) -> bool:
     """Whether the copy is there, and whole."""
-    return Checkpoint(spec.name, spec.revision, copy).digest == spec.digest
+    return Checkpoint(spec.name, spec.revision, copy).matches(spec.digest or "")

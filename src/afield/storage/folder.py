@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -20,6 +21,7 @@ from afield.storage.migrations import FORMAT, migrate
 
 DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
+_LOCK = ".afield-saving"
 _PENDING = ".afield-pending-"  # followed by the checksum of the weights that it holds
 
 
@@ -28,20 +30,20 @@ def check_model_folder(path: str | os.PathLike[str]) -> None:
     folder = Path(path).expanduser()
     try:
         if folder.exists() and not (folder.is_dir() and (_is_empty(folder) or _is_model(folder))):
-            raise AfieldError(f"{path} exists and is not a model. Give another name with -o.")
+            raise AfieldError(f"{path} exists and is not a model. Give another name.")
         nearest = next(place for place in (folder, *folder.resolve().parents) if place.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise AfieldError(
-            f"{path} cannot be written ({error.strerror}). Give another place with -o."
+            f"{path} cannot be written ({error.strerror}). Give another place."
         ) from None
 
 
 def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = False) -> None:
     """Write a model whole, or leave what was there. One that came with its encoder keeps it."""
-    check_model_folder(path)
     encoder = saved.model.encoder
     folder = Path(path).expanduser()
+    check_model_folder(path)
     # One that was fitted on the copy in this very folder must not lose it.
     borrowed = Path(encoder.spec.name) == copy_folder(folder, encoder.spec)
     inside = bool(encoder.folder) or borrowed or (with_encoder and encoder.spec.kind != "features")
@@ -53,7 +55,7 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
         {"format_version": FORMAT, **description, "weights_sha256": checksum}, indent=2
     ).encode()
     try:
-        if folder.exists():
+        with _locked(folder):
             if inside:
                 write_copy(encoder, folder)
             _replace_model(folder, text, weights, checksum)
@@ -61,18 +63,10 @@ def save(saved: Saved, path: str | os.PathLike[str], *, with_encoder: bool = Fal
             for item in folder.resolve().iterdir():
                 if COPY_NAME.fullmatch(item.name) and item != kept:
                     shutil.rmtree(item, ignore_errors=True)  # the new model is in place
-        else:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(folder) as new:
-                new.mkdir()
-                if inside:
-                    write_copy(encoder, new)
-                (new / _WEIGHTS).write_bytes(weights)
-                (new / DESCRIPTION).write_bytes(text)
     except OSError as error:
         raise AfieldError(
             f"{path} was not written ({error}); an earlier model there is untouched. Check the "
-            "free space, or give another place with -o."
+            "free space, or give another place."
         ) from error
 
 
@@ -84,17 +78,7 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
             f"There is no model at {path}. Give the folder that fit wrote, and then any data."
         )
     with checking(path):
-        description = json.loads((folder / DESCRIPTION).read_bytes())
-        if description["format_version"] > FORMAT:
-            raise AfieldError(
-                f"{path} has format {description['format_version']}, from a newer afield; this "
-                f"one reads up to {FORMAT}. Upgrade afield."
-            )
-        checksum = description["weights_sha256"]
-        pending = folder / f"{_PENDING}{bytes.fromhex(checksum).hex()}"
-        weights = (pending if pending.exists() else folder / _WEIGHTS).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != checksum:
-            raise ValueError(f"{_WEIGHTS} does not match its checksum")
+        description, weights = _read_model(folder)
         arrays = safetensors.numpy.load(weights)
         return deserialize(migrate(description, arrays), arrays, folder, device)
 
@@ -113,8 +97,50 @@ def checking(path: str | os.PathLike[str]) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """One save at a time. A new folder that stays empty is removed again."""
+    from filelock import FileLock
+
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / _LOCK):
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # Whoever waits for it sees that, and locks a new file.
+                    (folder / _LOCK).unlink()
+    except BaseException:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _read_model(folder: Path) -> tuple[Any, bytes]:
+    """The description and its weights. If a save comes between the two, both are read again."""
+    while True:
+        text = (folder / DESCRIPTION).read_bytes()
+        description = json.loads(text)
+        if description["format_version"] > FORMAT:
+            raise AfieldError(
+                f"{folder} has format {description['format_version']}, from a newer afield; this "
+                f"one reads up to {FORMAT}. Upgrade afield."
+            )
+        checksum = description["weights_sha256"]
+        try:
+            weights = (folder / f"{_PENDING}{bytes.fromhex(checksum).hex()}").read_bytes()
+        except FileNotFoundError:
+            weights = (folder / _WEIGHTS).read_bytes()
+        if hashlib.sha256(weights).hexdigest() == checksum:
+            return description, weights
+        if (folder / DESCRIPTION).read_bytes() == text:
+            raise ValueError(f"{_WEIGHTS} does not match its checksum")
+
+
 def _is_empty(folder: Path) -> bool:
-    ours = (_PENDING, PARTIAL_PREFIX)
+    ours = (_PENDING, _LOCK, PARTIAL_PREFIX)
     return all(i.name.startswith(ours) or COPY_NAME.fullmatch(i.name) for i in folder.iterdir())
 
 

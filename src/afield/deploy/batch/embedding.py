@@ -1,6 +1,5 @@
 """Write a source's rows with their features, in flat memory."""
 
-import logging
 from functools import partial
 
 import numpy as np
@@ -17,14 +16,12 @@ from afield.io.names import name_key
 from afield.io.output.tables import with_columns
 from afield.io.reading import FEATURES_BY, Chunk
 
-log = logging.getLogger(__name__)
-
 
 def write_features(job: Job, options: EncoderOptions) -> str:
     """Returns the options that give the same features again."""
     source = job.source
     if source.kind == "features":
-        raise AfieldError("The data has features already. Name the input with --text or --image.")
+        raise AfieldError("The data has features already. Name the input with `text=` or `image=`.")
     samples = sample_domains(job, lambda inputs: inputs.sample(TEXTS_READ), pooled=True)
     languages = [code for sample in samples.values() for code in languages_of(sample)]
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
@@ -33,8 +30,7 @@ def write_features(job: Job, options: EncoderOptions) -> str:
     made_by += f" --max-length {options.max_length}" if options.max_length else ""
     made_by += f" --image-size {options.image_size}" if options.image_size else ""
     embed = partial(_embedded, encoder, readout, made_by, source.standard_columns)
-    if empty := job.write("Encoding", embed, 0, encoder):
-        log.warning("%d of %d rows have no input, and so no features.", empty, source.rows)
+    job.check_usable(job.write("Encoding", embed, 0, encoder), "features")
     return made_by
 
 
@@ -44,11 +40,11 @@ def _embedded(
     """A chunk's table with its features, and how many rows have none."""
     rows, table = chunk.dataset, chunk.table
     features = encoder.encode(inputs_of(rows, encoder.spec.kind), readout)
-    whole = readable(features)
+    usable = readable(features)
     vectors = pl.Series([None] * len(rows), dtype=pl.List(pl.Float32))
-    if whole.any():
+    if usable.any():
         found = pl.Series(joined(features, readout)).arr.to_list()
-        vectors = found.zip_with(pl.Series(whole), vectors)
+        vectors = found.zip_with(pl.Series(usable), vectors)
     # A folder's or an odd column's labels get the names that are found unasked.
     kept = standard_columns & set(map(name_key, table.columns))
     added = {
@@ -58,4 +54,4 @@ def _embedded(
     } | {"features": vectors, FEATURES_BY: pl.repeat(made_by, len(rows), eager=True)}
     table = table.drop(clashing := [c for c in table.columns if name_key(c) in added])
     moved = {f"input_{column}": chunk.table[column] for column in clashing}
-    return with_columns(table, moved | added), int((~whole).sum())
+    return with_columns(table, moved | added), int((~usable).sum())

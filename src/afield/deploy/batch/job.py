@@ -1,5 +1,6 @@
 """The passes of `predict` and `embed` over a source, in one process, and where its rows go."""
 
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,8 @@ from afield.io.output.atomic import check_writable, replacing
 from afield.io.output.tables import Writer, open_output
 from afield.io.reading import Chunk, Source
 from afield.progress import one_bar
+
+log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Transform = Callable[[Chunk], tuple[pl.DataFrame, Any]]
@@ -51,7 +54,7 @@ def open_destination(
             yield writer
         return
     if os.path.lexists(Path(output)):
-        raise AfieldError(f"{output} exists already. Remove it, or give another name with -o.")
+        raise AfieldError(f"{output} exists already. Remove it, or give another name.")
     check_writable(output)
     try:
         with replacing(output) as folder:
@@ -63,7 +66,7 @@ def open_destination(
 
 def _not_written(name: str, error: Exception) -> AfieldError:
     return AfieldError(
-        f"{name} was not written ({error}). Check the free space, or give another place with -o."
+        f"{name} was not written ({error}). Check the free space, or give another place."
     )
 
 
@@ -96,6 +99,17 @@ class Job:
                 total += count
         problems.report()
         return total
+
+    def check_usable(self, empty: int, output: str) -> None:
+        """Note the rows that had no input. If none had, no earlier output is replaced by blanks."""
+        if empty == self.source.rows:
+            raise AfieldError(
+                "No row has a readable input. Check the column, and the paths of any images."
+            )
+        if empty:
+            log.warning(
+                "%d of %d rows have no input, and so no %s.", empty, self.source.rows, output
+            )
 
     def _written(self, work: Transform, encoder: Encoder) -> Iterator[Any]:
         for number, (frame, count) in enumerate(map(work, self.source.chunks())):

@@ -49,7 +49,6 @@ def _sample_chunks(
 def _sample_groups(choose: Choose, groups: Iterable[tuple[str, Inputs]]) -> dict[str, Inputs]:
     samples: dict[str, Inputs] = {}
     for domain, inputs in groups:
-        earlier = [samples[domain].items] if domain in samples else []
-        merged = Inputs(inputs.kind, np.concatenate([*earlier, inputs.items]))
+        merged = Inputs.concatenate([samples[domain], inputs]) if domain in samples else inputs
         samples[domain] = merged[choose(merged)]
     return samples
