@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from afield import storage
 from afield.adaptation.registry import balance_shares, check_correction, find_correction
 from afield.encoders.choice import EncoderOptions
-from afield.encoders.encoder import PRECOMPUTED
+from afield.encoders.encoder import PRECOMPUTED, current_delegate
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
 from afield.estimator import Estimator, warn_of_column_vector
@@ -90,7 +91,7 @@ class Classifier(Estimator):
 
     def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
         """Train on labelled inputs. `domains` names each row's domain, and may be left out."""
-        from afield.fitting import fit_model
+        from afield.fitting import FitPlan, fit_model
 
         method = self.check_settings()
         inputs = as_inputs(X, "features" if self.encoder == PRECOMPUTED else None)
@@ -99,15 +100,9 @@ class Classifier(Estimator):
         labels = as_column(y, len(inputs), "labels")
         warn_of_column_vector(y)
         groups = np.zeros(len(inputs), int) if domains is None else domains
-        options = self._encoder_options()
-        seed = (
-            np.random.default_rng().integers(2**31)
-            if self.random_state is None
-            else self.random_state
-        )
-        model = fit_model(
-            inputs, labels, as_column(groups, len(inputs), "domains"), method, options, int(seed)
-        )
+        seed = secrets.randbits(31) if self.random_state is None else int(self.random_state)
+        plan = FitPlan(method, self._encoder_options(), seed, current_delegate.get())
+        model = fit_model(inputs, labels, as_column(groups, len(inputs), "domains"), plan)
         names = feature_names(X) if inputs.kind == "features" else None
         summary = replace(model.summary, feature_names=names)
         return self._take(replace(model, summary=summary))
@@ -152,7 +147,7 @@ class Classifier(Estimator):
 
     def stream(self, *, half_life: float | None = None) -> Stream:
         """Start correcting for a domain whose rows arrive over time; see `Stream`."""
-        return Stream(self._fitted, self._settings(), half_life)
+        return Stream(self._fitted.using(delegate=None), self._settings(), half_life)
 
     def expert_weights(self, X: Any) -> NDArray[np.float64]:
         """DDN's weight on each source's expert, for each row, in the order of `domains_`."""
@@ -254,10 +249,10 @@ class Classifier(Estimator):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError("This Classifier is not fitted yet. Call fit, or afield.load.")
-        return self.model_
+        return self.model_.using(delegate=current_delegate.get())
 
     def _take(self, model: Model) -> Self:
-        self.model_: Model = model
+        self.model_: Model = model.using(delegate=None)
         self.classes_ = model.classes
         for name in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(name, None)

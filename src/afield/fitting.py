@@ -1,7 +1,7 @@
 """Supply a method with what it needs, and wrap its result as a model."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from afield.adaptation.source import describe_source
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
-from afield.encoders.encoder import Encoder
+from afield.encoders.encoder import Delegate, Encoder
 from afield.encoders.problems import Problems
 from afield.encoders.readout import joined, readable, taps_of
 from afield.encoders.threads import in_parallel
 from afield.errors import AfieldError
+from afield.heads.duplicates import duplicate_groups
 from afield.heads.method import Method, Trained, TrainingData, quantization_cost
 from afield.io.classes import Codes, check_classes, has_label, number_domains, number_values
 from afield.io.images import BrokenImage, open_image
@@ -30,14 +31,28 @@ _ROWS_CHECKED = 32
 _MAX_QUANTIZATION_COST = 0.003  # in macro-F1
 
 
-def fit_model(
-    inputs: Inputs,
-    labels: NDArray[Any],
-    domains: NDArray[Any],
-    method: Method,
-    options: EncoderOptions,
-    seed: int,
-) -> Model:
+@dataclass(frozen=True)
+class FitPlan:
+    """All that decides a fit, apart from the rows."""
+
+    method: Method
+    options: EncoderOptions
+    seed: int
+    delegate: Delegate | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Source rows, with their classes and domains numbered."""
+
+    inputs: Inputs
+    label_space: LabelSpace
+    labels: Codes
+    domain_names: list[str]
+    domains: Codes
+
+
+def fit_model(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan: FitPlan) -> Model:
     """Fit on the rows that have an input and a label. Mistakes are refused before encoding."""
     labelled, has_input = has_label(labels), inputs.present
     for lacking, what in ((~has_input, "input"), (has_input & ~labelled, "label")):
@@ -45,54 +60,71 @@ def fit_model(
             log.warning(
                 "Left out %d of %d rows, as they have no %s.", lacking.sum(), len(inputs), what
             )
-    rows = np.flatnonzero(labelled & has_input)
-    kept = inputs if len(rows) == len(inputs) else inputs[rows]
-    classes, codes, names, groups = _numbered(method, labels[rows], domains[rows], options)
-    languages = languages_of(kept)
-    needs = method.needs
-    encoder = open_encoder(inputs.kind, languages, options, needs.reading)
-    words = _masked_words(encoder) if needs.reading.prompt else None
-    readouts, usual = readouts_of(encoder, options, needs.reading)
-    features = {} if options.tune else encoder.encode(kept, taps_of(readouts))
-    whole = readable(features) if features else _decodable(kept)
-    if not whole.all():
-        features = {tap: matrix[whole] for tap, matrix in features.items()}
-        rows, kept = rows[whole], kept[whole]
-        classes, codes, names, groups = _numbered(method, labels[rows], domains[rows], options)
+    if not (usable := labelled & has_input).all():
+        inputs, labels, domains = inputs[usable], labels[usable], domains[usable]
+    rows, languages = _numbered(inputs, labels, domains, plan), languages_of(inputs)
+    options, style = plan.options, plan.method.needs.reading
+    encoder = open_encoder(inputs.kind, languages, options, style).using(delegate=plan.delegate)
+    readouts, default_readout = readouts_of(encoder, options, style)
+    masked_words = _masked_words(encoder) if style.prompt else None
+    features = {} if options.tune else encoder.encode(inputs, taps_of(readouts))
+    if not (usable := readable(features) if features else _decodable(inputs)).all():
+        features = {tap: matrix[usable] for tap, matrix in features.items()}
+        inputs, labels, domains = inputs[usable], labels[usable], domains[usable]
+        rows = _numbered(inputs, labels, domains, plan)
 
     data = TrainingData(
         features=features,
         readouts=readouts,
-        default_readout=usual,
-        labels=codes,
-        domains=groups,
+        default_readout=default_readout,
+        labels=rows.labels,
+        domains=rows.domains,
+        groups=duplicate_groups(inputs),
         exact=encoder.spec.exact,
-        class_names=tuple(map(label_text, classes)),
-        masked_words=words,
+        class_names=tuple(map(label_text, rows.label_space.values)),
+        masked_words=masked_words,
     )
-    if options.tune:
-        from afield.training.backbones.tuning import open_tuned
-
-        layers = None if options.tune == "all" else options.tune
-        data = replace(data, backbone=open_tuned(encoder, kept, usual, layers))
-    elif needs.views and kept.kind != "features":
-        from afield.training.backbones.views import encode_views
-
-        data = replace(data, views=encode_views(encoder, kept, usual))
-    trained = method.train(data, seed)
-    if _quantization_cost(encoder, kept, trained) > _MAX_QUANTIZATION_COST:
+    trained = plan.method.train(_with_training_inputs(data, encoder, inputs, plan), plan.seed)
+    if _quantization_cost(encoder, inputs, trained) > _MAX_QUANTIZATION_COST:
         log.info("int8 would lower F1 on this data, so the model runs in float32.")
         return fit_model(
-            kept, labels[rows], domains[rows], method, replace(options, exact=True), seed
+            inputs, labels, domains, replace(plan, options=replace(options, exact=True))
         )
+    return _model_of(trained, data, rows, encoder, _summary(trained, rows, languages, plan))
 
-    validation, final = trained.validation, trained.stages[-1]
-    summary = FitSummary(
-        method=method.name,
-        correction=needs.correction,
-        seed=seed,
-        rows=len(rows),
-        domains=names,
+
+def _numbered(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan: FitPlan) -> _Rows:
+    classes, codes = number_values(labels)
+    names, domain_codes = number_domains(domains)
+    check_classes(classes, codes)
+    check_sources(plan.method, classes, len(names), tuned=bool(plan.options.tune))
+    return _Rows(inputs, LabelSpace(tuple(classes.tolist())), codes, names, domain_codes)
+
+
+def _with_training_inputs(
+    data: TrainingData, encoder: Encoder, inputs: Inputs, plan: FitPlan
+) -> TrainingData:
+    """With the trainable encoder, or the second views, where the method needs them."""
+    if tune := plan.options.tune:
+        from afield.training.backbones.tuning import open_tuned
+
+        layers = None if tune == "all" else tune
+        return replace(data, backbone=open_tuned(encoder, inputs, data.default_readout, layers))
+    if plan.method.needs.views and inputs.kind != "features":
+        from afield.training.backbones.views import encode_views
+
+        return replace(data, views=encode_views(encoder, inputs, data.default_readout))
+    return data
+
+
+def _summary(trained: Trained, rows: _Rows, languages: list[str], plan: FitPlan) -> FitSummary:
+    validation = trained.validation
+    return FitSummary(
+        method=plan.method.name,
+        correction=plan.method.needs.correction,
+        seed=plan.seed,
+        rows=len(rows.labels),
+        domains=rows.domain_names,
         languages=languages,
         shrinkage=trained.shrinkage,
         fold_scores=validation.fold_scores() if validation else [],
@@ -100,24 +132,19 @@ def fit_model(
         selection_score=trained.selection_score,
         parameters=trained.parameters,
     )
-    matrix = joined(features, final.readout) if trained.features is None else trained.features
-    source = describe_source(final.embed(matrix), codes, groups, trained)
+
+
+def _model_of(
+    trained: Trained, data: TrainingData, rows: _Rows, encoder: Encoder, summary: FitSummary
+) -> Model:
+    final = trained.stages[-1]
+    matrix = joined(data.features, final.readout) if trained.features is None else trained.features
+    source = describe_source(final.embed(matrix), rows.labels, rows.domains, trained)
     if trained.tuned:
-        encoder = Encoder(encoder.spec, encoder.device, trained.tuned)
-    if inputs.origin:
-        encoder = Encoder(replace(encoder.spec, revision=inputs.origin))
-    return Model(encoder, LabelSpace(tuple(classes.tolist())), trained.stages, source, summary)
-
-
-def _numbered(
-    method: Method, labels: NDArray[Any], domains: NDArray[Any], options: EncoderOptions
-) -> tuple[NDArray[Any], Codes, list[str], Codes]:
-    """The classes and the domains, each with every row's number, if the method can use them."""
-    classes, codes = number_values(labels)
-    names, groups = number_domains(domains)
-    check_classes(classes, codes)
-    check_sources(method, classes, len(names), tuned=bool(options.tune))
-    return classes, codes, names, groups
+        encoder = encoder.variant(trained.tuned)
+    if rows.inputs.origin:
+        encoder = encoder.variant(revision=rows.inputs.origin)
+    return Model(encoder, rows.label_space, trained.stages, source, summary)
 
 
 def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned: bool) -> None:
@@ -168,7 +195,7 @@ def _quantization_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> fl
     if trained.validation is None or not encoder.is_quantized:
         return 0.0
     final, sample = trained.stages[-1], inputs[inputs.sample(_ROWS_CHECKED)]
-    exact = Encoder(replace(encoder.spec, exact=True), encoder.device)
+    exact = encoder.variant(exact=True)
     fast_logits, exact_logits = (
         final.logits(joined(either.encode(sample, final.readout), final.readout))
         for either in (encoder, exact)

@@ -190,12 +190,17 @@ class Model:
     def head_inputs(self, inputs: Inputs) -> Floats:
         """What the final head reads of each row, as `source` describes it; NaN for no input."""
         final = self.final
-        matrix = joined(self.features(inputs, final.readout), final.readout)
+        matrix = joined(self.features(inputs, self._taps), final.readout)
         return final.embed(matrix if matrix.size else np.full((len(inputs), final.width), _NAN))
+
+    @property
+    def _taps(self) -> Readout:
+        """Those of every stage. One pass gives them all, and `predict` finds them in the cache."""
+        return taps_of(stage.readout for stage in self.stages)
 
     def _readable_features(self, inputs: Inputs) -> tuple[Features, NDArray[np.bool_]]:
         """What the stages read of the rows that are not empty or broken, and which those are."""
-        features = self.features(inputs, taps_of(s.readout for s in self.stages), quiet=True)
+        features = self.features(inputs, self._taps, quiet=True)
         whole = readable(features)
         return {tap: matrix[whole] for tap, matrix in features.items()}, whole
 

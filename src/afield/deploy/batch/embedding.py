@@ -8,7 +8,7 @@ import polars as pl
 from afield.deploy.batch.job import Job
 from afield.deploy.batch.sampling import inputs_of, sample_domains
 from afield.encoders.choice import SEARCHED, EncoderOptions, open_encoder, readouts_of
-from afield.encoders.encoder import Encoder
+from afield.encoders.encoder import Encoder, RunOptions
 from afield.encoders.readout import Readout, format_readout, joined, readable
 from afield.errors import AfieldError
 from afield.io.languages import TEXTS_READ, languages_of
@@ -25,7 +25,7 @@ def write_features(job: Job, options: EncoderOptions) -> str:
     samples = sample_domains(job, lambda inputs: inputs.sample(TEXTS_READ), pooled=True)
     languages = [code for sample in samples.values() for code in languages_of(sample)]
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
-    _, readout = readouts_of(encoder, options, SEARCHED)
+    _, readout = readouts_of(encoder.using(**job.run_options()), options, SEARCHED)
     made_by = f"--encoder {encoder.spec.name} --readout {format_readout(readout)}"
     made_by += f" --max-length {options.max_length}" if options.max_length else ""
     made_by += f" --image-size {options.image_size}" if options.image_size else ""
@@ -35,11 +35,16 @@ def write_features(job: Job, options: EncoderOptions) -> str:
 
 
 def _embedded(
-    encoder: Encoder, readout: Readout, made_by: str, standard_columns: set[str], chunk: Chunk
+    encoder: Encoder,
+    readout: Readout,
+    made_by: str,
+    standard_columns: set[str],
+    options: RunOptions,
+    chunk: Chunk,
 ) -> tuple[pl.DataFrame, int]:
     """A chunk's table with its features, and how many rows have none."""
     rows, table = chunk.dataset, chunk.table
-    features = encoder.encode(inputs_of(rows, encoder.spec.kind), readout)
+    features = encoder.using(**options).encode(inputs_of(rows, encoder.spec.kind), readout)
     usable = readable(features)
     vectors = pl.Series([None] * len(rows), dtype=pl.List(pl.Float32))
     if usable.any():

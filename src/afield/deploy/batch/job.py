@@ -11,19 +11,19 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from afield.encoders.encoder import Encoder
-from afield.encoders.problems import gathered_problems
+from afield.encoders.encoder import Encoder, RunOptions
+from afield.encoders.problems import Problems
 from afield.errors import AfieldError
 from afield.io.inputs import Inputs
 from afield.io.output.atomic import check_writable, replacing
 from afield.io.output.tables import Writer, open_output
 from afield.io.reading import Chunk, Source
-from afield.progress import one_bar
+from afield.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-Transform = Callable[[Chunk], tuple[pl.DataFrame, Any]]
+Transform = Callable[[RunOptions, Chunk], tuple[pl.DataFrame, Any]]
 
 
 @dataclass(frozen=True)
@@ -84,18 +84,24 @@ class Job:
     def each(
         self,
         description: str,
-        work: Callable[[Inputs], Result],
+        work: Callable[[RunOptions, Inputs], Result],
         samples: Sequence[Inputs],
         encoder: Encoder,
     ) -> list[Result]:
-        """Work on each sample, with this encoder."""
-        with one_bar(description, sum(map(len, samples))):
-            return [work(sample) for sample in samples]
+        """Work on each sample. It is given the options to run this encoder with."""
+        with progress_bar(description, sum(map(len, samples))) as bar:
+            return [work(self.run_options() | {"progress": bar.update}, each) for each in samples]
+
+    def run_options(self) -> RunOptions:
+        """How encoders run in this process."""
+        return {}
 
     def write(self, description: str, work: Transform, total: Result, encoder: Encoder) -> Result:
         """Write the table that `work` makes of each chunk, and add up what else it returns."""
-        with gathered_problems() as problems, one_bar(description, self.source.rows):
-            for count in self._written(work, encoder):
+        problems = Problems()
+        with progress_bar(description, self.source.rows) as bar:
+            options = RunOptions(progress=bar.update, problems=problems)
+            for count in self._written(work, encoder, options):
                 total += count
         problems.report()
         return total
@@ -111,8 +117,9 @@ class Job:
                 "%d of %d rows have no input, and so no %s.", empty, self.source.rows, output
             )
 
-    def _written(self, work: Transform, encoder: Encoder) -> Iterator[Any]:
-        for number, (frame, count) in enumerate(map(work, self.source.chunks())):
+    def _written(self, work: Transform, encoder: Encoder, options: RunOptions) -> Iterator[Any]:
+        for number, chunk in enumerate(self.source.chunks()):
+            frame, count = work(options, chunk)
             if isinstance(self.output, PartFolder):
                 self.output.write_part(number, frame)
             else:

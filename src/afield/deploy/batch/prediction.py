@@ -13,6 +13,7 @@ from afield.adaptation.registry import balance_shares
 from afield.classifier import Classifier
 from afield.deploy.batch.job import Job
 from afield.deploy.batch.sampling import by_domain, inputs_of, sample_domains
+from afield.encoders.encoder import RunOptions
 from afield.io.inputs import Inputs
 from afield.io.output.tables import with_columns
 from afield.io.reading import Chunk
@@ -58,10 +59,12 @@ def adapt_to_domains(
     }
 
 
-def _adaptation(model: Model, correction: str, shares: Any, sample: Inputs) -> Adaptation | None:
+def _adaptation(
+    model: Model, correction: str, shares: Any, options: RunOptions, sample: Inputs
+) -> Adaptation | None:
     """Only what `adapt` adds, so that a worker sends back no copy of the source model."""
     try:
-        return model.adapt(sample, correction, balance=shares).adaptation
+        return model.using(**options).adapt(sample, correction, balance=shares).adaptation
     except NoInputError:
         return None
 
@@ -77,12 +80,16 @@ def write_predictions(
 
 
 def _predict_chunk(
-    model: Model, adapted: Mapping[str, Model], extras: ExtraColumns, chunk: Chunk
+    model: Model,
+    adapted: Mapping[str, Model],
+    extras: ExtraColumns,
+    options: RunOptions,
+    chunk: Chunk,
 ) -> tuple[pl.DataFrame, PredictionCounts]:
     inputs, labels = model.inputs(inputs_of(chunk.dataset, model.kind)), chunk.dataset.labels
     counts, frames, domains = PredictionCounts(), [], by_domain(chunk.dataset)
     for domain, rows in domains.items():
-        local = adapted.get(domain, model)
+        local = adapted.get(domain, model).using(**options)
         answers = local.predict(inputs[rows])
         counts.scores.add(None if labels is None else labels[rows], answers)
         predicted = zip(answers.label_space.values, answers.counts.tolist(), strict=True)
