@@ -93,9 +93,11 @@ def test_shallower_layouts(tmp_path):
     folder(tmp_path, "train/cat/1.png", "train/dog/1.png", "test/cat/2.png")
     data = read(tmp_path, split="train")
     assert (data.labels.tolist(), data.domains) == (["cat", "dog"], None)
-    with pytest.raises(AfieldError, match=r"the splits 'test', 'train'.*--split"):
+    with pytest.raises(AfieldError, match=r"the splits 'test', 'train'.*`split=`"):
         read(tmp_path)
     assert len(read(tmp_path, purpose="predict")) == 3
+    data = read(tmp_path, split="all")
+    assert (data.labels.tolist(), data.domains) == (["cat", "cat", "dog"], None)
     assert read(tmp_path / "test/cat").labels is None
     assert read(tmp_path / "test/cat/2.png").inputs == [tmp_path / "test/cat/2.png"]
     with pytest.raises(AfieldError, match="no classes"):

@@ -1,5 +1,6 @@
 """Output is whole or absent, and users' text never runs."""
 
+import io
 import json
 import os
 import re
@@ -17,7 +18,19 @@ from afield.io.output.tables import check_output, open_output, with_columns
 from afield.io.reading import open_source
 
 RUNS = ["=1+1", " =A1", "+SUM(A1)", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "@A1 + SUM(1)"]
-HARMLESS = ["-1", "+44 20 7946", "@united thanks (really)", "@united my bag(s)", "- a point", "a=b"]
+RUNS += ["+1+1", "-A1*2", "-A1", "+(1)", "+Sheet2!B3"]
+HARMLESS = [
+    "-1e-10",
+    "+",
+    "--",
+    "-ve",
+    "-1",
+    "+44 20 7946",
+    "@united thanks (really)",
+    "@united my bag(s)",
+    "- a point",
+    "a=b",
+]
 SUFFIXES = ["csv", "tsv.gz", "json", "jsonl", "parquet", "xlsx"]
 
 
@@ -32,7 +45,7 @@ def test_formulas_in_csv_are_defused_and_counted(tmp_path, caplog):
     table = written(tmp_path / "t.csv", pl.DataFrame({"text": RUNS + HARMLESS, "=x": -1.5}))
     assert table["text"].to_list() == ["'" + text for text in RUNS] + HARMLESS
     assert table["'=x"][0] == "-1.5"
-    assert "7 cells" in caplog.text
+    assert "12 cells" in caplog.text
 
 
 def test_text_in_a_workbook_is_a_string_cell(tmp_path):
@@ -71,7 +84,7 @@ def test_our_columns_never_replace_theirs():
 def test_a_failure_leaves_the_earlier_output(tmp_path, suffix):
     path = tmp_path / f"t.{suffix}"
     path.write_text("earlier")
-    with pytest.raises(KeyboardInterrupt), open_output(path) as writer:
+    with pytest.raises(KeyboardInterrupt), open_output(path, force=True) as writer:
         writer.write(pl.DataFrame({"text": ["a"]}))
         raise KeyboardInterrupt
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "earlier")
@@ -131,15 +144,95 @@ def test_bad_outputs_are_refused_early(tmp_path):
         pass
 
 
-def test_remedies_name_the_callers_option(tmp_path):
-    for name in ("out.doc", "gone/out.csv"):
-        with pytest.raises(AfieldError, match="--to-label"):
-            check_output(tmp_path / name, option="--to-label")
-        with (
-            pytest.raises(AfieldError, match="--to-label"),
-            open_output(tmp_path / name, option="--to-label"),
-        ):
-            pass
+ROW = pl.DataFrame({"text": ["a"]})
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_only_an_empty_file_or_our_own_last_output_is_replaced(tmp_path, suffix):
+    (path := tmp_path / f"t.{suffix}").touch()
+    written(path, ROW)
+    first = path.read_bytes()
+    written(path, pl.DataFrame({"text": ["b"]}))
+    (copy := tmp_path / f"copy.{suffix}").write_bytes(path.read_bytes())
+    with pytest.raises(AfieldError, match="`force=True`"):
+        check_output(copy)
+    for content in (path.read_bytes() + b"\n", first):
+        path.write_bytes(content)
+        with pytest.raises(AfieldError, match="`force=True`"):
+            written(path, ROW)
+        assert path.read_bytes() == content
+    with open_output(path, force=True) as writer:
+        writer.write(ROW)
+    check_output(path)
+
+
+def test_an_edit_during_the_run_is_kept_and_so_is_the_output(tmp_path):
+    written(path := tmp_path / "t.csv", ROW)
+    with pytest.raises(AfieldError, match=r"kept as .*new-1-t\.csv"), open_output(path) as writer:
+        writer.write(ROW)
+        path.write_text("my labels")
+    assert (path.read_text(), (tmp_path / "new-1-t.csv").read_text()) == ("my labels", "text\na\n")
+
+
+def test_without_a_record_a_file_is_written_but_not_replaced(tmp_path, monkeypatch):
+    with open_output(tmp_path / "mine.csv", record=False) as writer:
+        writer.write(ROW)
+    with pytest.raises(AfieldError, match="no record"):
+        check_output(tmp_path / "mine.csv")
+    monkeypatch.setenv("AFIELD_CACHE", str(tmp_path / "mine.csv" / "no folder"))
+    assert written(tmp_path / "t.csv", ROW).equals(ROW)
+    with pytest.raises(AfieldError, match="no record"):
+        check_output(tmp_path / "t.csv")
+
+
+def test_a_file_that_is_open_in_excel_is_refused_early(tmp_path, monkeypatch):
+    written(path := tmp_path / "t.xlsx", ROW)
+    (tmp_path / "~$t.xlsx").touch()
+    with pytest.raises(AfieldError, match="open in a spreadsheet"):
+        check_output(path)
+
+    def locked_by_windows(*arguments):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("pathlib.Path.open", locked_by_windows)
+    with pytest.raises(AfieldError, match="Close any program"):
+        check_output(path, force=True)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "start"),
+    [("utf-8", "text"), ("utf-8-sig", "\ufefftext"), ("utf-16", "\ufefftext")],
+)
+def test_a_byte_order_mark_is_passed_on(tmp_path, encoding, start):
+    (tmp_path / "in.csv").write_text("text\né\nb\n", encoding)
+    with (
+        open_source(tmp_path / "in.csv") as source,
+        open_output(tmp_path / "out.csv", style=source.style) as writer,
+    ):
+        for chunk in source.chunks(1):
+            writer.write(chunk.table)
+    assert (tmp_path / "out.csv").read_text("utf-8") == f"{start}\né\nb\n"
+
+
+def test_a_short_write_to_standard_output_is_continued_or_fails(monkeypatch):
+    class Cramped(io.RawIOBase):
+        taken = b""
+
+        def writable(self):
+            return True
+
+        def write(self, data):
+            if len(self.taken) > 20:
+                raise OSError(27, "File too large")
+            self.taken += bytes(data[:3])
+            return len(data[:3])
+
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(raw := Cramped()))
+    with open_output(None) as writer:
+        writer.write(ROW)
+        assert raw.taken == b"text\na\n"
+        with pytest.raises(OSError, match="too large"):
+            writer.write(pl.DataFrame({"text": ["a" * 50]}))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs file modes")

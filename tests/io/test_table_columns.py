@@ -11,6 +11,7 @@ from PIL import Image
 
 from afield.errors import AfieldError
 from afield.io.labels import label_key
+from afield.io.options import ReadOptions
 from afield.io.output.tables import open_output
 from afield.io.reading import open_source, read
 
@@ -35,7 +36,7 @@ def test_named_columns_are_joined_and_paired(table):
         ("only", "b"),
         None,
     ]
-    with pytest.raises(AfieldError, match=r"no column 'nope'.*'Subject', 'Body', 'reply'.*--text"):
+    with pytest.raises(AfieldError, match=r"no column 'nope'.*'Subject', 'Body', 'reply'.*`text=`"):
         read(path, text="nope")
 
 
@@ -47,9 +48,9 @@ def test_columns_are_found_only_where_unambiguous(table):
     assert read(path, purpose="predict", label="dropped").labels is None
     path = table(blurb=TEXTS, mood=moods, tone=moods)
     assert read(path).labels is None
-    with pytest.raises(AfieldError, match=r"'mood', 'tone' could be it.*--label"):
+    with pytest.raises(AfieldError, match=r"'mood', 'tone' could be it.*`label=`"):
         read(path, purpose="fit")
-    with pytest.raises(AfieldError, match=r"no label column.*'blurb', 'Airline'.*--label"):
+    with pytest.raises(AfieldError, match=r"no label column.*'blurb', 'Airline'.*`label=`"):
         read(table(blurb=TEXTS, Airline=moods), purpose="fit")
     longer = [f"{text}, and more" for text in TEXTS]
     longest = [f"{text} than that" for text in longer]
@@ -58,7 +59,7 @@ def test_columns_are_found_only_where_unambiguous(table):
         {"comment": TEXTS, "post": longer},
         {"id": range(12), "claim": longer, "evidence_text": longest},
     ):
-        with pytest.raises(AfieldError, match=r"several columns.*--text"):
+        with pytest.raises(AfieldError, match=r"several columns.*`text=`"):
             read(table(**columns))
 
 
@@ -77,11 +78,11 @@ def test_a_spreadsheets_own_names(table, caplog, names):
     path = table(**dict(zip(names, (TEXTS, labels, places), strict=True)), Posted=times)
     data = read(path, purpose="fit")
     assert (data.inputs, data.labels.tolist(), data.domains) == (TEXTS, labels, None)
-    assert f"If {names[2]!r} says where a row comes from, name it with --domain" in caplog.text
+    assert f"If {names[2]!r} says where a row comes from, name it with `domain=`" in caplog.text
     caplog.clear()
     assert read(path, domain=names[2]).domains.tolist() == places
     assert read([path, path]).domains is not None
-    assert "--domain" not in caplog.text
+    assert "`domain=`" not in caplog.text
 
 
 def test_a_domain_is_suggested_only_if_it_varies_however_late(table, caplog):
@@ -101,6 +102,45 @@ def test_one_spelling_a_class_in_any_order_and_chunk(table):
         ) as source:
             rows = [chunk.dataset for chunk in source.chunks(1)][::step]
         assert [row.labels[0] for row in rows] == [row.domains[0] for row in rows] == expected
+
+
+@pytest.mark.parametrize(
+    ("spellings", "kept", "note"),
+    [
+        (["m2", "m²", "IT", "it", "Maße", "Masse"], 6, None),
+        (["é", "e\u0301", "ＡBC", "ABC", "Spam", "spam"], 3, "'Spam' as 'spam'"),
+        (["NO", "no", "YES", "yes"], 2, "'NO' as 'no'"),
+        (["ok"] * 11 + ["OK"], 1, "'OK' as 'ok'"),
+    ],
+)
+def test_only_spellings_of_one_word_merge_and_each_merge_is_named(
+    table, caplog, spellings, kept, note
+):
+    data = read(table(text=TEXTS[: len(spellings)], label=spellings, domain=spellings))
+    assert len(set(data.labels)) == len(set(data.domains)) == kept
+    assert caplog.text.count(note) == 2 if note else not caplog.text
+
+
+def test_fit_names_ignored_columns_and_suggests_no_copy_of_the_label(table, caplog):
+    labels, shops = ["a", "b", "c"] * 4, ["north"] * 6 + ["south"] * 6
+    named = [{"a": "one", "b": "two", "c": "three"}[label] for label in labels]
+    coarse = ["left", "left", "right"] * 4
+    read(table(text=TEXTS, label=labels, named=named, coarse=coarse, area=shops), purpose="fit")
+    assert "If 'area' says" in caplog.text
+    assert "ignoring the columns 'named', 'coarse', 'area'" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
+def test_row_numbers_count_blank_and_filtered_rows(table, suffix):
+    columns = {"text": ["a", None, "c", "d", "e"], "split": ["test", None, "test", "train", "test"]}
+    with open_source(table(f"t.{suffix}", **columns), ReadOptions(split="test")) as source:
+        assert [n for chunk in source.chunks(2) for n in chunk.row_numbers] == [1, 3, 5]
+
+
+def test_an_index_is_kept():
+    frame = pd.DataFrame({"text": ["a", "b"]}, index=["t-7", "t-9"])
+    with open_source(frame) as source:
+        assert next(source.chunks()).table.rows() == [("a", "t-7"), ("b", "t-9")]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "json", "parquet", "xlsx"])
@@ -136,16 +176,17 @@ def test_half_stars_and_commas_can_be_classes(table):
     assert read(table(text=TEXTS, label=["Food, drink", "Toys"] * 6)).labels[0] == "Food, drink"
 
 
-def test_split(table, caplog):
+def test_split(table):
     path = table("t.parquet", text=["a", "b", "c"], split=["train", "Dev", "train"])
-    assert (len(read(path)), read(path, split="dev").inputs) == (3, ["b"])
+    assert (len(read(path, split="all")), read(path, split="dev").inputs) == (3, ["b"])
     with pytest.raises(AfieldError, match="no split 'test'; it has 'dev', 'train'"):
         read(path, split="test")
     path = table(text=TEXTS, label=["a", "b"] * 6, split=["train"] * 8 + ["test"] * 4)
     assert len(read(path, purpose="fit", split="train")) == 8
-    assert not caplog.text
-    read(path, purpose="fit")
-    assert "reading every split" in caplog.text
+    assert len(read(path, purpose="fit", split="all")) == len(read(path, purpose="predict")) == 12
+    with pytest.raises(AfieldError, match=r"the splits 'test', 'train'.*`split=all`"):
+        read(path, purpose="fit")
+    assert len(read(table(text=["a", "b"], split=["left", "right"]))) == 2
 
 
 def test_partition_folders_are_columns(tmp_path):
@@ -167,7 +208,9 @@ def test_each_file_is_a_domain(table):
     )
     assert read(paths[:1]).domains is None
     with open_source(paths) as source:
-        assert pl.concat(chunk.table for chunk in source.chunks()).shape == (2, 3)
+        joined = pl.concat(chunk.table for chunk in source.chunks())
+    assert joined.columns == ["Text", "label", "n", "source_file"]
+    assert joined["source_file"].to_list() == list(map(str, paths))
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
@@ -211,7 +254,8 @@ def test_hugging_face_datasets(tmp_path):
     for data in (read(dataset), read(tmp_path, split="test"), read(dataset.to_iterable_dataset())):
         assert data.labels.tolist() == ["dog", None]
         assert data.inputs[0].startswith(b"\x89PNG")
-    with pytest.raises(AfieldError, match=r"'train', 'test'.*--split"):
+    assert len(read(tmp_path, split="all")) == 4
+    with pytest.raises(AfieldError, match=r"'test', 'train'.*`split=`"):
         read(tmp_path)
 
 
@@ -228,5 +272,5 @@ def test_reading_imports_nothing_heavy(table):
         "import sys; from afield.io.reading import read; read(sys.argv[1]);"
         "print({'torch', 'scipy', 'sklearn', 'pandas', 'pyarrow', 'PIL'} & set(sys.modules))"
     )
-    path = table("t.xlsx", text=TEXTS)
+    path = table("t.csv", text=TEXTS)
     assert subprocess.check_output([sys.executable, "-c", script, path]).strip() == b"set()"

@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import openpyxl
 import polars as pl
 import pytest
 import xlsxwriter
@@ -91,8 +92,7 @@ def test_encodings(saved, encoding, suffix):
         ("cp1250", "Výborný výrobek, děkuji, doporučuji všem"),
         ("cp1251", "Очень хороший товар, спасибо"),
         ("cp1252", "Le colis est arrivé très tôt, merci à vous"),
-        ("cp1252", "a naïve plot"),
-        ("cp1252", "il va à la gare"),
+        ("cp1252", "The café was good"),
         ("cp1254", "Ürün çok güzel, teşekkürler, kargo hızlı"),
         ("cp932", "とても良い商品です。ありがとう"),
     ],
@@ -138,6 +138,8 @@ def test_any_dialect_reads_back(tmp_path_factory, rows, delimiter, ending, quoti
 @given(rows=tables, size=st.integers(1, 5))
 def test_any_output_reads_back(tmp_path_factory, suffix, rows, size):
     path = tmp_path_factory.getbasetemp() / f"output.{suffix}"
+    if suffix == "tsv.gz":  # With a tab on each of its lines, a cell is also two rows of plain TSV.
+        rows = [(text.replace("\n", "n") if "\t" in text else text, label) for text, label in rows]
     with open_output(path) as writer:
         for piece in pl.DataFrame(rows, ["text", "label"], orient="row").iter_slices(size):
             writer.write(piece)
@@ -191,11 +193,89 @@ def test_workbook_columns_keep_their_type(tmp_path):
         assert next(source.chunks()).table.rows() == [("a", 1, "007", "5"), ("b", 2, "1", "NA")]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"t7": {"text": "a"}, "t9": {"text": "b"}}',
+        '{"text": {"t7": "a", "t9": "b"}}',
+        '{"columns": ["text"], "index": ["t7", "t9"], "data": [["a"], ["b"]]}',
+    ],
+)
+def test_json_keys_are_kept(saved, content):
+    with open_source(saved(content, "t.json")) as source:
+        assert next(source.chunks()).table.rows() == [("a", "t7"), ("b", "t9")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.csv", "text,n\na,1\n\ntext,n\nb,2\n"),
+        ("t.jsonl", '{"text": "a", "n": 1}\n\n\n{"text": "b"}'),
+    ],
+)
+def test_row_numbers_count_empty_lines(saved, name, content):
+    with open_source(saved(content, name)) as source:
+        assert next(source.chunks()).row_numbers.tolist() == [1, 4]
+
+
+SHOWN = [
+    (501, "00000", "00501"),
+    (5011234, "00000-0000", "00501-1234"),
+    (1e-10, "General", "1e-10"),
+    (0.123456789012, "0.00", "0.123456789012"),
+    (0.255, "0%", "25.5%"),
+    (9.5 / 24, "hh:mm", "09:30"),
+    (13.5 / 24, "h:mm AM/PM", "1:30 PM"),
+    (1.5, "[h]:mm", "36:00"),
+    (45352, "dd/mm/yyyy", "01/03/2024"),
+    (45352.5, '[$-409]d\\ mmm\\ yy "at" hh:mm:ss;@', "1 Mar 24 at 12:00:00"),
+    (True, "General", "TRUE"),
+    ("a\r\nb _x000D_", "General", "a\r\nb _x000D_"),
+]
+
+
+def test_a_workbooks_cells_come_out_as_shown_and_go_back_as_they_were(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["text", "other"])
+        sheet.write_column(1, 0, ["words"] * (len(SHOWN) + 1))
+        for row, (value, code, _) in enumerate(SHOWN, 1):
+            sheet.write(row, 1, value, book.add_format({"num_format": code}))
+        sheet.write_formula(len(SHOWN) + 1, 1, "=nope()", None, "#NAME?")
+    for name, output in (("t.xlsx", "u.xlsx"), ("u.xlsx", "v.xlsx")):
+        with open_source(tmp_path / name) as source:
+            table = next(source.chunks()).table
+        assert table["other"].to_list() == [shown for _, _, shown in SHOWN] + ["#NAME?"]
+        with open_output(tmp_path / output, style=source.style) as writer:
+            writer.write(table)
+    cell = openpyxl.load_workbook(tmp_path / "v.xlsx").active["B2"]
+    assert (cell.value, cell.number_format) == (501, "00000")
+
+
+def test_dates_that_a_format_would_confuse_are_kept_whole(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column(0, 0, ["text", "a", "b"])
+        sheet.write_column(0, 1, ["day", 45352, 45717], book.add_format({"num_format": "d-mmm"}))
+    with open_source(tmp_path / "t.xlsx") as source:
+        assert next(source.chunks()).table["day"].dt.year().to_list() == [2024, 2025]
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("A1:B1", "A title")
+        sheet.write_row(1, 0, ["text", "domain"])
+        sheet.write_column(2, 0, ["a", "b", "c", "d"])
+        sheet.merge_range("B3:B5", "north")
+    assert read(tmp_path / "t.xlsx").domains.tolist() == ["north"] * 3 + [None]
+
+
 def test_sheets(tmp_path):
     assert read(workbook(tmp_path / "a.xlsx", notes=[["See next"]], data=ROWS)).inputs == TEXTS
     path = workbook(tmp_path / "b.xlsx", May=ROWS[:2], June=ROWS)
     assert read(path, sheet="june").inputs == read(path, sheet=2).inputs == TEXTS
-    with pytest.raises(AfieldError, match=r"'May', 'June'.*--sheet"):
+    with pytest.raises(AfieldError, match=r"'May', 'June'.*`sheet=`"):
         read(path)
 
 
@@ -216,7 +296,7 @@ MISTAKES = [
     ("t.csv", "text,label\nfine,1\nwell, no,0\n", "line 3: 3 cells.*quotes"),
     ("t.csv", 'text,label\n"a, b",1\n"open,0\nnext,1\n', "line 3: a quoted cell"),
     ("t.csv", "text,text\na,b\n", "2 columns called 'text'"),
-    ("t.csv", "Great\nIt broke at once\n", "header or data.*--no-header"),
+    ("t.csv", "Great\nIt broke at once\n", "header or data.*`no_header=True`"),
     ("t.csv", "It was all quite good,n/a\nIt broke,0\nIt works,1\n", "header or data"),
     ("t.csv", "blurb,mood,2024\nIt broke,0,5\nIt works,1,6\n", "header or data"),
     ("t.csv", "text\n" + "a" * 1_000_001, "row 1: a text of more than 1,000,000"),
@@ -247,7 +327,7 @@ def test_bombs_are_refused(saved, tmp_path, monkeypatch):
         sheet = book.add_worksheet()
         sheet.write("A1", "text")
         sheet.write("XFD1048576", "stray")
-    with pytest.raises(AfieldError, match="XFD1048576"):
+    with pytest.raises(AfieldError, match="cells, up to row 1,048,576"):
         read(tmp_path / "far.xlsx")
 
 

@@ -24,7 +24,7 @@ def reading_options(
     delimiter: Annotated[str | None, Option(help="A character, tab, or none.")] = None,
     no_header: Annotated[bool, Option("--no-header", help="The first row is data.")] = False,
     sheet: Annotated[str | None, Option(help="A workbook's sheet, by name or number.")] = None,
-    split: Annotated[str | None, Option(help="The split to read, such as train.")] = None,
+    split: Annotated[str | None, Option(help="The split to read, such as train, or all.")] = None,
 ) -> ReadOptions:
     """What settles how DATA is read."""
     return ReadOptions(**locals())

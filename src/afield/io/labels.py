@@ -1,10 +1,10 @@
 """When two labels are the same class, and when a column holds no classes at all."""
 
 import re
-import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from decimal import Decimal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from afield.io.limits import MAX_CLASSES
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
+_OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff01-\uffee]+")  # no-break, full and half width
 _STRAY_STOP = re.compile(r"\w[.,]$")
 _WRITTEN_LIST = re.compile(r"\[.*,.*\]")
-_MOST_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
+_MAX_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
+_ACRONYM_LETTERS = 2
+_TYPO_SHARE = 0.1
 
 
 def label_text(value: object) -> str:
@@ -33,12 +36,14 @@ def label_text(value: object) -> str:
 
 def label_key(value: object) -> str:
     """Return the text by which labels match: "Pos " is "pos"; 1, 1.0 and "1.0" are "1"."""
-    text = unicodedata.normalize("NFKC", label_text(value)).casefold()
+    # Not NFKC or casefold throughout, which would also join "m²" with "m2" and "Maße" with "Masse".
+    text = _OTHER_WIDTH.sub(lambda found: normalize("NFKC", found[0]), label_text(value))
+    text = normalize("NFC", text).lower()
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 
 
-def without_stop(key: str) -> str:
+def _without_stop(key: str) -> str:
     """Return "neutral" for "neutral." or "neutral,"."""
     return key[:-1] if _STRAY_STOP.search(key) else key
 
@@ -54,20 +59,26 @@ def canonical_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     sizes: Counter[str] = Counter()
     for text, key in keys.items():
         sizes[key] += counts[text]
-    for text, key in keys.items():
-        if sizes[without_stop(key)] >= 2 * sizes[key]:  # a slip is rare
-            keys[text] = without_stop(key)
-    usual: dict[str, str] = {}
+    groups = defaultdict(list)
     for text in sorted(counts, key=lambda text: (-counts[text], len(text), text.swapcase())):
-        usual.setdefault(keys[text], text)
-    return {text: usual[key] for text, key in keys.items()}
+        key, bare = keys[text], _without_stop(keys[text])
+        groups[bare if sizes[bare] >= 2 * sizes[key] else key].append(text)  # a typo is rare
+    # "IT" and "it" may be two words, unless "YES" and "yes" show that the case means nothing.
+    cased = [key for key, group in groups.items() if len({t.isupper() for t in group}) > 1]
+    acronyms = set(cased) if all(len(key) <= _ACRONYM_LETTERS for key in cased) else set()
+    canonical = {}
+    for key, group in groups.items():
+        for text in group:
+            apart = key in acronyms and counts[text] >= _TYPO_SHARE * sizes[key]
+            canonical[text] = next(t for t in group if not apart or t.isupper() == text.isupper())
+    return canonical
 
 
 def why_not_classes(counts: Counter[str]) -> str | None:
     """Give the cause and the remedy if these labels are not one class a row."""
     keys = {label_key(text) for text in counts}
     fractions = sorted(key for key in keys if is_number(key) and not key.lstrip("+-").isdigit())
-    too_many = len(keys) > min(_MOST_FRACTIONAL_CLASSES, max(2, counts.total() / 2))
+    too_many = len(keys) > min(_MAX_FRACTIONAL_CLASSES, max(2, counts.total() / 2))
     if fractions and too_many and sum(map(is_number, keys)) >= 0.8 * len(keys):
         return (
             f"holds continuous scores, not classes ({len(keys):,} different numbers, such as "

@@ -10,9 +10,9 @@ from afield.io.inputs import Inputs
 ENGLISH = "en"
 TEXTS_READ = 200
 _CHARACTERS_READ = 400
-_SHORTEST_BYTES = 20  # anything shorter could be in any language
-_LEAST_SHARE = 0.15  # of texts that are not English; fewer are strays or the identifier's errors
-_LEAST_CHANCE = 0.3
+_MIN_BYTES = 20  # anything shorter could be in any language
+_MIN_SHARE = 0.15  # of texts that are not English; fewer are strays or the identifier's errors
+_MIN_PROBABILITY = 0.3
 _WORD = re.compile(r"\w+")
 _ENGLISH_WORDS = frozenset(
     "the and you that this with for have has are not it is my of to from but what how can your "  # noqa: SIM905
@@ -26,13 +26,15 @@ def languages_of(inputs: Inputs) -> list[str]:
     if inputs.kind not in ("text", "pair"):
         return []
     texts = [_prose(item) for item in inputs.items[inputs.sample(TEXTS_READ)]]
-    texts = [text for text in texts if len(text.encode()) >= _SHORTEST_BYTES]
-    least = _LEAST_SHARE * len(texts)
+    texts = [text for text in texts if len(text.encode()) >= _MIN_BYTES]
+    least = _MIN_SHARE * len(texts)
     unsure = [text for text in texts if not _plainly_english(text)]
     counts = Counter({ENGLISH: len(texts) - len(unsure)})
     if len(unsure) > least:  # else the identifier, which is slow to load, could change nothing
         guesses = map(_identifier().classify, unsure)
-        counts.update(language for language, chance in guesses if chance > _LEAST_CHANCE)
+        counts.update(
+            language for language, probability in guesses if probability > _MIN_PROBABILITY
+        )
     if counts.total() - counts[ENGLISH] <= least:
         return [ENGLISH] if counts[ENGLISH] else []
     return [language for language, count in counts.most_common() if count > least / 3]

@@ -1,5 +1,8 @@
 """Column names that say what a column holds."""
 
+from collections.abc import Iterable
+
+SOURCE_FILE = "source_file"  # in the output of several files: where a row came from
 FEATURES_BY = "features_by"  # beside features: the options that made them
 STANDARD = frozenset({"text", "text_pair", "image", "label", "domain", "features", "split"})
 TEXT = frozenset(
@@ -15,11 +18,14 @@ ORIGIN = frozenset(
     | {"source", "store"}
 )
 HEADING = frozenset({"headline", "subject", "summary", "title"})  # may belong with the text
-SPLITS = frozenset({"dev", "test", "train", "val", "valid", "validation"})
+SPLITS = frozenset(
+    {"dev", "eval", "holdout", "test", "testing", "train", "training", "val", "valid", "validation"}
+)
+ALL_SPLITS = "all"
 # Never taken for the text or the label unless the user says so.
 BOOKKEEPING = frozenset(
     {"afield_confidence", "afield_prediction", "confidence", "date", "id", "idx", "index"}
-    | {"prediction", "split"}
+    | {"prediction", "split", "key", "unknown", SOURCE_FILE}
 )
 FAMILIAR = STANDARD.union(TEXT, LABEL, *PAIRS, {"category", "file", "filename", "id", "path"})
 
@@ -27,3 +33,16 @@ FAMILIAR = STANDARD.union(TEXT, LABEL, *PAIRS, {"category", "file", "filename", 
 def name_key(name: str) -> str:
     """Return the text by which column names match: "Text Pair " is "text_pair"."""
     return "_".join(name.casefold().replace("-", " ").split())
+
+
+def unused_name(name: str, columns: Iterable[str]) -> str:
+    """Return a name for a column that we add: with the prefix `afield_` if the table has it."""
+    taken = set(map(name_key, columns))
+    while name_key(name) in taken:
+        name = f"afield_{name}"
+    return name
+
+
+def is_split(name: str) -> bool:
+    """Whether a folder or a value names a split, as "Train" and "test_matched" do."""
+    return name_key(name).partition("_")[0] in SPLITS

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from afield.io.names import name_key
+from afield.errors import AfieldError, listing
+from afield.io.names import ALL_SPLITS, name_key
 
 Purpose = Literal["any", "fit", "predict"]
 _INPUTS = ("text", "text_pair", "image")
@@ -62,3 +63,11 @@ class ReadOptions:
             if wanted <= free and not self.columns.keys() & group:
                 options = replace(options, **known)
         return options
+
+
+def splits_error(name: object, splits: Iterable[str]) -> AfieldError:
+    """The refusal to mix a source's splits unasked, which would train on its test rows."""
+    return AfieldError(
+        f"{name} has the splits {listing(sorted(splits))}. Name one with `split=`, or read every "
+        f"split with `split={ALL_SPLITS}`."
+    )

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 
 import polars as pl
 
@@ -18,7 +18,7 @@ from afield.io.formats.header import (
     named_header,
     skips_total,
 )
-from afield.io.formats.table import SAMPLE_ROWS, Table, batched
+from afield.io.formats.table import SAMPLE_ROWS, Style, Table, batched
 from afield.io.formats.text_file import TextFile
 from afield.io.limits import MAX_LINE_CHARACTERS, check_columns
 from afield.io.options import ReadOptions
@@ -35,7 +35,7 @@ def find_delimiter(lines: Sequence[str], options: ReadOptions) -> str:
         delimiter = _SPELT_OUT.get(options.delimiter.lower(), options.delimiter)
         if len(delimiter) != 1 or delimiter in '"\r\n':
             raise AfieldError(
-                f"--delimiter takes one character, 'tab' or 'none', not {options.delimiter!r}."
+                f"`delimiter=` takes one character, 'tab' or 'none', not {options.delimiter!r}."
             )
         return delimiter
     parsed = {mark: sample_rows(lines, mark) for mark in _CANDIDATES}
@@ -124,20 +124,20 @@ class _Layout:
             ) from None
 
     def rows(self) -> Iterator[list[str]]:
-        """Yield the data rows. In one column, an empty line between others is an empty cell."""
+        """Yield the data rows. Empty lines count, but not at the end."""
         gaps = 0
         # Joined files repeat their header, perhaps after a byte-order mark.
         headers = [
             [mark + name for name in self.header[:1]] + self.header[1:] for mark in ("", "\ufeff")
         ]
         for _, row in islice(self.records(), self.data_rows):
-            if not row:
-                gaps += self.width == 1
-            elif row not in headers or self.width == 1:
-                if gaps:
-                    yield from ([""] for _ in range(gaps))
-                    gaps = 0
-                yield row if len(row) == self.width else row + [""] * (self.width - len(row))
+            if not row or (self.width > 1 and row in headers):
+                gaps += 1
+                continue
+            if gaps:
+                yield from repeat([""] * self.width, gaps)
+                gaps = 0
+            yield row if len(row) == self.width else row + [""] * (self.width - len(row))
 
     def _spaced_header(self) -> bool:
         return bool(self.header) and all(cell.startswith(" ") for cell in self.header[1:])
@@ -146,7 +146,7 @@ class _Layout:
         return AfieldError(
             f"{self.file.name}, line {line}: {cells} cells, where the table has {self.width}. "
             f"Put quotes around text that holds {self.delimiter!r}, or give the right "
-            "--delimiter ('none' for one text a line)."
+            "`delimiter=` ('none' for one text a line)."
         )
 
 
@@ -172,7 +172,7 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
             frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
             yield frame.select(pl.all().replace("", None))
 
-    return Table(file.name, frames, has_header=bool(header))
+    return Table(file.name, frames, has_header=bool(header), style=Style(bom=file.has_bom))
 
 
 def _first_lines(file: TextFile) -> list[str]:

@@ -16,7 +16,6 @@ from afield.io.formats.json_tables import json_table
 from afield.io.formats.parquet import parquet_table
 from afield.io.formats.table import Table
 from afield.io.formats.text_file import TextFile
-from afield.io.formats.workbook import workbook_table
 from afield.io.limits import check_unpacked
 from afield.io.options import ReadOptions
 
@@ -40,6 +39,8 @@ def _open_format(path: Path, name: str, suffix: str, options: ReadOptions) -> Ta
     if start.startswith(b"PAR1\x15") or suffix == ".parquet":
         return parquet_table(path, name)
     if start.startswith(b"PK\x03\x04"):
+        from afield.io.formats.workbook import workbook_table
+
         return workbook_table(path, name, options)
     if start.startswith(_OTHER_FORMATS):
         raise AfieldError(

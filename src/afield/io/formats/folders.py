@@ -4,7 +4,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -12,8 +11,8 @@ import polars as pl
 from afield.errors import AfieldError, listing
 from afield.io.formats.table import Table
 from afield.io.images import IMAGE_SUFFIXES
-from afield.io.names import SPLITS
-from afield.io.options import ReadOptions
+from afield.io.names import ALL_SPLITS, SPLITS
+from afield.io.options import ReadOptions, splits_error
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +23,25 @@ _LEVELS = ("domain", "label")
 
 def folder_table(folder: Path, options: ReadOptions) -> Table:
     """List a folder's images, in the order of their paths, with what the paths say of them."""
-    if options.split is not None:
-        if not (folder / options.split).is_dir():
-            raise AfieldError(f"{folder} has no folder {options.split!r}. Check --split.")
-        folder /= options.split
+    if options.split not in (None, ALL_SPLITS):
+        folder /= str(options.split)
+        if not folder.is_dir():
+            raise AfieldError(f"{folder.parent} has no folder {options.split!r}. Check `split=`.")
     images = _images(folder)
-    depth = _layout_depth(folder, images, options)
     columns: dict[str, list[str | None]] = {"path": [str(folder.joinpath(*p)) for p in images]}
+    tops = {parts[0] for parts in images if len(parts) > 1}
+    if tops and set(map(str.lower, tops)) <= SPLITS:
+        if len(tops) > 1 and options.split is None and options.purpose != "predict":
+            raise splits_error(folder, tops)
+        images = [parts[1:] or parts for parts in images]
+    depth = _layout_depth(folder, images, options)
     for place, level in enumerate(_LEVELS[len(_LEVELS) - depth :]):
         columns[level] = [parts[place] if len(parts) == depth + 1 else None for parts in images]
     try:
         frame = pl.DataFrame(columns)
     except UnicodeError:
         raise AfieldError(f"{folder} has a file name that is not UTF-8. Rename it.") from None
-    return replace(Table.of(str(folder), frame), is_split=True, hidden=_LEVELS)
+    return Table(str(folder), frame.iter_slices, is_split=True, hidden=_LEVELS)
 
 
 def _images(folder: Path) -> list[tuple[str, ...]]:
@@ -72,18 +76,12 @@ def _layout_depth(folder: Path, images: list[tuple[str, ...]], options: ReadOpti
     depth = Counter(len(parts) - 1 for parts in images).most_common(1)[0][0]
     usual = next("/".join(parts) for parts in images if len(parts) == depth + 1)
     strays = ["/".join(parts) for parts in images if len(parts) != depth + 1]
-    tops = {parts[0] for parts in images if len(parts) > 1}
-    if depth and options.purpose != "predict" and set(map(str.lower, tops)) <= SPLITS:
-        raise AfieldError(
-            f"{folder} has the splits {listing(sorted(tops))}. Name one with --split, or give "
-            "several as paths of their own."
-        )
     if depth > len(_LEVELS) or len(strays) > max(1, len(images) / 10):
         if options.purpose == "predict":
             return 0
         raise AfieldError(
             f"{folder} has images such as {listing([usual, *strays[:1]])}. Arrange them all as "
-            "domain/class/file or all as class/file, or choose a top folder with --split."
+            "domain/class/file or all as class/file, or choose a top folder with `split=`."
         )
     if strays and depth:
         logger.warning("%s: no class for %s, unlike %r.", folder, listing(strays, 3), usual)

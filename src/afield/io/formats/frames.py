@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from afield.errors import AfieldError, listing
+from afield.errors import AfieldError
 from afield.io.formats.header import column_names
 from afield.io.formats.json_tables import exact_series
 from afield.io.formats.table import Table
-from afield.io.names import STANDARD
-from afield.io.options import ReadOptions
+from afield.io.names import ALL_SPLITS, unused_name
+from afield.io.options import ReadOptions, splits_error
 
 
 def object_table(source: Any, options: ReadOptions) -> Table:
@@ -22,11 +22,7 @@ def object_table(source: Any, options: ReadOptions) -> Table:
     if "datasets" in libraries:
         return _dataset_table(source, "the dataset", options)
     if "pandas" in libraries and hasattr(source, "columns"):
-        wanted = STANDARD.union(options.named_columns).difference(source.columns)
-        if levels := [name for name in source.index.names if name in wanted]:
-            source = source.reset_index(levels)
-        columns = column_names([str(c) for c in source.columns], source.shape[1], "the frame")
-        source = pl.DataFrame({c: _from_pandas(source.iloc[:, i]) for i, c in enumerate(columns)})
+        source = _from_pandas(source)
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if not isinstance(source, pl.DataFrame):
@@ -66,19 +62,20 @@ def hub_table(name: str, options: ReadOptions) -> Table:
 
 
 def _dataset_table(dataset: Any, name: str, options: ReadOptions) -> Table:
+    splits = [dataset]
     if is_split := isinstance(dataset, dict):
         split = options.split or (next(iter(dataset)) if len(dataset) == 1 else None)
-        if split not in dataset:
-            raise AfieldError(f"{name} has the splits {listing(dataset)}. Name one with --split.")
-        dataset = dataset[split]
+        if split not in (*dataset, ALL_SPLITS):
+            raise splits_error(name, dataset)
+        splits = [dataset[split]] if split in dataset else list(dataset.values())
     class_names = {
         column: dict(enumerate(feature.names))
-        for column, feature in (dataset.features or {}).items()
+        for column, feature in (splits[0].features or {}).items()
         if hasattr(feature, "names")
     }
 
     def frames(size: int) -> Iterator[pl.DataFrame]:
-        for batch in dataset.with_format("arrow").iter(size):
+        for batch in (batch for rows in splits for batch in rows.with_format("arrow").iter(size)):
             frame = pl.DataFrame(batch)
             # A class number with no name, usually -1, is a withheld label.
             yield frame.with_columns(
@@ -89,7 +86,19 @@ def _dataset_table(dataset: Any, name: str, options: ReadOptions) -> Table:
     return Table(name, frames, keeps_values=True, is_split=is_split)
 
 
-def _from_pandas(column: Any) -> pl.Series:
+def _from_pandas(frame: Any) -> pl.DataFrame:
+    """The levels of its index follow the columns, unless they only count the rows."""
+    header = column_names(list(map(str, frame.columns)), frame.shape[1], "the frame")
+    columns = {name: frame.iloc[:, place] for place, name in enumerate(header)}
+    if any(frame.index.names) or frame.index.tolist() != list(range(len(frame))):
+        for level, name in enumerate(frame.index.names):
+            columns[unused_name(str(name or "index"), columns)] = frame.index.get_level_values(
+                level
+            )
+    return pl.DataFrame({name: _pandas_column(column) for name, column in columns.items()})
+
+
+def _pandas_column(column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         return pl.Series(column.to_numpy(), nan_to_null=True)
     values = [

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 Rows = Sequence[Sequence[str]]
 
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:", re.IGNORECASE)
 _SUM = re.compile(r"[\W\d]+")
 
@@ -32,7 +32,7 @@ def named_header(rows: Rows, options: ReadOptions) -> int | None:
     usual = _usual_width(rows)
     found: dict[int, tuple[int, int]] = {}
     above: list[int] = []
-    for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+    for place, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         # Under rows as full as itself, a merely familiar word is more likely data.
         known = names.FAMILIAR | certain if max(above, default=0) < filled(row) else certain
         # A class may be called "image": a name does not come again in its own column.
@@ -123,14 +123,14 @@ def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
         return place
     raise AfieldError(
         f"The first row of {name} ({listing(first)}) could be a header or data. If it is a "
-        "header, name the text column with --text; if not, pass --no-header."
+        "header, name the text column with `text=`; if not, pass `no_header=True`."
     )
 
 
 def _titles_set_apart(rows: Rows) -> int:
     """With no header, only an empty row below tells a title from an input that has no label."""
     usual = _usual_width(rows)
-    top = takewhile(lambda row: usual > 1 and _is_title(row, usual), rows[:_MOST_TITLE_ROWS])
+    top = takewhile(lambda row: usual > 1 and _is_title(row, usual), rows[:_MAX_TITLE_ROWS])
     return max((place for place, row in enumerate(top, 1) if not filled(row)), default=0)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from afield.errors import AfieldError, listing
-from afield.io.formats.table import Table, batched
+from afield.io import names
+from afield.io.formats.table import Style, Table, batched
 from afield.io.formats.text_file import TextFile
 from afield.io.limits import MAX_NESTING, check_columns
 
@@ -23,10 +24,10 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # NaN is an empty ce
 def json_table(file: TextFile, *, by_line: bool) -> Table:
     """Open JSON Lines, which stream, or one JSON document, which is held in memory."""
     if by_line or _has_record_lines(file):
-        return _table(file.name, lambda: _line_records(file))
+        return _table(file, lambda: _line_records(file))
     document = _parse("".join(file.lines(_MAX_DOCUMENT_CHARACTERS)), file.name, 1)
     records = [_record(item, file.name) for item in _items(document, file.name)]
-    return _table(file.name, lambda: records)
+    return _table(file, lambda: records)
 
 
 def exact_series(values: list[Any]) -> pl.Series | None:
@@ -45,10 +46,9 @@ def _has_record_lines(file: TextFile) -> bool:
     return len(lines) == 2 and lines[0].startswith("{") and lines[0].rstrip().endswith("}")
 
 
-def _line_records(file: TextFile) -> Iterator[Record]:
+def _line_records(file: TextFile) -> Iterator[Record | None]:
     for number, line in enumerate(file.lines(), 1):
-        if line.strip():
-            yield _record(_parse(line, file.name, number), file.name)
+        yield _record(_parse(line, file.name, number), file.name) if line.strip() else None
 
 
 def _parse(text: str, name: str, first_line: int) -> Any:
@@ -71,15 +71,17 @@ def _items(document: Any, name: str) -> list[Any]:
     parts = list(document.values())
     with suppress(TypeError, ValueError):
         if {"columns", "data"} <= document.keys():
-            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+            rows = [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+            return _with_keys(rows, document.get("index", range(len(rows))), "index")
     lists = [k for k, v in document.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
     if len(lists) == 1:
         return list(document[lists[0]])
     if parts and all(isinstance(part, dict) for part in parts):
-        if not all(key.isdigit() for key in parts[0]):
-            return parts
-        rows = dict.fromkeys(row for part in parts for row in part)
-        return [{column: part.get(row) for column, part in document.items()} for row in rows]
+        if not (all(map(str.isdigit, parts[0])) or "text" in document.keys() - parts[0].keys()):
+            return _with_keys(parts, document, "key")
+        index = dict.fromkeys(row for part in parts for row in part)
+        rows = [{column: part.get(row) for column, part in document.items()} for row in index]
+        return _with_keys(rows, index, "index")
     if not lists and not all(isinstance(part, list) for part in parts):
         return [document]
     if not lists and len(set(map(len, parts))) <= 1:
@@ -88,6 +90,14 @@ def _items(document: Any, name: str) -> list[Any]:
         f"{name} holds several lists ({listing(lists or document)}). Save the one you want as a "
         "list of objects, one for each row."
     )
+
+
+def _with_keys(rows: list[Record], keys: Iterable[Any], column: str) -> list[Record]:
+    """Keep the rows' keys in a column, unless they only count the rows."""
+    if all(str(key) == str(place) for place, key in enumerate(keys)):
+        return rows
+    column = names.unused_name(column, {name for row in rows for name in row})
+    return [row | {column: key} for row, key in zip(rows, keys, strict=True)]
 
 
 def _record(item: Any, name: str) -> Record:
@@ -101,10 +111,11 @@ def _record(item: Any, name: str) -> Record:
     )
 
 
-def _table(name: str, records: Callable[[], Iterable[Record]]) -> Table:
+def _table(file: TextFile, records: Callable[[], Iterable[Record | None]]) -> Table:
     """Settle each column's type on all rows first: a key may first appear in the last."""
     seen: dict[str, set[pl.DataType | None]] = defaultdict(set)
-    for batch in batched(records(), 4096):
+    name = file.name
+    for batch in batched(filter(None, records()), 4096):
         columns = dict.fromkeys(key for record in batch for key in record)
         check_columns(len(columns.keys() | seen.keys()), name)
         for column in columns:
@@ -115,12 +126,14 @@ def _table(name: str, records: Callable[[], Iterable[Record]]) -> Table:
     types = {column: _common_type(dtypes) for column, dtypes in seen.items()}
 
     def frames(size: int) -> Iterator[pl.DataFrame]:
-        for batch in batched(records(), size):
+        # An empty line is a blank row, except in one column, where that would be an empty input.
+        rows = (record or {} for record in records() if record is not None or len(types) > 1)
+        for batch in batched(rows, size):
             yield pl.DataFrame(
                 {key: _column([row.get(key) for row in batch], types[key]) for key in types}
             )
 
-    return Table(name, frames)
+    return Table(name, frames, style=Style(bom=file.has_bom))
 
 
 def _common_type(dtypes: set[pl.DataType | None]) -> pl.DataType | None:

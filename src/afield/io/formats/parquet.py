@@ -33,6 +33,10 @@ class Span(NamedTuple):
     rows: int
     partition: Partition
 
+    def table(self) -> Table:
+        """Its rows, as a slice of their file."""
+        return Table(self.name, self.frames, rows_before=self.start)
+
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
         """Its rows, at most `size` at a time."""
         with _scanning(self.path, self.name, self.partition) as scan:

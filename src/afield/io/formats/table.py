@@ -3,21 +3,32 @@
 import base64
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date, time, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
 SAMPLE_ROWS = 1000
+TEMPORAL = date | time | timedelta
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Style:
+    """What an output needs, beyond the values, to look as its input did."""
+
+    bom: bool = False  # Excel takes CSV for UTF-8 only after a byte-order mark
+    # By column and value, the workbook cell that it stands for: "25%" is (0.25, "0%").
+    sheet_cells: dict[str, dict[Any, tuple[Any, str]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Table:
-    """A table that can be read in pieces, any number of times."""
+    """A table that can be read in pieces, any number of times. Its blank rows are rows too."""
 
     name: str  # as messages call it
     frames: Callable[[int], Iterator[pl.DataFrame]]  # at most so many rows each, one schema
@@ -28,11 +39,8 @@ class Table:
     hidden: tuple[str, ...] = ()  # columns that we derived, left out of the output
     default_split: str | None = None  # the split to read when the user names none
     note: str | None = None  # as in `Dataset`
-
-    @classmethod
-    def of(cls, name: str, frame: pl.DataFrame) -> "Table":
-        """Wrap a frame that is already in memory."""
-        return cls(name, frame.iter_slices)
+    rows_before: int = 0  # if it is a slice of a longer table
+    style: Style = field(default_factory=Style)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

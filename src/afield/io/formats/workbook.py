@@ -1,122 +1,143 @@
-"""Excel workbooks."""
-
-from __future__ import annotations
+"""Excel workbooks: one sheet as a table, with its cells as the sheet shows them."""
 
 import logging
 import re
+import warnings
 import zipfile
-from dataclasses import replace
-from datetime import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
+from xml.etree.ElementTree import iterparse
 
 import polars as pl
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.cell import range_boundaries
+from openpyxl.utils.escape import unescape
+from openpyxl.xml.constants import SHARED_STRINGS
 
 from afield.errors import AfieldError, listing
 from afield.io.formats.header import column_names, find_header, named_header, skips_total
-from afield.io.formats.table import SAMPLE_ROWS, Table
+from afield.io.formats.number_formats import LOCAL_DATES, Cell, cell_text, column_values
+from afield.io.formats.table import SAMPLE_ROWS, Style, Table
 from afield.io.limits import MAX_SHEET_CELLS, check_columns, check_unpacked
 from afield.io.options import ReadOptions
 
-if TYPE_CHECKING:
-    from fastexcel import ExcelReader
-
 logger = logging.getLogger(__name__)
 
-_LAST_CELL = re.compile(rb'dimension ref="\w+:([A-Z]+)(\d+)"')
+Row = dict[int, Cell]  # the cells that hold something, by their column from 0
+
+_MAX_ROWS = 2**20  # as in Excel
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+
+class _Reader(ExcelReader):
+    def read_strings(self) -> None:
+        """Keep the strings escaped: openpyxl's own method drops "x005F_" from any text."""
+        package: Any = self.package
+        if (part := package.find(SHARED_STRINGS)) is not None:
+            for _, node in iterparse(self.archive.open(part.PartName[1:])):
+                if node.tag.endswith("}si"):
+                    runs = node.findall("{*}t") + node.findall("{*}r/{*}t")
+                    self.shared_strings.append("".join(run.text or "" for run in runs))
+                    node.clear()
+
+    def merged_ranges(self, title: str) -> list[Any]:
+        """A sheet's merged ranges, which openpyxl leaves out when it streams."""
+        part = next(link.target for sheet, link in self.parser.find_sheets() if sheet.name == title)
+        return [range_boundaries(ref.decode()) for ref in _MERGED.findall(self.archive.read(part))]
 
 
 def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
-    """Open one sheet. Columns of numbers or dates keep their type."""
-    import fastexcel
+    """Open one sheet."""
+    rows, merged = _load(path, name, options)
+    places = sorted({place for row in rows for place in row})
+    check_columns(len(places), name)
+    header, start = find_header(_texts(rows, places), options, name)
+    if len(places) > 1:
+        above = _texts(rows[start:-1], places)
+        rows = rows[:-1] if skips_total(_texts(rows[-1:], places)[0], above, name) else rows
+    _fill_merged(rows, [bounds for bounds in merged if bounds[1] > start])
+    columns, style = {}, Style()
+    for column, place in zip(column_names(header, len(places), name), places, strict=True):
+        cells = [row.get(place) for row in rows[start:]]
+        if column in map(str.strip, header) or any(cells):
+            columns[column], style.sheet_cells[column] = column_values(cells)
+    return Table(name, pl.DataFrame(columns).iter_slices, has_header=bool(header), style=style)
 
+
+def _load(path: Path, name: str, options: ReadOptions) -> tuple[list[Row], list[Any]]:
+    """Return the sheet's rows, to the last that holds something, and its merged ranges."""
     try:
-        _check_size(path, name)
-        book = fastexcel.read_excel(path.read_bytes())
-        sheet, cells = _choose_sheet(book, name, options)
-        check_columns(cells.width, name)
-        header, start = find_header(_first_rows(cells), options, name)
-        end = cells.height
-        if cells.width > 1 and skips_total(
-            _first_rows(cells.tail(1))[0], _first_rows(cells[start:-1]), name
-        ):
-            end -= 1
-        body = cells[start:end]
-        typed = _typed_rows(book, sheet, cells.height - start, body.height) if body.height else body
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of charts etc.
+            check_unpacked(sum(p.file_size for p in zipfile.ZipFile(file).infolist()), path, name)
+            reader = _Reader(file, read_only=True, data_only=True, keep_links=False)
+            reader.read()
+            sheet = _choose_sheet(reader.wb.worksheets, name, options)
+            rows, merged = list(_rows(sheet, name)), reader.merged_ranges(sheet.title)
+    except AfieldError:
+        raise
+    except Exception as error:  # The zip, XML and workbook layers each have their own.
         raise AfieldError(
-            f"{name} cannot be read as a workbook ({str(error).splitlines()[0]}). Save it again "
-            "as .xlsx, with no password."
+            f"{name} cannot be read as a workbook ({str(error).partition(chr(10))[0]}). Save it "
+            "again as .xlsx, with no password."
         ) from None
-    columns = column_names(header, cells.width, name)
-    frame = pl.DataFrame(
-        {
-            column: _typed(text, values)
-            for column, text, values in zip(columns, body, typed, strict=True)
-            if column in map(str.strip, header) or text.null_count() < len(text)
+    while rows and not rows[-1]:
+        rows.pop()
+    return rows, merged
+
+
+def _rows(sheet: Any, name: str) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some programs declare a wrong size.
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        row = {
+            place: (cell.value, LOCAL_DATES.get(cell.number_format, cell.number_format))
+            for place, cell in enumerate(cells)
+            if cell.value not in (None, "")
         }
-    )
-    return replace(Table.of(name, frame), has_header=bool(header))
+        if number * max(row, default=0) > MAX_SHEET_CELLS or number > _MAX_ROWS:
+            raise AfieldError(
+                f"{name} has a sheet of more than {MAX_SHEET_CELLS:,} cells, up to row {number:,}. "
+                "Delete stray cells, or save it as CSV."
+            )
+        yield row | {p: (unescape(v), "") for p, (v, _) in row.items() if isinstance(v, str)}
 
 
-def _typed_rows(book: ExcelReader, sheet: str, from_end: int, rows: int) -> pl.DataFrame:
-    """Read the data again, now that the header cannot turn every column into text."""
-    height = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string").height
-    return book.load_sheet(
-        sheet, header_row=None, skip_rows=height - from_end, n_rows=rows, schema_sample_rows=None
-    ).to_polars()
-
-
-def _check_size(path: Path, name: str) -> None:
-    """Refuse what the reader, which holds a sheet as a full grid, could not hold."""
-    with zipfile.ZipFile(path) as archive:
-        check_unpacked(sum(part.file_size for part in archive.infolist()), path, name)
-        for part in archive.namelist():
-            with archive.open(part) as file:
-                last = _LAST_CELL.search(file.read(4096))
-            if last:
-                width = sum((letter - 64) * 26**i for i, letter in enumerate(last[1][::-1]))
-                if width * int(last[2]) > MAX_SHEET_CELLS:
-                    raise AfieldError(
-                        f"{name} has a sheet of more than {MAX_SHEET_CELLS:,} cells, up to "
-                        f"{(last[1] + last[2]).decode()}. Delete stray cells, or save it as CSV."
-                    )
-
-
-def _choose_sheet(book: ExcelReader, name: str, options: ReadOptions) -> tuple[str, pl.DataFrame]:
-    """Return the sheet that was asked for or that alone holds a table, with its cells as text."""
-    sheets = book.sheet_names
+def _choose_sheet(sheets: list[Any], name: str, options: ReadOptions) -> Any:
+    """Return the sheet that was asked for, or that alone holds a table."""
     if options.sheet is not None:
         by_name = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
-        by_name |= {sheet.strip().casefold(): sheet for sheet in sheets}
+        by_name |= {sheet.title.strip().casefold(): sheet for sheet in sheets}
         if (sheet := by_name.get(str(options.sheet).strip().casefold())) is None:
             raise AfieldError(
-                f"{name} has no sheet {options.sheet!r}; it has {listing(sheets)}. Name one with "
-                "--sheet."
+                f"{name} has no sheet {options.sheet!r}; it has "
+                f"{listing(sheet.title for sheet in sheets)}. Name one with `sheet=`."
             )
-        sheets = [sheet]
-    loaded = [book.load_sheet(sheet, header_row=None, dtypes="string") for sheet in sheets]
-    shown = [sheet for sheet in loaded if sheet.visible == "visible" and sheet.height]
-    cells = {sheet.name: sheet.to_polars() for sheet in shown or loaded[:1]}
-    if len(cells) > 1:
-        tables = [s for s in cells if named_header(_first_rows(cells[s]), options) is not None]
-        if len(tables) != 1:
-            raise AfieldError(f"{name} has the sheets {listing(cells)}. Name one with --sheet.")
-        logger.warning("%s: reading the sheet %r; --sheet names another.", name, tables[0])
-        return tables[0], cells[tables[0]]
-    return cells.popitem()
+        return sheet
+    shown = [
+        sheet for sheet in sheets if sheet.sheet_state == "visible" and any(_rows(sheet, name))
+    ]
+    if len(shown) <= 1:
+        return (shown or sheets)[0]
+    tables = []
+    for sheet in shown:
+        rows = list(islice(_rows(sheet, name), SAMPLE_ROWS))
+        if named_header(_texts(rows, sorted(set[int]().union(*rows))), options) is not None:
+            tables.append(sheet)
+    if len(tables) != 1:
+        titles = listing(sheet.title for sheet in shown)
+        raise AfieldError(f"{name} has the sheets {titles}. Name one with `sheet=`.")
+    logger.warning("%s: reading the sheet %r; `sheet=` names another.", name, tables[0].title)
+    return tables[0]
 
 
-def _first_rows(cells: pl.DataFrame) -> list[list[str]]:
-    return [[cell or "" for cell in row] for row in cells.head(SAMPLE_ROWS).rows()]
+def _texts(rows: list[Row], places: list[int]) -> list[list[str]]:
+    return [[cell_text(row[p]) if p in row else "" for p in places] for row in rows[:SAMPLE_ROWS]]
 
 
-def _typed(text: pl.Series, values: pl.Series) -> pl.Series:
-    """Prefer a column's own type, unless that loses a cell such as "NA" among numbers."""
-    if values.dtype == pl.String or values.null_count() != text.null_count():
-        return text
-    if values.dtype.is_float() and ((values % 1 == 0) & (values.abs() < 2**53)).all():
-        return values.cast(pl.Int64)
-    if values.dtype == pl.Datetime and (values.dt.time() == time()).all():
-        return values.dt.date()
-    return values
+def _fill_merged(rows: list[Row], merged: list[Any]) -> None:
+    """A cell that is merged down several rows belongs to each of them."""
+    for left, top, _, bottom in merged:
+        if top <= len(rows) and (cell := rows[top - 1].get(left - 1)):
+            for row in filter(None, rows[top:bottom]):
+                row[left - 1] = cell

@@ -3,58 +3,159 @@
 import gzip
 import logging
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import xlsxwriter
-from xlsxwriter.exceptions import FileCreateError
 
 from afield.errors import AfieldError
-from afield.io.formats.table import flat
-from afield.io.names import name_key
-from afield.io.output.atomic import check_writable, replacing
+from afield.io.formats.table import TEMPORAL, Style, flat
+from afield.io.names import unused_name
+from afield.io.output.atomic import AnyPath
+from afield.io.output.overwrite import check_replaceable, replacing_output
 
 logger = logging.getLogger(__name__)
 
 Write = Callable[[pl.DataFrame], object]
 Emit = Callable[[str], object]
 
+_EXACT_INTEGERS = 10**15  # Excel rounds longer numbers, such as ids.
+_DATE_FORMATS: dict[type, str] = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
 _CALL = r"(?:\w\(|\w\|.*!)"  # a function, or a program as in cmd|'/c calc'!A0
-# After @, a space ends the formula unless an operator joins it: that is a mention and a message.
-_FORMULA = rf"""(?s)^\s*(?:=|[-+].*{_CALL}|@\s*(?:\S|"[^"]*"|\s*[-+*/&^=<>]\s*)*{_CALL})"""
+_OPERATION = r"""[\w)"%']\s*[-+*/^&=<>!]+\s*[\w("$.]"""
+_FORMULA = rf"""(?sx) ^\s* (?: =
+    | [-+] .* (?: {_CALL} | {_OPERATION} )
+    | [-+]+ \s* (?: \( | \$?[A-Za-z]{{1,3}}\$?\d+\b )  # a bracket or a cell reference
+    # After @, a space ends the formula unless an operator joins it: that is a mention.
+    | @ \s* (?: \S | "[^"]*" | \s*[-+*/&^=<>]\s* )* {_CALL} )"""
+_SCIENTIFIC_NUMBER = r"^[-+][\d.,]+[eE][-+]\d+$"
+
+
+@dataclass(frozen=True)
+class Writer:
+    """An open output. Every frame that it is given must have the same columns."""
+
+    write: Write
+
+
+def with_columns(table: pl.DataFrame, columns: Mapping[str, Any]) -> pl.DataFrame:
+    """Add our columns; one whose name the table has, in any case, takes the prefix `afield_`."""
+    return table.with_columns(
+        pl.Series(unused_name(name, table.columns), values) for name, values in columns.items()
+    )
+
+
+def check_output(path: AnyPath, inputs: Iterable[AnyPath] = (), *, force: bool = False) -> None:
+    """Refuse a name that says no format, an input, and a file that may not be replaced."""
+    check_replaceable(path, inputs, force=force)
+    _format_of(Path(path), Style())
 
 
 @contextmanager
-def delimited(emit: Emit, separator: str = ",") -> Iterator[Write]:
+def open_output(
+    path: AnyPath | None, *, force: bool = False, style: Style | None = None, record: bool = True
+) -> Iterator[Writer]:
+    """Open a table; None is CSV on standard output.
+
+    `style` is that of the source whose rows are written. For the rest, see `replacing_output`.
+    """
+    style = style or Style()
+    if path is None:
+        with _delimited(write_stdout, style) as write:
+            yield Writer(write)
+        return
+    open_format = _format_of(Path(path), style)
+    try:
+        with replacing_output(path, force=force, record=record) as new, open_format(new) as write:
+            yield Writer(write)
+    except OSError as error:
+        raise AfieldError(
+            f"{path} was not written ({error}); an earlier version is untouched. Check the free "
+            "space, or give another name."
+        ) from error
+
+
+def csv_text(frame: pl.DataFrame) -> str:
+    """A small table as CSV."""
+    parts: list[str] = []
+    with _delimited(parts.append, Style()) as write:
+        write(frame)
+    return "".join(parts)
+
+
+def write_stdout(text: str) -> None:
+    """Write all of a text to standard output, as UTF-8 whatever the locale, or fail."""
+    if not hasattr(sys.stdout, "buffer"):  # as in a notebook
+        sys.stdout.write(text)
+        return
+    remaining = memoryview(text.encode())
+    sys.stdout.flush()
+    while remaining:  # An unbuffered stream may take only a part.
+        remaining = remaining[sys.stdout.buffer.write(remaining) or 0 :]
+    sys.stdout.flush()
+
+
+def _format_of(path: Path, style: Style) -> Callable[[Path], AbstractContextManager[Write]]:
+    text_formats: dict[str, Callable[[Emit], AbstractContextManager[Write]]] = {
+        ".csv": partial(_delimited, style=style),
+        ".tsv": partial(_delimited, style=style, separator="\t"),
+        ".json": _json_list,
+        ".jsonl": _json_lines,
+        ".ndjson": _json_lines,
+    }
+    name = path.name.lower()
+    if text_format := text_formats.get(Path(name.removesuffix(".gz")).suffix):
+        return partial(_text_file, text_format=text_format, gzipped=name.endswith(".gz"))
+    if name.endswith(".parquet"):
+        return _parquet
+    if name.endswith(".xlsx"):
+        return partial(_workbook, style=style)
+    raise AfieldError(
+        f"The name {path} does not say its format. End it in .csv, .tsv, .json or .jsonl (each "
+        "with .gz if you like), .parquet or .xlsx."
+    )
+
+
+@contextmanager
+def _text_file(
+    path: Path, text_format: Callable[[Emit], AbstractContextManager[Write]], gzipped: bool
+) -> Iterator[Write]:
+    with (
+        gzip.open(path, "wb", compresslevel=6) if gzipped else path.open("wb") as file,
+        text_format(lambda text: file.write(text.encode())) as write,
+    ):
+        yield write
+
+
+@contextmanager
+def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write]:
     """One header, and an apostrophe before each cell that a spreadsheet would run."""
     formulas, started = 0, False
 
-    def defused(column: pl.Series) -> pl.Series:
+    def escaped(column: pl.Series) -> pl.Series:
         nonlocal formulas
         if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
             return column
         text = column.cast(pl.String)
-        runs = text.str.contains(_FORMULA).fill_null(False)
+        runs = text.str.contains(_FORMULA) & ~text.str.contains(_SCIENTIFIC_NUMBER)
         formulas += int(runs.sum())
-        return ("'" + text).zip_with(runs, text).alias(column.name)
+        return ("'" + text).zip_with(runs.fill_null(False), text).alias(column.name)
 
     def write(frame: pl.DataFrame) -> None:
         nonlocal started
         if not started:
-            header = defused(pl.Series(frame.columns)).to_frame().transpose()
-            emit(header.write_csv(separator=separator, include_header=False))
+            header = escaped(pl.Series(frame.columns)).to_frame().transpose()
+            emit(header.write_csv(separator=separator, include_header=False, include_bom=style.bom))
             started = True
         # Numbered, because Polars takes a name such as ^a$ for a pattern.
-        cells = pl.DataFrame([defused(flat(c.alias(str(i)))) for i, c in enumerate(frame)])
+        cells = pl.DataFrame([escaped(flat(c.alias(str(i)))) for i, c in enumerate(frame)])
         emit(cells.write_csv(separator=separator, include_header=False))
 
     yield write
@@ -66,14 +167,12 @@ def delimited(emit: Emit, separator: str = ",") -> Iterator[Write]:
 
 
 @contextmanager
-def json_lines(emit: Emit) -> Iterator[Write]:
-    """One object a line."""
+def _json_lines(emit: Emit) -> Iterator[Write]:
     yield lambda frame: emit(_records(frame))
 
 
 @contextmanager
-def json_list(emit: Emit) -> Iterator[Write]:
-    """One list of objects."""
+def _json_list(emit: Emit) -> Iterator[Write]:
     before = "\n"
 
     def write(frame: pl.DataFrame) -> None:
@@ -92,160 +191,6 @@ def _records(frame: pl.DataFrame) -> str:
     return pl.DataFrame(plain).write_ndjson()
 
 
-_EXACT_INTEGERS = 10**15  # Excel rounds longer numbers, such as ids.
-
-
-@contextmanager
-def workbook(path: Path) -> Iterator[Write]:
-    """One sheet, written row by row in flat memory."""
-    settings = {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}
-    try:
-        with xlsxwriter.Workbook(str(path), settings) as book:
-            yield _Sheet(book).write
-    except FileCreateError as error:
-        raise OSError(str(error)) from error
-
-
-class _Sheet:
-    def __init__(self, book: xlsxwriter.Workbook) -> None:
-        self._sheet = book.add_worksheet()
-        self._day = book.add_format({"num_format": "yyyy-mm-dd"})
-        self._moment = book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
-        self._row = 0
-
-    def write(self, frame: pl.DataFrame) -> None:
-        frame = pl.DataFrame([flat(column) for column in frame])
-        # Through text, so that 0.9 is not widened to 0.899999976.
-        frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
-        header = [] if self._row else [tuple(frame.columns)]
-        for row in header + frame.rows():
-            for column, value in enumerate(row):
-                if value is not None and self._write_cell(column, value):
-                    raise AfieldError(
-                        f"Row {self._row:,} does not fit a workbook, which holds 1,048,576 rows "
-                        "and 32,767 characters a cell. Write .csv or .parquet instead."
-                    )
-            self._row += 1
-
-    def _write_cell(self, column: int, value: object) -> object:
-        """Return xlsxwriter's status, which is not zero if the value was cut or dropped."""
-        sheet, place = self._sheet, (self._row, column)
-        if isinstance(value, bool):
-            return sheet.write_boolean(*place, value)
-        if isinstance(value, int | Decimal) and -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
-            return sheet.write_number(*place, value)
-        if isinstance(value, float) and math.isfinite(value):
-            return sheet.write_number(*place, value)
-        if isinstance(value, date) and getattr(value, "tzinfo", None) is None:
-            style = self._moment if isinstance(value, datetime) else self._day
-            return sheet.write_datetime(*place, value, style)
-        text = str(value)
-        if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take it as XML
-            return sheet.write_rich_string(*place, text[0], text[1], text[2:])
-        return sheet.write_string(*place, text)
-
-
-_TextFormat = Callable[[Emit], AbstractContextManager[Write]]
-_TEXT_FORMATS: dict[str, _TextFormat] = {
-    ".csv": delimited,
-    ".tsv": partial(delimited, separator="\t"),
-    ".json": json_list,
-    ".jsonl": json_lines,
-    ".ndjson": json_lines,
-}
-
-
-@dataclass(frozen=True)
-class Writer:
-    """An open output."""
-
-    _write: Write
-
-    def write(self, frame: pl.DataFrame) -> None:
-        """Add rows. Every frame must have the same columns."""
-        self._write(frame)
-
-
-def with_columns(table: pl.DataFrame, columns: Mapping[str, Any]) -> pl.DataFrame:
-    """Add our columns; one whose name the table has, in any case, takes the prefix `afield_`."""
-    taken = {name_key(name) for name in table.columns}
-    added = []
-    for name, values in columns.items():
-        while name_key(name) in taken:
-            name = f"afield_{name}"
-        added.append(pl.Series(name, values))
-    return table.with_columns(added)
-
-
-def check_output(
-    path: str | os.PathLike[str],
-    inputs: Iterable[str | os.PathLike[str]] = (),
-    *,
-    option: str = "-o",
-) -> None:
-    """Refuse a name that says no format, and what `check_writable` refuses."""
-    check_writable(path, inputs, option=option)
-    _format_of(Path(path), option)
-
-
-@contextmanager
-def open_output(path: str | os.PathLike[str] | None, *, option: str = "-o") -> Iterator[Writer]:
-    """Open a table; None is CSV on standard output. Remedies name the path's `option`."""
-    if path is None:
-        with delimited(_to_standard_output) as write:
-            yield Writer(write)
-        return
-    open_format = _format_of(Path(path), option)
-    check_writable(path, option=option)
-    try:
-        with replacing(path) as temporary, open_format(temporary) as write:
-            yield Writer(write)
-    except OSError as error:
-        raise AfieldError(
-            f"{path} was not written ({error}); an earlier version is untouched. Check the free "
-            f"space, or give another place with {option}."
-        ) from error
-
-
-def csv_text(frame: pl.DataFrame) -> str:
-    """A small table as CSV."""
-    parts: list[str] = []
-    with delimited(parts.append) as write:
-        write(frame)
-    return "".join(parts)
-
-
-def _format_of(path: Path, option: str) -> Callable[[Path], AbstractContextManager[Write]]:
-    name = path.name.lower()
-    if text_format := _TEXT_FORMATS.get(Path(name.removesuffix(".gz")).suffix):
-        return partial(_text_file, text_format=text_format, packed=name.endswith(".gz"))
-    if name.endswith(".parquet"):
-        return _parquet
-    if name.endswith(".xlsx"):
-        return workbook
-    raise AfieldError(
-        f"The name {path} does not say its format. End {option} in .csv, .tsv, .json or .jsonl "
-        "(each with .gz if you like), .parquet or .xlsx."
-    )
-
-
-def _to_standard_output(text: str) -> None:
-    if hasattr(sys.stdout, "buffer"):  # UTF-8, whatever the locale
-        sys.stdout.buffer.write(text.encode())
-    else:
-        sys.stdout.write(text)
-    sys.stdout.flush()
-
-
-@contextmanager
-def _text_file(path: Path, text_format: _TextFormat, packed: bool) -> Iterator[Write]:
-    with (
-        gzip.open(path, "wb", compresslevel=6) if packed else path.open("wb") as file,
-        text_format(lambda text: file.write(text.encode())) as write,
-    ):
-        yield write
-
-
 @contextmanager
 def _parquet(path: Path) -> Iterator[Write]:
     """Polars cannot append to a file, so the chunks wait beside it and stream in at the end."""
@@ -262,3 +207,54 @@ def _parquet(path: Path) -> Iterator[Write]:
         pl.concat(scans, how="vertical_relaxed").sink_parquet(path, row_group_size=8192)
     except pl.exceptions.ComputeError as error:  # which is how Polars reports a full disk
         raise OSError(str(error)) from error
+
+
+@contextmanager
+def _workbook(path: Path, style: Style) -> Iterator[Write]:
+    """One sheet, written row by row in flat memory."""
+    import xlsxwriter
+
+    settings = {"constant_memory": True, "tmpdir": str(path.parent), "use_zip64": True}
+    try:
+        with xlsxwriter.Workbook(str(path), settings) as book:
+            yield _Sheet(book, style).write
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise OSError(str(error)) from error
+
+
+class _Sheet:
+    def __init__(self, book: Any, style: Style) -> None:
+        self._sheet, self._style, self._row = book.add_worksheet(), style, 0
+        self._format = cache(lambda code: book.add_format({"num_format": code}) if code else None)
+
+    def write(self, frame: pl.DataFrame) -> None:
+        frame = pl.DataFrame([flat(column) for column in frame])
+        # Through text, so that 0.9 is not widened to 0.899999976.
+        frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
+        originals = [self._style.sheet_cells.get(name, {}) for name in frame.columns]
+        header = [] if self._row else [tuple(frame.columns)]
+        for row in header + frame.rows():
+            for column, value in enumerate(row):
+                cell = originals[column].get(value) or (value, _DATE_FORMATS.get(type(value)))
+                if value is not None and self._write_cell(column, *cell):
+                    raise AfieldError(
+                        f"Row {self._row:,} does not fit a workbook, which holds 1,048,576 rows "
+                        "and 32,767 characters a cell. Write .csv or .parquet instead."
+                    )
+            self._row += 1
+
+    def _write_cell(self, column: int, value: object, number_format: str | None) -> object:
+        """Return xlsxwriter's status, which is not zero if the value was cut or dropped."""
+        sheet, place, cell_format = self._sheet, (self._row, column), self._format(number_format)
+        if isinstance(value, bool):
+            return sheet.write_boolean(*place, value)
+        if isinstance(value, int | Decimal) and -_EXACT_INTEGERS < value < _EXACT_INTEGERS:
+            return sheet.write_number(*place, value, cell_format)
+        if isinstance(value, float) and math.isfinite(value):
+            return sheet.write_number(*place, value, cell_format)
+        if number_format and isinstance(value, TEMPORAL) and not getattr(value, "tzinfo", None):
+            return sheet.write_datetime(*place, value, cell_format)
+        text = str(value)
+        if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take it as XML
+            return sheet.write_rich_string(*place, text[0], text[1], text[2:])
+        return sheet.write_string(*place, text)

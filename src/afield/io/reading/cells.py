@@ -30,19 +30,19 @@ def inputs_of(frame: pl.DataFrame, roles: Roles, table: Table) -> list[Any]:
     return [(a, b) if a and b else None for a, b in zip(texts, second, strict=True)]
 
 
-def check_texts(column: pl.Series, name: str, rows_before: int) -> None:
+def check_texts(column: pl.Series, name: str, row_numbers: pl.Series) -> None:
     """Refuse a text column that holds something else, or far too much."""
     if column.dtype.is_nested() or column.dtype == pl.Binary:
         raise AfieldError(
             f"The column {column.name!r} of {name} holds {column.dtype}, not text. Name another "
-            "with --text."
+            "with `text=`."
         )
     if column.dtype == pl.String:
-        too_long = (column.str.len_chars() > MAX_TEXT_CHARACTERS).arg_true()
+        too_long = row_numbers.filter(column.str.len_chars() > MAX_TEXT_CHARACTERS)
         if len(too_long):
             raise AfieldError(
-                f"{name}, row {rows_before + too_long[0] + 1}: a text of more than "
-                f"{MAX_TEXT_CHARACTERS:,} characters. Shorten or split it."
+                f"{name}, row {too_long[0]}: a text of more than {MAX_TEXT_CHARACTERS:,} "
+                "characters. Shorten or split it."
             )
 
 
@@ -101,5 +101,5 @@ def _image(cell: Any, table: Table) -> Any:
         return cell
     raise AfieldError(
         f"The image column of {table.name} holds {cell!r:.40}, which is neither a path nor an "
-        "image. Name another with --image."
+        "image. Name another with `image=`."
     )

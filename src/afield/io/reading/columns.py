@@ -25,6 +25,7 @@ class Roles:
     domain: str | None
     split: str | None
     likely_domains: tuple[str, ...]  # never taken unasked: a wrong one would harm the model
+    ignored: tuple[str, ...]
     guessed: dict[str, str]  # by option, the header's names that were taken unasked
 
 
@@ -38,7 +39,8 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
     kind, inputs = finder.inputs()
     label = label or finder.guess_label()
     others = () if domain else tuple(guessing.likely_domains(finder.unused()))
-    return Roles(kind, tuple(inputs), label, domain, split, others, finder.guessed)
+    ignored = tuple(column for column in finder.free if column != names.FEATURES_BY)
+    return Roles(kind, tuple(inputs), label, domain, split, others, ignored, finder.guessed)
 
 
 class _Finder:
@@ -48,22 +50,22 @@ class _Finder:
         self.free = [column for column in sample.columns if column not in named]
         self.guessed: dict[str, str] = {}
 
-    def mistake(self, cause: str, remedy: str) -> AfieldError:
+    def error(self, cause: str, remedy: str) -> AfieldError:
         columns = listing(self.sample.columns)
         return AfieldError(f"{self.table.name} {cause}; its columns are {columns}. {remedy}.")
 
     def take(self, role: str, asked: str | None) -> str | None:
         """Return the column that the user named, or else the free one that is called `role`."""
-        option = "--" + role.replace("_", "-")
+        option = f"`{role}=`"
         if asked is None:
             found = [column for column in self.free if names.name_key(column) == role]
         elif not (found := self._matches(asked)):
             if role == "label" and self.options.purpose == "predict":
                 logger.warning("%s has no column %r, so no labels.", self.table.name, asked)
                 return None
-            raise self.mistake(f"has no column {asked!r}", f"Name one of them with {option}")
+            raise self.error(f"has no column {asked!r}", f"Name one of them with {option}")
         if len(found) > 1:
-            raise self.mistake(f"has several {role} columns", f"Name one exactly with {option}")
+            raise self.error(f"has several {role} columns", f"Name one exactly with {option}")
         self.free = [column for column in self.free if column not in found]
         return found[0] if found else None
 
@@ -71,7 +73,7 @@ class _Finder:
         options = self.options
         wants_text = bool(options.text_columns or options.text_pair)
         if wants_text and options.image:
-            raise AfieldError("A model reads texts or images. Give --text or --image, not both.")
+            raise AfieldError("A model reads texts or images. Give `text=` or `image=`, not both.")
         if options.image:
             return "image", [str(self.take("image", options.image))]
         if not wants_text:
@@ -83,7 +85,7 @@ class _Finder:
             texts = [text]
         if not wants_text and (image := self.take("image", None)):
             if texts:
-                raise self.mistake("has texts and images", "Choose with --text or --image")
+                raise self.error("has texts and images", "Choose with `text=` or `image=`")
             return "image", [image]
         pair = self.take("text_pair", options.text_pair)
         kind: Kind = "text"
@@ -109,10 +111,10 @@ class _Finder:
         if found:
             raise AfieldError(
                 f"{self.table.name} has no column 'label', and each of {listing(found)} could be "
-                "it. Name one with --label, and the domain, if there is one, with --domain."
+                "it. Name one with `label=`, and the domain, if there is one, with `domain=`."
             )
-        remedy = ", or give the character before it with --delimiter" * (self.sample.width == 1)
-        raise self.mistake("has no label column", f"Name it with --label{remedy}")
+        remedy = ", or give the character before it with `delimiter=`" * (self.sample.width == 1)
+        raise self.error("has no label column", f"Name it with `label=`{remedy}")
 
     def unused(self) -> list[pl.Series]:
         return [self.sample[column] for column in self.free]
@@ -127,9 +129,9 @@ class _Finder:
             return "image", [self._guess(images[0], "image")]
         if len(texts) == 1 and not images:
             return "text", [self._guess(texts[0], "text")]
-        raise self.mistake(
+        raise self.error(
             "has several columns that could be the input" if texts or images else "has no text",
-            "Name the input with --text (repeat it to join columns) or --image",
+            "Name the input with `text=` (several columns are joined) or `image=`",
         )
 
     def _matches(self, name: str) -> list[str]:
@@ -145,6 +147,6 @@ class _Finder:
             self.guessed[role] = column
         if self.sample.width > 1 and not self.table.hidden:
             logger.warning(
-                "%s: taking %r as the %s; --%s names another.", self.table.name, column, role, role
+                "%s: taking %r as the %s; `%s=` names another.", self.table.name, column, role, role
             )
         return column

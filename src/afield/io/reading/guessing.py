@@ -14,7 +14,7 @@ from afield.io.names import name_key
 
 _WRITTEN_VECTOR = re.compile(r"\[[-+\d.e,\sNaInfity]+\]")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S+")  # Some scripts have no spaces.
-_MOST_WORDS_IN_CLASS = 5
+_MAX_WORDS_IN_CLASS = 5
 _ROWS_TO_REPEAT = 10
 _PARTS_OF_TEXT = names.TEXT | names.HEADING | {"text"}
 _IDENTIFIER = re.compile(r".*_id|unnamed:_\d+")
@@ -32,7 +32,7 @@ def likely_inputs(columns: list[pl.Series]) -> tuple[list[str], list[str]]:
     varied = [column for column in words if not _repeats(cells[column])]
     prose = [c for c in words if words[c] >= 3 or name_key(c) in names.TEXT]
     # A class may have a long name, and a text may be one word.
-    texts = [c for c in prose if c in varied or words[c] > _MOST_WORDS_IN_CLASS] or prose
+    texts = [c for c in prose if c in varied or words[c] > _MAX_WORDS_IN_CLASS] or prose
     if not texts and not images:
         texts = varied or [c for c in words if name_key(c) not in names.LABEL]
     named = [column for column in texts if _last_word(column) in _PARTS_OF_TEXT]
@@ -108,7 +108,7 @@ def _holds_words(cells: list[Any]) -> bool:
 def _holds_sentences(cells: list[str]) -> bool:
     """A date, a name or a place has fewer words of letters."""
     lettered = ([w for w in _WORD.findall(cell[:200]) if w[0].isalpha()] for cell in cells)
-    return fmean(map(len, lettered)) > _MOST_WORDS_IN_CLASS
+    return fmean(map(len, lettered)) > _MAX_WORDS_IN_CLASS
 
 
 def _holds_classes(column: pl.Series) -> bool:
@@ -116,7 +116,7 @@ def _holds_classes(column: pl.Series) -> bool:
     if column.dtype.is_temporal() or column.dtype.is_nested():
         return False
     texts = [label_text(cell) for cell in _cells(column)]
-    if not texts or fmean(len(text.split()) for text in texts) > _MOST_WORDS_IN_CLASS:
+    if not texts or fmean(len(text.split()) for text in texts) > _MAX_WORDS_IN_CLASS:
         return False
     return _repeats(texts) or (len(texts) < _ROWS_TO_REPEAT and not all(map(is_number, texts)))
 

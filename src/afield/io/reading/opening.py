@@ -44,9 +44,9 @@ def open_source(
         items = [_image_table(items)]
     with ExitStack() as cleanup:
         try:
-            parts = [
-                Part(_open_table(item, options, cleanup), options, hold=hold) for item in items
-            ]
+            parts = [Part(_open_table(item, options, cleanup), options) for item in items]
+            for part in parts:
+                part.counts = part.survey(hold=hold)
         except OSError as error:
             name = str(error.filename or "The input")[:200]
             raise AfieldError(
@@ -66,7 +66,8 @@ def _is_image_file(item: object) -> bool:
 
 
 def _image_table(files: Sequence[Any]) -> Table:
-    return Table.of(str(files[0]), pl.DataFrame({"path": [str(_path(file)) for file in files]}))
+    paths = pl.DataFrame({"path": [str(_path(file)) for file in files]})
+    return Table(str(files[0]), paths.iter_slices)
 
 
 def _is_model(folder: Path) -> bool:
@@ -98,14 +99,14 @@ def _named_table(item: str | os.PathLike[str], options: ReadOptions) -> Table:
 
     if _could_be_hub_id(item):
         return hub_table(str(item), options)
-    remedy = "Check the path. An output is named with -o."
+    remedy = "Check the path."
     if isinstance(item, str):  # A `Path` is always a path.
         if table := benchmarks.benchmark_table(item, options):
             return table
         if close := benchmarks.close_name(item):
             remedy = f"Check the path, or did you mean the benchmark {close!r}?"
     if _is_model(_path(item)):
-        raise AfieldError(f"{item} is a model, not data. Give a table or an image folder as DATA.")
+        raise AfieldError(f"{item} is a model, not data. Give a table or an image folder.")
     raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. {remedy}")
 
 
@@ -158,6 +159,7 @@ def read(
         no_header: The first row is data.
         sheet: A workbook's sheet, by name or number from 1.
         split: A dataset's split, a value of the column `split`, or an image folder's top folder.
+            "all" reads every split; with several, only the purpose "predict" does so unasked.
         purpose: "fit" refuses a source with no labels. "predict" accepts any label column, and
             ignores one that holds scores or several labels a row, which "any" refuses.
 

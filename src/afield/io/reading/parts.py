@@ -1,130 +1,157 @@
 """One table of a source, with its columns understood and its rows checked."""
 
-from collections import Counter
+import copy
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from afield.errors import AfieldError, listing
-from afield.io.formats.table import SAMPLE_ROWS, Table
+from afield.io.formats.table import SAMPLE_ROWS, T, Table
 from afield.io.labels import label_key
 from afield.io.limits import check_columns
-from afield.io.names import FEATURES_BY
+from afield.io.names import ALL_SPLITS, FEATURES_BY
 from afield.io.options import ReadOptions
 from afield.io.reading import cells
 from afield.io.reading.columns import find_roles
 
+ROW_NUMBER = "\0row"  # a column of a part's frames, by a name that no file has
 _SURVEY_ROWS = 4096
 MAX_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
 
 
-class Part:
-    """Reads a table through once, so that its mistakes show before any slow work."""
+@dataclass
+class Counts:
+    """What some rows of a table hold."""
 
-    def __init__(self, table: Table, options: ReadOptions, *, hold: bool) -> None:
-        """With `hold`, keep the rows and do not parse them again."""
+    rows: int = 0
+    widths: set[int] = field(default_factory=set)  # of the features
+    labels: Counter[str] = field(default_factory=Counter)
+    # The values of the columns that group the rows, such as the domain.
+    values: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # For each column that could be the domain, how often a value goes with a label.
+    pairs: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def add(self, other: "Counts") -> None:
+        """Count further rows of the same table."""
+        self.rows += other.rows
+        self.widths |= other.widths
+        _add_bounded(self.labels, other.labels)
+        for column, values in other.values.items():
+            _add_bounded(self.values[column], values)
+        for column, pairs in other.pairs.items():
+            _add_bounded(self.pairs[column], pairs)
+
+
+class Part:
+    """A table and the roles of its columns, which its first rows settle."""
+
+    def __init__(self, table: Table, options: ReadOptions) -> None:
         self.table = table
-        sample = next(filter(len, map(self.drop_blank_rows, table.frames(SAMPLE_ROWS))), None)
+        sample = next(filter(len, map(self._drop_blank_rows, table.frames(SAMPLE_ROWS))), None)
         if sample is None:
             raise AfieldError(f"{table.name} has no rows. Give a table with at least one.")
         check_columns(sample.width, table.name)
         self.roles = find_roles(table, sample, options)
         self.schema = sample.drop(table.hidden, strict=False).schema
-        self.rows = 0
-        self.widths: set[int] = set()  # of the features
-        self.features_by: set[str] = set()
-        self.labels: Counter[str] = Counter()
-        self.domains: Counter[str] = Counter()
-        # Values of the columns that may group the rows. The sample of a sorted file has but one.
-        watched = (*self.roles.likely_domains, *filter(None, [self.roles.split]))
-        self.groups: dict[str, set[str]] = {column: set() for column in watched}
-        self._split = None if table.is_split else options.split
-        if self._split is None:
-            self._split = table.default_split
-        if self._split is None:
-            self._note_groups(sample)  # which is all that a cluster's driver reads
-        elif self.roles.split is None:
+        self.split = (None if table.is_split else options.split) or table.default_split
+        if self.split not in (None, ALL_SPLITS) and self.roles.split is None:
             raise AfieldError(
                 f"{table.name} has no column 'split'; its columns are {listing(sample.columns)}. "
-                "Leave out --split."
+                "Leave out `split=`."
             )
+        self.counts = Counts()  # of all its rows, once they have been surveyed
         self._held: list[pl.DataFrame] = []
-        for frame in self.parse(_SURVEY_ROWS):
-            self.count_in(frame)
+
+    def over(self, table: Table) -> "Part":
+        """Return a part that reads a slice of this table, with the same roles."""
+        part = copy.copy(self)
+        part.table = table
+        return part
+
+    def survey(self, *, hold: bool = False) -> Counts:
+        """Check and count every row, so that mistakes show before any slow work.
+
+        With `hold`, keep the rows and do not parse them again.
+        """
+        counts = Counts()
+        for frame in self._numbered(_SURVEY_ROWS):
+            if self.roles.split is not None:
+                counts.add(Counts(values=_value_counts(frame, self.roles.split)))
+            frame = self._wanted(frame)
+            counts.add(self._checked(frame))
             if hold and self.roles.kind in ("text", "pair"):  # The others are too large to copy.
                 self._held.append(frame)
+        return counts
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
-        """Yield the rows of the wanted split."""
+        """Yield the rows of the wanted split, with their `ROW_NUMBER`."""
         if not self._held:
-            return self.parse(size)
+            return filter(len, map(self._wanted, self._numbered(size)))
         return (piece for frame in self._held for piece in frame.iter_slices(size))
 
-    def parse(self, size: int) -> Iterator[pl.DataFrame]:
-        """Read its rows from the table."""
-        splits: set[str] = set()
-        for frame in map(self.drop_blank_rows, self.table.frames(size)):
-            if self._split is not None and self.roles.split is not None:
-                values = frame[self.roles.split].to_list()
-                keys = {value: label_key(value) for value in set(values)}
-                splits.update(keys.values())
-                wanted = label_key(self._split)
-                frame = frame.filter(
-                    pl.Series([keys[v] == wanted for v in values], dtype=pl.Boolean)
-                )
-            if frame.height:
-                yield frame
-        if self._split is not None and label_key(self._split) not in splits:
-            raise AfieldError(
-                f"{self.table.name} has no split {self._split!r}; it has "
-                f"{listing(sorted(splits))}. Name one with --split."
-            )
+    def _numbered(self, size: int) -> Iterator[pl.DataFrame]:
+        number = self.table.rows_before + 1
+        for frame in self.table.frames(size):
+            yield self._drop_blank_rows(frame.with_row_index(ROW_NUMBER, number))
+            number += frame.height
 
-    def drop_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _drop_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Drop a file's wholly empty rows. In one column, or in memory, they hold a place."""
-        if frame.width <= 1 or self.table.keeps_values:
+        columns = [column for column in frame if column.name != ROW_NUMBER]
+        if len(columns) <= 1 or self.table.keeps_values:
             return frame
         filled = pl.repeat(False, frame.height, eager=True)
-        for column in frame:
+        for column in columns:
             text = column.dtype == pl.String
             filled |= column.str.contains(r"\S").fill_null(False) if text else column.is_not_null()
             if filled.all():
                 return frame
         return frame.filter(filled)
 
-    def count_in(self, frame: pl.DataFrame) -> None:
-        """Check some more rows, and count them with their labels and domains."""
-        if self.roles.kind == "features":
-            self._check_features(cells.vectors_of(frame[self.roles.inputs[0]], self.table.name))
-        elif self.roles.kind != "image":
-            for column in self.roles.inputs:
-                cells.check_texts(frame[column], self.table.name, self.rows)
-        for name, counts in ((self.roles.label, self.labels), (self.roles.domain, self.domains)):
-            if name is not None and len(counts) < MAX_SPELLINGS:
-                counts.update(filter(None, cells.label_texts(frame[name])))
-        self._note_groups(frame)
-        self.rows += frame.height
+    def _wanted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if self.split in (None, ALL_SPLITS) or self.roles.split is None:
+            return frame
+        texts = cells.label_texts(frame[self.roles.split])
+        wanted = [text for text in set(texts) if label_key(text) == label_key(self.split)]
+        return frame.filter(pl.Series(texts, dtype=pl.String).is_in(wanted))
 
-    def _note_groups(self, frame: pl.DataFrame) -> None:
-        if FEATURES_BY in frame.columns and len(self.features_by) < 2:
-            self.features_by.update(filter(None, cells.label_texts(frame[FEATURES_BY].unique())))
-        for column, seen in self.groups.items():
-            if len(seen) < 2:
-                seen.update(filter(None, map(label_key, set(cells.label_texts(frame[column])))))
+    def _checked(self, frame: pl.DataFrame) -> Counts:
+        roles = self.roles
+        counts = Counts(frame.height, values=_value_counts(frame, roles.domain, FEATURES_BY))
+        if roles.kind == "features":
+            counts.widths = self._feature_widths(frame)
+        elif roles.kind != "image":
+            for column in roles.inputs:
+                cells.check_texts(frame[column], self.table.name, frame[ROW_NUMBER])
+        labels = cells.label_texts(frame[roles.label]) if roles.label else [""] * frame.height
+        counts.labels.update(filter(None, labels))
+        for column in roles.likely_domains:
+            counts.pairs[column].update(zip(cells.label_texts(frame[column]), labels, strict=True))
+        return counts
 
-    def _check_features(self, vectors: pl.Series) -> None:
+    def _feature_widths(self, frame: pl.DataFrame) -> set[int]:
+        vectors = cells.vectors_of(frame[self.roles.inputs[0]], self.table.name)
         lengths = vectors.arr.len() if vectors.dtype == pl.Array else vectors.list.len()
-        self.widths.update(lengths.drop_nulls().unique())
-        if len(self.widths) > 1 or 0 in self.widths:
-            raise AfieldError(
-                f"The features of {self.table.name} have the lengths {sorted(self.widths)[:5]}. "
-                "Give every row the same number, from one encoder."
-            )
-        if self.widths:
-            finite = np.isfinite(cells.features_of(vectors, *self.widths)).all(axis=1)
-            if (broken := np.flatnonzero(~finite & vectors.is_not_null().to_numpy())).size:
+        widths = set(lengths.drop_nulls().unique())
+        if len(widths) == 1 and 0 not in widths:  # `Source` refuses any others.
+            finite = np.isfinite(cells.features_of(vectors, *widths)).all(axis=1)
+            broken = frame[ROW_NUMBER].to_numpy()[~finite & vectors.is_not_null().to_numpy()]
+            if broken.size:
                 raise AfieldError(
-                    f"{self.table.name}, row {self.rows + broken[0] + 1}: the features hold NaN "
-                    "or infinity. Remove the row, or compute it again."
+                    f"{self.table.name}, row {broken[0]}: the features hold NaN or infinity. "
+                    "Remove the row, or compute it again."
                 )
+        return widths
+
+
+def _value_counts(frame: pl.DataFrame, *columns: str | None) -> dict[str, Counter[str]]:
+    present = [column for column in frame.columns if column in columns]
+    return {column: Counter(filter(None, cells.label_texts(frame[column]))) for column in present}
+
+
+def _add_bounded(counts: Counter[T], more: Counter[T]) -> None:
+    if len(counts) < MAX_SPELLINGS:
+        counts.update(more)

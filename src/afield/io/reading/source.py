@@ -1,26 +1,29 @@
 """Checked tables as one stream of rows, each with its input, label and domain."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from afield.errors import AfieldError
+from afield.errors import AfieldError, listing
 from afield.io.classes import value_array
 from afield.io.dataset import Dataset
-from afield.io.formats.table import flat
-from afield.io.inputs import KIND_NAMES, Kind
-from afield.io.labels import canonical_spellings, why_not_classes
-from afield.io.names import SPLITS, name_key
-from afield.io.options import ReadOptions
+from afield.io.formats.table import Style, flat
+from afield.io.inputs import KIND_NAMES, EmbeddedFeatures, Kind
+from afield.io.labels import canonical_spellings, label_key, why_not_classes
+from afield.io.names import ALL_SPLITS, FEATURES_BY, SOURCE_FILE, is_split, name_key, unused_name
+from afield.io.options import ReadOptions, splits_error
 from afield.io.reading import cells
-from afield.io.reading.parts import Part
+from afield.io.reading.parts import ROW_NUMBER, Part
 
 logger = logging.getLogger(__name__)
+
+_MAX_ASSOCIATION = 0.9  # with the label; above it, a column is the label by another name
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Chunk:
 
     dataset: Dataset
     table: pl.DataFrame
+    row_numbers: NDArray[np.intp]  # in their file: from 1 after any header, skipped rows counted
 
 
 class Source:
@@ -40,75 +44,96 @@ class Source:
         features_by: As in `Dataset`.
         note: Likewise.
         role_columns: Likewise.
-        columns: Those of a chunk's table.
-        labelled_rows: How many rows have a label, by the key of each label column's name.
+        style: What `open_output` needs to write these rows as they looked.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
     """
 
     def __init__(self, parts: Sequence[Part], names: Sequence[str], options: ReadOptions) -> None:
-        """`names` are the domains of parts that have no domain column."""
-        _check_alike(parts)
-        self._parts, self._names = parts, names
-        self.kind: Kind = parts[0].roles.kind
+        """Join surveyed parts. `names` are the domains of those that have no domain column."""
+        for part in parts:
+            _check_split(part, options)
+        self.parts, self._names = parts, names
+        self.kind = _common_kind(parts)
+        self._width = _feature_width(parts)
         self.features_by = _features_by(parts) if self.kind == "features" else None
         self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
-        self.rows = sum(part.rows for part in parts)
-        self.columns = JoinedColumns(parts)
-        self.labelled_rows = Counter[str]()
-        for part in parts:
-            if part.roles.label:
-                self.labelled_rows[name_key(part.roles.label)] += part.labels.total()
+        self.rows = sum(part.counts.rows for part in parts)
         self.role_columns = parts[0].roles.guessed | options.columns
+        self.style = Style(any(p.table.style.bom for p in parts), parts[0].table.style.sheet_cells)
+        self._renames, self._schema = _join_columns(parts)
         found = {
             "label": {name_key(part.roles.label or "label") for part in parts},
             "domain": {name_key(part.roles.domain or "") for part in parts},
         }
         self.standard_columns = {role for role, keys in found.items() if keys == {role}}
-        self._width = max((width for part in parts for width in part.widths), default=1)
         self._has_domains = len(parts) > 1 or parts[0].roles.domain is not None
-        labelled = [part for part in parts if part.roles.label and _has_classes(part, options)]
-        self._label_columns = {part: part.roles.label for part in labelled}
-        self._labels = canonical_spellings(sum((part.labels for part in labelled), Counter()))
-        self._domains = canonical_spellings(sum((part.domains for part in parts), Counter()))
+        self._label_columns = [_usable_label(part, options) for part in parts]
+        files = [part for part in parts if not part.table.keeps_values]
+        labelled = [part for part in files if self._label_columns[parts.index(part)]]
+        self._labels = _spellings("labels", (part.counts.labels for part in labelled))
+        self._domains = _spellings(
+            "domains", (p.counts.values[p.roles.domain or ""] for p in files)
+        )
         if not self._has_domains:
             _suggest_domain(parts[0])
-        if options.purpose == "fit":
-            for part in parts:
-                _note_splits(part)
+        for part in parts if options.purpose == "fit" else ():
+            if ignored := listing(part.roles.ignored):
+                logger.warning("%s: ignoring the columns %s.", part.table.name, ignored)
 
     def chunks(self, size: int = 4096) -> Iterator[Chunk]:
         """Yield the rows in order, at most `size` at a time. Each call starts afresh."""
-        for part, name in zip(self._parts, self._names, strict=True):
-            for frame in part.frames(size):
-                labels = domains = None
-                if self._label_columns:
-                    labels = _spelt(frame, self._label_columns.get(part), self._labels, part)
-                if part.roles.domain is not None:
-                    domains = _spelt(frame, part.roles.domain, self._domains, part)
-                elif self._has_domains:
-                    domains = value_array([name] * frame.height)
-                rows = Dataset(self._inputs(frame, part), labels, domains)
-                yield Chunk(rows, self.columns.of(frame, part))
+        for number, part in enumerate(self.parts):
+            yield from self.part_chunks(number, part.frames(size))
+
+    def part_chunks(self, number: int, frames: Iterable[pl.DataFrame]) -> Iterator[Chunk]:
+        """Yield a chunk for each of these frames of the part with this number."""
+        part = self.parts[number]
+        for frame in frames:
+            labels = domains = None
+            if any(self._label_columns):
+                labels = _spelt(frame, self._label_columns[number], self._labels, part)
+            if part.roles.domain is not None:
+                domains = _spelt(frame, part.roles.domain, self._domains, part)
+            elif self._has_domains:
+                domains = value_array([self._names[number]] * frame.height)
+            rows = Dataset(self._inputs(frame, part), labels, domains)
+            row_numbers = frame[ROW_NUMBER].to_numpy().astype(np.intp)
+            yield Chunk(rows, self._in_all_columns(frame, number), row_numbers)
 
     def _inputs(self, frame: pl.DataFrame, part: Part) -> Any:
         if self.kind != "features":
             return cells.inputs_of(frame, part.roles, part.table)
         vectors = cells.vectors_of(frame[part.roles.inputs[0]], part.table.name)
-        return cells.features_of(vectors, self._width)
+        return EmbeddedFeatures.of(cells.features_of(vectors, self._width), self.features_by)
+
+    def _in_all_columns(self, frame: pl.DataFrame, number: int) -> pl.DataFrame:
+        empty = pl.repeat(None, frame.height, eager=True)
+        own = {name: frame.get_column(column) for column, name in self._renames[number].items()}
+        columns = {}
+        for name, dtype in self._schema.items():
+            column = own.get(name, empty)
+            columns[name] = column if column.dtype == dtype else flat(column).cast(dtype)
+        if len(self.parts) > 1:
+            file = self.parts[number].table.name.encode(errors="replace").decode()
+            columns[unused_name(SOURCE_FILE, columns)] = pl.repeat(file, frame.height, eager=True)
+        return pl.DataFrame(columns)
 
 
-def _features_by(parts: Sequence[Part]) -> str | None:
-    ways = {way for part in parts for way in part.features_by}
-    if len(ways) > 1:
+def _check_split(part: Part, options: ReadOptions) -> None:
+    splits = part.counts.values[part.roles.split or ""]
+    keys = set(map(label_key, splits))
+    if part.split is None:
+        if options.purpose != "predict" and sum(map(is_split, keys)) > 1:
+            raise splits_error(part.table.name, splits)
+    elif part.split != ALL_SPLITS and label_key(part.split) not in keys:
         raise AfieldError(
-            f"The files' features were made in different ways: {'; '.join(sorted(ways)[:3])}. "
-            "Run embed with the same options on each."
+            f"{part.table.name} has no split {part.split!r}; it has {listing(sorted(keys))}. Name "
+            "one with `split=`."
         )
-    return ways.pop() if ways else None
 
 
-def _check_alike(parts: Sequence[Part]) -> None:
+def _common_kind(parts: Sequence[Part]) -> Kind:
     first = parts[0]
     for part in parts:
         if part.roles.kind != first.roles.kind:
@@ -116,38 +141,72 @@ def _check_alike(parts: Sequence[Part]) -> None:
                 f"{first.table.name} holds {KIND_NAMES[first.roles.kind]}, but {part.table.name} "
                 f"holds {KIND_NAMES[part.roles.kind]}. Give one kind."
             )
-        if part.widths != first.widths:
-            raise AfieldError(
-                f"The features of {first.table.name} and {part.table.name} differ in length. "
-                "Compute both with one encoder."
-            )
+    return first.roles.kind
 
 
-def _suggest_domain(part: Part) -> None:
-    varied = [column for column in part.roles.likely_domains if len(part.groups[column]) > 1]
-    if varied:
-        logger.warning(
-            "%s: all rows count as one domain. If %s says where a row comes from, name it with "
-            "--domain.",
-            part.table.name,
-            " or ".join(map(repr, varied[:5])),
+def _feature_width(parts: Sequence[Part]) -> int:
+    widths = sorted({width for part in parts for width in part.counts.widths})
+    if len(widths) > 1 or 0 in widths:
+        raise AfieldError(
+            f"The features of {listing(part.table.name for part in parts)} have the lengths "
+            f"{widths[:5]}. Give every row the same number, from one encoder."
         )
+    return max(widths, default=1)
 
 
-def _note_splits(part: Part) -> None:
-    if part.roles.split and len(part.groups[part.roles.split] & SPLITS) > 1:
-        logger.warning("%s: reading every split; --split chooses one.", part.table.name)
+def _features_by(parts: Sequence[Part]) -> str | None:
+    origins = sorted({origin for part in parts for origin in part.counts.values[FEATURES_BY]})
+    if len(origins) > 1:
+        raise AfieldError(
+            f"The files' features were made in different ways: {'; '.join(origins[:3])}. "
+            "Run embed with the same options on each."
+        )
+    return min(origins, default=None)
 
 
-def _has_classes(part: Part, options: ReadOptions) -> bool:
-    problem = why_not_classes(part.labels)
+def _join_columns(parts: Sequence[Part]) -> tuple[list[dict[str, str]], dict[str, pl.DataType]]:
+    """Return each part's columns by their common names, and one schema for all.
+
+    `Text` in one file is `text` in another, and a column whose type differs becomes text.
+    """
+    first: dict[str, str] = {}
+    renames = []
+    schema: dict[str, pl.DataType] = {}
+    for part in parts:
+        keys = Counter(map(name_key, part.schema))
+        common = {
+            c: first.setdefault(name_key(c), c) if keys[name_key(c)] == 1 else c
+            for c in part.schema
+        }
+        renames.append(common)
+        for column, dtype in part.schema.items():
+            if schema.setdefault(common[column], dtype) != dtype:
+                schema[common[column]] = pl.String()
+    return renames, schema
+
+
+def _usable_label(part: Part, options: ReadOptions) -> str | None:
+    problem = why_not_classes(part.counts.labels)
     if problem is None:
-        return True
+        return part.roles.label
     message = f"The column {part.roles.label!r} of {part.table.name} {problem}"
     if options.purpose != "predict":
-        raise AfieldError(f"{message}, or name another column with --label.")
+        raise AfieldError(f"{message}, or name another column with `label=`.")
     logger.warning("%s. It is not used as labels.", message.rpartition(". ")[0])
-    return False
+    return None
+
+
+def _spellings(what: str, counts: Iterable[Counter[str]]) -> dict[str, str]:
+    """Return `canonical_spellings`, with a note on each merge."""
+    canonical = canonical_spellings(sum(counts, Counter()))
+    merged = defaultdict(list)
+    for spelling, kept in canonical.items():
+        if spelling != kept:
+            merged[kept].append(spelling)
+    if merged:
+        merges = "; ".join(f"{listing(others)} as {kept!r}" for kept, others in merged.items())
+        logger.warning("Merged spellings of the %s: reading %s.", what, merges)
+    return canonical
 
 
 def _spelt(
@@ -163,41 +222,31 @@ def _spelt(
     return value_array([spellings.get(text, text) or None for text in texts])
 
 
-class JoinedColumns:
-    """The columns of all parts; one whose type differs between them becomes text."""
-
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._names = _common_names(parts)
-        self._schema: dict[str, pl.DataType] = {}
-        for part, common in self._names.items():
-            for column, dtype in part.schema.items():
-                if self._schema.setdefault(common[column], dtype) != dtype:
-                    self._schema[common[column]] = pl.String()
-
-    @property
-    def names(self) -> list[str]:
-        """In order."""
-        return list(self._schema)
-
-    def of(self, frame: pl.DataFrame, part: Part) -> pl.DataFrame:
-        """Return some rows of one part in the columns of all."""
-        empty = pl.repeat(None, frame.height, eager=True)
-        own = {name: frame.get_column(column) for column, name in self._names[part].items()}
-        columns = {}
-        for name, dtype in self._schema.items():
-            column = own.get(name, empty)
-            columns[name] = column if column.dtype == dtype else flat(column).cast(dtype)
-        return pl.DataFrame(columns)
+def _suggest_domain(part: Part) -> None:
+    columns = [column for column, pairs in part.counts.pairs.items() if _could_be_domain(pairs)]
+    if columns:
+        logger.warning(
+            "%s: all rows count as one domain. If %s says where a row comes from, name it with "
+            "`domain=`.",
+            part.table.name,
+            " or ".join(map(repr, columns[:5])),
+        )
 
 
-def _common_names(parts: Sequence[Part]) -> dict[Part, dict[str, str]]:
-    """Give each part's columns their first spelling: `Text` in one file is `text` in another."""
-    first: dict[str, str] = {}
-    names = {}
-    for part in parts:
-        keys = Counter(map(name_key, part.schema))
-        names[part] = {
-            c: first.setdefault(name_key(c), c) if keys[name_key(c)] == 1 else c
-            for c in part.schema
-        }
-    return names
+def _could_be_domain(pairs: Counter[tuple[str, str]]) -> bool:
+    """Whether a column varies, and neither gives the label away nor follows from it."""
+    if len({label_key(value) for value, _ in pairs if value}) < 2:
+        return False
+    labelled = [(value, label, rows) for (value, label), rows in pairs.items() if label]
+    swapped = [(label, value, rows) for value, label, rows in labelled]
+    return max(_association(labelled), _association(swapped)) <= _MAX_ASSOCIATION
+
+
+def _association(table: list[tuple[str, str, int]]) -> float:
+    """Goodman and Kruskal's lambda: the share of wrong guesses at y that knowing x saves."""
+    totals, best = Counter[str](), Counter[str]()
+    for x, y, rows in table:
+        totals[y] += rows
+        best[x] = max(best[x], rows)
+    majority = max(totals.values(), default=0)
+    return (best.total() - majority) / max(1, totals.total() - majority)
