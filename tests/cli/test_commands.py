@@ -80,11 +80,15 @@ def test_predict_replaces_its_own_output_but_nobodys_labels(run, model):
     for _ in range(2):
         assert "Wrote 90 rows" in run("predict", model, "new.csv", "-o", "out.xlsx").out
     NEW.rename({"label": "Sentiment"}).write_excel("mine.xlsx")
-    assert "holds labels" in run("predict", model, "new.csv", "-o", "mine.xlsx", status=2).err
+    assert "--force" in run("predict", model, "new.csv", "-o", "mine.xlsx", status=2).err
     assert pl.read_excel("mine.xlsx").columns == ["text", "Sentiment", "domain"]
+    run("predict", model, "new.csv", "-o", "mine.xlsx", "--force")
+    assert "prediction" in pl.read_excel("mine.xlsx").columns
 
 
-@pytest.mark.parametrize("command", ["predict model plain.csv", "evaluate new.csv"])
+@pytest.mark.parametrize(
+    "command", ["predict model plain.csv", "evaluate new.csv", "embed new.csv"]
+)
 @pytest.mark.parametrize("labelled", [None, 0, 5])
 def test_labels_typed_beside_predictions_are_kept(command, labelled, run, model):
     labels = [] if labelled is None else [pl.when(pl.row_index() < labelled).then("label")]
@@ -92,7 +96,7 @@ def test_labels_typed_beside_predictions_are_kept(command, labelled, run, model)
     run("predict", model, "plain.csv", "-o", "out.csv")
     run("predict", model, "plain.csv", "-o", "out.csv")
     pl.read_csv("out.csv").with_columns(label=NEW["label"]).write_csv("out.csv")
-    assert "holds labels" in run(*command.split(), "-o", "out.csv", status=2).err
+    assert "--force" in run(*command.split(), "-o", "out.csv", status=2).err
 
 
 def test_a_label_with_a_stray_stop_is_its_class(run, model):
@@ -386,7 +390,7 @@ def test_columns_of_several_files_join(run, model):
         text = "Text" if number else "text"
         pl.DataFrame({text: ["great"], "x": [cell], "^a$": "b"}).write_parquet(f"{number}.parquet")
     table = table_of(run("predict", model, *(f"{n}.parquet" for n in range(len(cells)))))
-    assert table.columns == ["text", "x", "^a$", "prediction", "confidence"]
+    assert table.columns == ["text", "x", "^a$", "source_file", "prediction", "confidence"]
     assert table["x"].to_list() == ["[1]", "a", '{"b": 2}', "/w=="]
 
 

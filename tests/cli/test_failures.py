@@ -33,8 +33,8 @@ def commands(tiny, text_model, tmp_path, empty_cache):
     return {
         "fit": ["fit", "all.csv", "--encoder", tiny("bert"), "-o", "out"],
         "adapt": ["adapt", "model", "one.csv", "-o", "out"],
-        "predict": ["predict", "model", "all.csv", "-o", "out.csv"],
-        "embed": ["embed", "all.csv", "--encoder", tiny("bert"), "-o", "out.parquet"],
+        "predict": ["predict", "model", "all.csv", "--force", "-o", "out.csv"],
+        "embed": ["embed", "all.csv", "--encoder", tiny("bert"), "--force", "-o", "out.parquet"],
     }
 
 
@@ -103,6 +103,23 @@ def test_a_full_disk_gets_a_message_and_leaves_the_earlier_output(name, commands
     assert process.returncode == 2, error
     assert "was not written" in error
     assert state(output) == earlier
+
+
+@posix
+@pytest.mark.parametrize("arguments", [["predict", "model", "all.csv"], ["fit", "--help"]])
+@pytest.mark.usefixtures("commands")
+def test_a_short_write_to_standard_output_is_an_error(arguments, tmp_path):
+    import resource
+
+    with (tmp_path / "printed").open("w") as file:
+        done = subprocess.run(
+            [sys.executable, "-u", "-m", "afield", *arguments],
+            cwd=tmp_path,
+            stdout=file,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512)),
+        )
+    assert (done.returncode, b"too large" in done.stderr) == (2, True)
 
 
 def test_no_input_is_encoded_twice(text_model, empty_cache, encoded):

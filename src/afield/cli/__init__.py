@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls the library and prints."""
 
+import io
 import logging
 import os
 import sys
@@ -82,7 +83,9 @@ def main() -> None:
     log, notes = logging.getLogger("afield"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)
-    logging.getLogger("fastexcel").setLevel(logging.ERROR)  # It remarks on every empty column.
+    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        # Unbuffered output drops the rest of a short write, as on a full disk, with no error.
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding)
     try:
         app(prog_name="afield")
     except AfieldError as error:

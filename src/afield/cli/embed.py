@@ -20,12 +20,13 @@ def embed(
     encoding: dict[str, Any],
     reading: ReadOptions,
     ray: Ray = None,
+    force: options.Force = False,
 ) -> None:
     """Add a column of features to the data. The other commands take the result as their data."""
     from afield.deploy.batch.embedding import write_features
     from afield.deploy.jobs import open_job
     from afield.encoders.choice import EncoderOptions
 
-    with open_job(data, replace(reading, purpose="predict"), output, ray) as job:
+    with open_job(data, replace(reading, purpose="predict"), output, ray, force=force) as job:
         made_by = write_features(job, EncoderOptions(**encoding))
     echo(f"Wrote {job.source.rows:,} rows to {output}, with {made_by}")

@@ -37,6 +37,9 @@ Balance = Annotated[
 MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Replace the output, even if it is not as afield wrote it.")
+]
 Format = Annotated[str | None, Option(help="table, json, csv, markdown or latex.")]
 Rows = Annotated[int | None, Option(min=1, help="Use at most this many rows of each domain.")]
 Seed = Annotated[int, Option(help="The random seed.")]

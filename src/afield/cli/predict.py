@@ -39,6 +39,7 @@ def predict(
     ] = False,
     device: options.Device = "auto",
     ray: Ray = None,
+    force: options.Force = False,
 ) -> None:
     """Label every row, correcting the model for each domain."""
     from afield.classifier import load
@@ -52,7 +53,7 @@ def predict(
     if expert_weights:
         classifier.expert_weights([])  # which refuses a model that has none
     reading, protected = reading_for(classifier, reading), [Path(model, DESCRIPTION)]
-    with open_job(data, reading, output, ray, protected) as job:
+    with open_job(data, reading, output, ray, protected, force=force) as job:
         classifier.model_.check_source(job.source.kind, job.source.features_by)
         as_it_is = options.stays_as_adapted(classifier, correction, balance)
         models = {} if as_it_is else adapt_to_domains(classifier, job, shares)

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
-from afield.deploy.batch.job import Job, open_destination
+from afield.deploy.batch.job import Job, check_destination, open_destination
 from afield.deploy.cluster.connection import connected
 from afield.deploy.cluster.ray_job import RayJob
 from afield.deploy.cluster.shard_source import ShardSource
 from afield.io.formats.parquet import Shards, is_parquet, open_shards, with_shards
 from afield.io.options import ReadOptions
 from afield.io.reading import Source, open_source
-from afield.io.reading.sparing import check_spares_labels
 
 
 @contextmanager
@@ -22,25 +21,28 @@ def open_job(
     options: ReadOptions,
     output: str | None,
     address: str | None,
-    protected: Sequence[Path] = (),
+    protected: Sequence[str | Path] = (),
+    *,
+    force: bool = False,
 ) -> Iterator[Job]:
-    """Check the data, and that the output replaces no input, no labels and nothing `protected`."""
+    """Check the data, and that the output replaces no input and nothing `protected`."""
     items = with_shards(data)
     files = [file for item in items if isinstance(item, Shards) for file in item.files]
+    check_destination(output, [*data, *files, *protected], force=force)
+    # Ray prints news of its workers on standard output, where the table may be going.
+    stdout = sys.stdout
     with ExitStack() as stack:
-        destination = stack.enter_context(open_destination(output, [*data, *files, *protected]))
-        if address is not None and output is None:  # Ray prints news of its workers there
+        if address is not None:
             stack.enter_context(redirect_stdout(sys.stderr))
         source: Source
-        # A span cannot tell if the split is missing or merely elsewhere, so the driver reads those.
-        if address is not None and options.split is None and (tables := _all_parquet(items)):
+        if address is not None and (tables := _all_parquet(items)):
             stack.enter_context(connected(address))
             source = ShardSource(tables, options)
         else:
             source = stack.enter_context(open_source(items, options))
             stack.enter_context(connected(address))
-        if output is not None:
-            check_spares_labels(output, options, source)
+        with redirect_stdout(stdout):
+            destination = stack.enter_context(open_destination(output, source, force=force))
         yield (Job if address is None else RayJob)(source, destination)
 
 

@@ -16,7 +16,7 @@ from afield.encoders.problems import Problems
 from afield.errors import AfieldError
 from afield.io.inputs import Inputs
 from afield.io.output.atomic import check_writable, replacing
-from afield.io.output.tables import Writer, open_output
+from afield.io.output.tables import Writer, check_output, open_output
 from afield.io.reading import Chunk, Source
 from afield.progress import progress_bar
 
@@ -42,20 +42,33 @@ class PartFolder:
             raise _not_written(self.path.name, error) from error
 
 
+def check_destination(
+    output: str | None, inputs: Iterable[str | os.PathLike[str]], *, force: bool
+) -> None:
+    """Refuse a place that cannot be written, or whose file is to be spared."""
+    if output is None:
+        return
+    if not _is_folder(output):
+        check_output(output, inputs, force=force)
+    elif os.path.lexists(Path(output)):
+        raise AfieldError(f"{output} exists already. Remove it, or give another name.")
+    else:
+        check_writable(output)
+
+
+def _is_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep))
+
+
 @contextmanager
 def open_destination(
-    output: str | None, inputs: Iterable[str | os.PathLike[str]]
+    output: str | None, source: Source, *, force: bool
 ) -> Iterator[Writer | PartFolder]:
     """A name that ends in a slash is a folder. None is CSV on standard output."""
-    if output is None or not output.endswith(("/", os.sep)):
-        if output is not None:
-            check_writable(output, inputs)
-        with open_output(output) as writer:
+    if output is None or not _is_folder(output):
+        with open_output(output, force=force, style=source.style) as writer:
             yield writer
         return
-    if os.path.lexists(Path(output)):
-        raise AfieldError(f"{output} exists already. Remove it, or give another name.")
-    check_writable(output)
     try:
         with replacing(output) as folder:
             folder.mkdir()
