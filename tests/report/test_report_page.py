@@ -122,10 +122,22 @@ def test_the_labelled_rows_mend_a_model(run):
     run(*advised(result))
     unaided = afield.load("model").adapt(features).score(features, labels)
     assert afield.load("adapted").score(features, labels) > unaided + 0.05
-    assert (
-        "holds labels"
-        in run("report", "model", "new.parquet", "--to-label", "rows.csv", status=2).err
-    )
+    again = ("report", "model", "new.parquet", "--to-label", "rows.csv")
+    assert "--force" in run(*again, status=2).err
+    assert pl.read_csv("rows.csv")["label"].null_count() == 0
+    run(*again, "--force")
+    run(*again)  # It is now as afield wrote it.
+    assert pl.read_csv("rows.csv")["label"].null_count() == 20
+
+
+def test_row_numbers_count_blank_rows(run, small_model):
+    lines = [f"{row},{text}" for row, text in enumerate(reviews(9)["text"], 1)]
+    lines[2] = lines[5] = ","
+    Path("new.csv").write_text("\n".join(["id,text", *lines]))
+    run("report", small_model, "new.csv", "--to-label", "rows.csv")
+    written = [f"{row},{text}" for row, text in pl.read_csv("rows.csv")["row", "text"].rows()]
+    assert sorted(written) == [line for line in lines if line != ","]
+    assert set(re.findall(r">row (\d)<", Path("report.html").read_text("utf-8"))) == set("1245789")
 
 
 def test_each_domain_is_judged_and_labelled_by_itself(run, small_model):
@@ -202,8 +214,8 @@ def test_only_the_largest_of_many_domains_are_covered(run):
         (["-o", "new.csv"], "also an input"),
         (["-o", "report.pdf"], "in .html"),
         (["-o", "nowhere/report.html"], "does not exist"),
-        (["--to-label", "new.csv"], "another name with --to-label"),
-        (["--to-label", "report.html"], "End --to-label in .csv"),
+        (["--to-label", "new.csv"], "also an input"),
+        (["--to-label", "report.html"], "End it in .csv"),
         (["--correction", "best"], "no correction 'best'"),
         (["--balance", "fine=1"], "no class 'fine'"),
     ],

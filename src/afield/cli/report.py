@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,6 +29,7 @@ def report(
     to_label: Annotated[
         str | None, Option(help="Also write 20 rows to label to this table.")
     ] = None,
+    force: options.Force = False,
     correction: options.Correction = None,
     balance: options.Balance = None,
     device: options.Device = "auto",
@@ -37,21 +39,22 @@ def report(
     It writes one HTML page, and needs no labels.
     """
     from afield.classifier import load
-    from afield.deploy.batch.origin import check_origin, reading_for
+    from afield.deploy.batch.reading import reading_for
+    from afield.io.output.tables import check_output
     from afield.io.reading import open_source
     from afield.report.diagnosis import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
-    from afield.report.worksheet import check_worksheet, write_worksheet
+    from afield.report.worksheet import write_worksheet
     from afield.storage import DESCRIPTION
 
     classifier, shares = load(model, device=device), options.parse_balance(balance)
     options.choose_correction(classifier, correction)
-    inputs = [*data, Path(model, DESCRIPTION)]
+    inputs = [*data, str(Path(model, DESCRIPTION))]
     check_page(output, inputs)
     if to_label is not None:
-        check_worksheet(to_label, inputs)
+        check_output(to_label, inputs, force=force)
     with open_source(data, reading_for(classifier, reading)) as source:
-        check_origin(classifier, source.kind, source.features_by)
+        classifier.model_.check_source(source.kind, source.features_by)
         samples = _sample_domains(source, classifier, shares)
     keep = options.stays_as_adapted(classifier, correction, balance)
     found = diagnose_domains(classifier, samples, shares, keep=keep)
@@ -76,7 +79,7 @@ def report(
     echo(f"Saved to {output}.")
     if to_label is not None:
         rows = {name: diagnosis.to_label for name, diagnosis in found.items()}
-        write_worksheet(to_label, rows, classifier.model_)
+        write_worksheet(to_label, rows, classifier.model_, force=force)
         domain = next(iter(found)) if len(samples) > 1 else None
         echo(
             f"Fill in the label column of {to_label} with {listing(classifier.classes_, 100)}, "
@@ -116,7 +119,8 @@ def _sample_domains(
         columns = (chunk.dataset.labels, captions_of(chunk.table, source.kind))
         for domain, rows in by_domain(chunk.dataset).items():
             known = (None if column is None else column[rows] for column in columns)
-            new = DomainSample.whole(inputs[rows], start + rows, *known)
+            new = DomainSample.whole(inputs[rows], *known)
+            new = replace(new, indices=start + rows, row_numbers=chunk.row_numbers[rows])
             both = samples[domain] + new if domain in samples else new
             samples[domain] = both.narrowed(model, balance)
         start += len(inputs)

@@ -51,9 +51,7 @@ def diagnose(
     keep = model.adapted_ and balance is None
     given = model.model_.inputs(inputs)
     column = None if labels is None else as_column(labels, len(given), "labels")
-    return Diagnosis(
-        model, DomainSample.whole(given, np.arange(len(given)), column), balance, keep=keep
-    )
+    return Diagnosis(model, DomainSample.whole(given, column), balance, keep=keep)
 
 
 class Diagnosis(RowLists):
@@ -106,9 +104,9 @@ class Diagnosis(RowLists):
         """Write the report as one HTML file, whole or not at all."""
         write_page(path, {"": self})
 
-    def save_to_label(self, path: str | os.PathLike[str]) -> None:
+    def save_to_label(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write `to_label` as a table with an empty label column, for `adapt --labels`."""
-        write_worksheet(path, {"": self.to_label}, self._model)
+        write_worksheet(path, {"": self.to_label}, self._model, force=force)
 
     @cached_property
     def verdict(self) -> Verdict:

@@ -23,6 +23,7 @@ class Row:
     """One input and what the model makes of it."""
 
     index: int  # its place in the data, from 0
+    number: int  # its row in its file, from 1 after any header
     input: Any
     prediction: Any
     confidence: float
@@ -80,6 +81,7 @@ class RowLists:
         sample, after = self._answers.sample[rows], self._answers.after[rows]
         columns = (
             sample.indices.tolist(),
+            sample.row_numbers.tolist(),
             sample.inputs.items,
             after.labels.tolist(),
             after.confidence.tolist(),

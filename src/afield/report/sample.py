@@ -18,6 +18,7 @@ from afield.predictions import Predictions
 
 ROWS_EXAMINED = 2000
 _FIBONACCI_HASH = 2654435761  # of the row numbers; the lowest are spread evenly over any file
+_COLUMNS = ("indices", "row_numbers", "labels", "captions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,35 +27,32 @@ class DomainSample:
 
     inputs: Inputs
     indices: Codes  # each row's place in the data, from 0
+    row_numbers: Codes  # its number in its file, from 1 and with any skipped rows counted
     labels: NDArray[Any]  # None where there is none
     captions: NDArray[Any]  # what a row of precomputed features was made from, or None
     rows: int
     empty: int  # of those rows, how many have no input
 
     @classmethod
-    def whole(
-        cls, inputs: Inputs, indices: Codes, labels: Any = None, captions: Any = None
-    ) -> "DomainSample":
+    def whole(cls, inputs: Inputs, labels: Any = None, captions: Any = None) -> "DomainSample":
         """Every row."""
         labels, captions = (
             np.full(len(inputs), None) if column is None else column.astype(object)
             for column in (labels, captions)
         )
-        return cls(inputs, indices, labels, captions, len(inputs), int((~inputs.present).sum()))
+        indices, empty = np.arange(len(inputs)), int((~inputs.present).sum())
+        return cls(inputs, indices, indices + 1, labels, captions, len(inputs), empty)
 
     def __add__(self, later: "DomainSample") -> "DomainSample":
-        return DomainSample(
-            Inputs.concatenate([self.inputs, later.inputs]),
-            np.concatenate([self.indices, later.indices]),
-            np.concatenate([self.labels, later.labels]),
-            np.concatenate([self.captions, later.captions]),
-            self.rows + later.rows,
-            self.empty + later.empty,
-        )
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in _COLUMNS
+        }
+        inputs = Inputs.concatenate([self.inputs, later.inputs])
+        rows, empty = self.rows + later.rows, self.empty + later.empty
+        return DomainSample(inputs, rows=rows, empty=empty, **joined)
 
     def __getitem__(self, rows: Any) -> "DomainSample":
-        columns = ("inputs", "indices", "labels", "captions")
-        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        return replace(self, **{name: getattr(self, name)[rows] for name in ("inputs", *_COLUMNS)})
 
     @property
     def examined(self) -> Codes:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +12,20 @@ import polars as pl
 from afield.errors import AfieldError
 from afield.io.images import open_image
 from afield.io.inputs import Kind
-from afield.io.options import ReadOptions
-from afield.io.output.tables import check_output, open_output
+from afield.io.output.tables import open_output
 from afield.io.reading import FEATURES_BY
-from afield.io.reading.sparing import check_spares_labels
 from afield.model import Model
 from afield.report.rows import Row
 
 
-def check_worksheet(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None:
-    """Refuse a place that cannot be written, or where somebody's labels would be lost."""
-    check_output(path, inputs, option="--to-label")
-    check_spares_labels(path, ReadOptions(), option="--to-label")
-
-
 def write_worksheet(
-    path: str | os.PathLike[str], domains: Mapping[str, list[Row]], model: Model
+    path: str | os.PathLike[str], domains: Mapping[str, list[Row]], model: Model, *, force: bool
 ) -> None:
     """Write each domain's rows to label, whole or not at all."""
-    check_worksheet(path)
     spec = model.encoder.spec
     rows = [row for own in domains.values() for row in own]
     columns = {
-        "row": [row.index + 1 for row in rows],
+        "row": [row.number for row in rows],
         "label": pl.Series([None] * len(rows), dtype=pl.String),
     }
     if len(domains) > 1:
@@ -42,7 +33,7 @@ def write_worksheet(
     columns |= _input_columns(rows, spec.kind, Path(path))
     if spec.kind == "features" and spec.revision:
         columns[FEATURES_BY] = [spec.revision] * len(rows)
-    with open_output(path, option="--to-label") as writer:
+    with open_output(path, force=force) as writer:
         writer.write(pl.DataFrame(columns))
 
 
