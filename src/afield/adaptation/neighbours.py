@@ -1,42 +1,76 @@
-"""The class shares around each row of a domain."""
+"""Steps 2 and 3 of the default correction: the class prior around each row, as a linear map."""
 
 import numpy as np
+from numpy.typing import NDArray
 
+from afield.adaptation.source import SourceStatistics
 from afield.encoders.readout import Floats
-from afield.heads.head import Logits
-from afield.io.classes import Codes
+from afield.heads.head import Head, Logits, Probabilities, softmax
 
 _NEIGHBOURS = 10
-_SPREADING = 0.7
-_ROUNDS = 6
-_ROWS_AT_ONCE = 512
+_PROPAGATION = 0.7  # the weight of the neighbours against a row's own probabilities
+_PROPAGATION_STEPS = 6
+_FIT_STEPS = 10
+_BATCH_SIZE = 512
 
 
-def propagate_labels(points: Floats, probabilities: Logits) -> Logits:
-    """Spread the probabilities over the graph of nearest rows, then average around each row."""
-    nearest = _nearest(points)
-    links = nearest.shape[1] + np.bincount(nearest.ravel(), minlength=len(points))
+class TargetSpace:
+    """Coordinates about the target's mean, in which a source row has a length of about 1."""
 
-    def around(values: Logits) -> Logits:
-        sums = np.zeros_like(values)
-        for column in nearest.T:  # a link counts at both of its ends
-            sums += values[column]
-            np.add.at(sums, column, values)
-        return np.asarray(sums / links[:, None])
+    def __init__(self, features: Floats, source: SourceStatistics) -> None:
+        self.centre = features.mean(axis=0)
+        self.scale = source.deviations * np.float32(features.shape[1] ** 0.5)
 
-    spread = probabilities
-    for _ in range(_ROUNDS):
-        spread = (1 - _SPREADING) * probabilities + _SPREADING * around(spread)
-    return around(spread)
+    def points(self, features: Floats) -> Floats:
+        """These rows' coordinates."""
+        return np.asarray((features - self.centre) / self.scale)
+
+    def add_to(self, head: Head, update: Floats) -> Head:
+        """The head plus a linear map of these coordinates, whose last row is its bias."""
+        weight = update[:-1] / self.scale[:, None]
+        bias = head.bias + update[-1] - self.centre @ weight
+        return Head.of(head.weight + weight, bias, head.experts)
 
 
-def _nearest(points: Floats) -> Codes:
-    """Each point's nearest others, by angle."""
+class LogisticUpdate:
+    """L2-penalised logistic regression on given logits, by repeated ridge fits (Böhning 1992)."""
+
+    def __init__(self, points: Floats, penalty: float) -> None:
+        self.design = design = np.pad(points, ((0, 0), (0, 1)), constant_values=1)
+        self._dual = len(design) < design.shape[1]
+        gram = (design @ design.T if self._dual else design.T @ design).astype(np.float64)
+        self._inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)
+
+    def fit(self, logits: Logits, soft_labels: Probabilities, start: Logits) -> Floats:
+        """The linear map to add to the logits. `start` is a first guess at what it adds."""
+        design, inverse = self.design, self._inverse
+        change: NDArray[np.floating] = start
+        for _ in range(_FIT_STEPS):
+            goal = (change + 2 * (soft_labels - softmax(logits + change))).astype(np.float32)
+            update = design.T @ (inverse @ goal) if self._dual else inverse @ (design.T @ goal)
+            change = design @ update
+        return np.asarray(update)
+
+
+def propagate_labels(points: Floats, probabilities: Probabilities) -> Probabilities:
+    """Label propagation over the nearest-neighbour graph, then the mean around each row."""
     count = min(_NEIGHBOURS, len(points) - 1)
     directions = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12)
-    nearest = []
-    for start in range(0, len(points), _ROWS_AT_ONCE):
-        likeness = directions[start : start + _ROWS_AT_ONCE] @ directions.T
-        np.fill_diagonal(likeness[:, start:], -2)
-        nearest.append(np.argpartition(likeness, -count, axis=1)[:, -count:])
-    return np.vstack(nearest)
+    nearest = np.empty((len(points), count), np.intp)
+    for start in range(0, len(points), _BATCH_SIZE):
+        cosines = directions[start : start + _BATCH_SIZE] @ directions.T
+        np.fill_diagonal(cosines[:, start:], -2)
+        nearest[start : start + _BATCH_SIZE] = np.argpartition(cosines, -count)[:, -count:]
+    degrees = count + np.bincount(nearest.ravel(), minlength=len(points))
+
+    def neighbours_mean(values: Probabilities) -> Probabilities:
+        sums = np.zeros_like(values)
+        for column in nearest.T:  # an edge counts at both of its ends
+            sums += values[column]
+            np.add.at(sums, column, values)
+        return np.asarray(sums / degrees[:, None])
+
+    smoothed = probabilities
+    for _ in range(_PROPAGATION_STEPS):
+        smoothed = (1 - _PROPAGATION) * probabilities + _PROPAGATION * neighbours_mean(smoothed)
+    return neighbours_mean(smoothed)

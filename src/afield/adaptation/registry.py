@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.adaptation import safe, shifts
-from afield.adaptation.source import MOST_ROWS, Shares, SourceStatistics
+from afield.adaptation import safe
+from afield.adaptation.source import MAX_ROWS, Shares, SourceStatistics
 from afield.adaptation.target import Target
 from afield.errors import AfieldError, listing
 from afield.heads.head import Head
@@ -20,18 +21,36 @@ class Correction:
     """How to correct a head, and on which sample of a domain."""
 
     correct: Callable[[Head, SourceStatistics, Target], Head]
-    rows_wanted: Callable[[SourceStatistics], int]
-    copies: bool = False  # whether a repeated input counts each time
+    rows_wanted: Callable[[SourceStatistics], int] = lambda _: MAX_ROWS
     reads_target: bool = True  # whether the domain's rows decide anything
+    copies: bool = False
+
+
+def _mean_shift(head: Head, source: SourceStatistics, target: Target) -> Head:
+    """CO4S: move the target's mean onto the source's. It assumes that there is no label shift."""
+    return head.shifted(source.centroid - target.rows.mean(axis=0, dtype=np.float64))
+
+
+def _median_shift(head: Head, source: SourceStatistics, target: Target) -> Head:
+    return head.shifted(source.median - np.median(target.rows, axis=0))
+
+
+def _random_shift(head: Head, source: SourceStatistics, target: Target, *, scaled: bool) -> Head:
+    """CO4S's ablation: a standard normal vector, perhaps `scaled` to the mean shift's length."""
+    shift = source.centroid - target.rows.mean(axis=0, dtype=np.float64)
+    # Signs tell targets apart, and unlike last digits are the same on another processor.
+    random = np.random.default_rng([target.seed, *np.packbits(shift < 0)])
+    vector = random.standard_normal(len(shift))
+    return head.shifted(vector * (np.linalg.norm(shift) / np.linalg.norm(vector) if scaled else 1))
 
 
 CORRECTIONS = {
-    "safe": Correction(safe.correct, safe.rows_wanted),
-    "none": Correction(shifts.no_shift, lambda _: 256, reads_target=False),
-    "mean": Correction(shifts.mean_shift, lambda _: MOST_ROWS, copies=True),
-    "median": Correction(shifts.median_shift, lambda _: MOST_ROWS, copies=True),
-    "random": Correction(shifts.random_shift, lambda _: 256, reads_target=False),
-    "random-scaled": Correction(shifts.scaled_random_shift, lambda _: MOST_ROWS, copies=True),
+    "safe": Correction(safe.correct, safe.sample_size),
+    "none": Correction(lambda head, *_: head, lambda _: 256, reads_target=False),
+    "mean": Correction(_mean_shift),
+    "median": Correction(_median_shift),
+    "random": Correction(partial(_random_shift, scaled=False), lambda _: 256, reads_target=False),
+    "random-scaled": Correction(partial(_random_shift, scaled=True)),
 }
 
 
@@ -51,7 +70,7 @@ def find_correction(name: str, usual: str, informed: bool) -> str:
         return "safe" if informed else usual
     if informed and name != "safe":
         raise AfieldError(
-            f"The correction {name} cannot use labels or a known balance. Use --correction safe."
+            f"The correction {name} cannot use labels or a known balance. Use `correction=safe`."
         )
     return name
 

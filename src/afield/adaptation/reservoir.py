@@ -12,10 +12,10 @@ from afield.adaptation.target import Target
 from afield.encoders.readout import Floats
 from afield.heads.head import Head, Logits, softmax
 
-_ROWS_KEPT = 1024
-_LONGEST_WAIT = 256  # rows between two fits
-_ALARM = 10.0  # the log odds at which a run of one class is no chance
-_ALLOWANCE = 0.25  # of log odds a row, for probabilities that are a little off
+_CAPACITY = 1024
+_MAX_REFIT_INTERVAL = 256  # rows between two fits
+_CUSUM_THRESHOLD = 10.0  # the log odds at which a run of one class is no chance
+_CUSUM_SLACK = 0.25  # of log odds a row, for probabilities that are a little off
 
 
 @dataclass(eq=False)
@@ -35,11 +35,17 @@ class Reservoir:
     @classmethod
     def empty(cls, head: Head, half_life: float) -> "Reservoir":
         """The state before the first row: no correction."""
-        even = np.full(len(head.bias), 1 / len(head.bias))
-        size = math.ceil(min(_ROWS_KEPT, half_life / math.log(2)))
+        uniform = np.full(len(head.bias), 1 / len(head.bias))
+        size = math.ceil(min(_CAPACITY, half_life / math.log(2)))
         rows = np.zeros((size, len(head.weight)), np.float32)
         return cls(
-            rows, head.weight, head.bias, even, even.copy(), 0 * even, np.array([half_life], float)
+            rows,
+            head.weight,
+            head.bias,
+            uniform,
+            uniform.copy(),
+            0 * uniform,
+            np.array([half_life], float),
         )
 
     def corrected(self, head: Head) -> Head:
@@ -59,8 +65,8 @@ class Reservoir:
         probabilities = 0.98 * softmax(head.logits(row)) + 0.02 / len(head.bias)
         # A stream that is sorted by class has no one balance: when a class takes over, start anew.
         odds = probabilities / (probabilities @ self.mean_probabilities)
-        self.surprise = np.maximum(self.surprise + np.log(odds) - _ALLOWANCE, 0)
-        if self.surprise.max() > _ALARM:
+        self.surprise = np.maximum(self.surprise + np.log(odds) - _CUSUM_SLACK, 0)
+        if self.surprise.max() > _CUSUM_THRESHOLD:
             vars(self).update(vars(self.empty(head, self.half_life[0])))
         self.seen += 1
         seen, size = int(self.seen[0]), len(self.rows)
@@ -72,13 +78,11 @@ class Reservoir:
         if place < size:
             self.rows[place] = row
         if seen >= self.next_fit[0]:
-            rows = (
-                np.unique(self.rows[:seen].view(f"V{row.nbytes}"))
-                .view(np.float32)
-                .reshape(-1, len(row))
+            distinct, counts = np.unique(
+                self.rows[:seen].view(f"V{row.nbytes}"), return_counts=True
             )
-            target = Target(rows, seed)
+            target = Target(distinct.view(np.float32).reshape(-1, len(row)), seed, weights=counts)
             corrected = safe.correct(head, source, target)
             self.weight, self.bias = corrected.weight, corrected.bias
             self.shares = target.shares(corrected)
-            self.next_fit += min(math.ceil(memory / 8), _LONGEST_WAIT)
+            self.next_fit += min(math.ceil(memory / 8), _MAX_REFIT_INTERVAL)

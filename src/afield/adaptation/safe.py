@@ -1,148 +1,156 @@
-"""The default correction: take off the offset, then weigh each class by its share nearby.
+"""The default correction, in three steps. docs/adaptation.md has the idea and the figures.
 
-docs/defaults.md gives the idea and the figures.
+1. Offset: subtract what the domain adds to every row's logits.
+2. Prior: favour the classes that are common in the domain.
+3. Neighbours: favour those that are more common still among a row's nearest neighbours.
+
+Held-out source rows set each step's strength. The result is a linear head again, so that a row's
+answer never needs the other rows.
 """
+
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.adaptation.neighbours import propagate_labels
-from afield.adaptation.offset import explain
-from afield.adaptation.source import Shares, SourceStatistics
-from afield.adaptation.target import Target
+from afield.adaptation.neighbours import LogisticUpdate, TargetSpace, propagate_labels
+from afield.adaptation.offset import estimate_offset
+from afield.adaptation.source import Shares, SourceStatistics, Strengths
+from afield.adaptation.target import Labelled, Target
 from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
-from afield.heads.head import Head, Logits, softmax
+from afield.heads.head import Head, Logits, Probabilities, softmax
 
-_ROWS = 384  # read in full, with no early exit
-_ROWS_OF_CLUSTERS = 4096
-_CLUSTERED = 8.0  # the separation from which a row's neighbours are mostly of its class
-_STRENGTH = 5.5
-_HALF_SEPARATION = 4.0  # the separation of the classes at which the shares get half that strength
+_SAMPLE_SIZE = 384  # encoded in full, with no early exit
+_CLUSTERED_SAMPLE_SIZE = 4096
+_CLUSTERED = 8.0  # the class separation from which a row's neighbours are mostly of its class
+_PRIOR_WEIGHT = 5.5  # of the log prior in the logits, at most
+_HALF_SEPARATION = 4.0  # the class separation at which that weight is halved
 _HALF_ROWS = 15  # and likewise the number of rows a class
-_LEAST_SHARE = 0.25  # so that a rare class can still win
+_SMOOTHING = 0.25  # added to each class's prior, so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
-_LEAST_DOUBT = 0.04  # labels move a head by more, the less it is trusted
-_CHOSEN = (3.0, 7.0)  # over chance: from labelled rows that pass for random to ones that do not
-_IN_DOUBT = (0.4, 0.6)  # their sureness over the sample's: below it, they were chosen for doubt
-_UNSEEN_ROWS = 0.3  # of a class that has no label
-_STEPS = 10
-_SURENESS = (0.45, 0.85)  # over the source's: from no trust in counting to full trust
-_CLASSES_COMPARED = 1000
+_CONFIDENCE_RATIO = (0.45, 0.85)  # target over source: from no correction to all of it
+_MIN_UPDATE_VARIANCE = 0.04
+_SELECTION_CHI2 = (3.0, 7.0)  # from labelled rows that pass for random to ones that do not
+_UNCERTAIN_RATIO = (0.4, 0.6)  # their confidence over the sample's, if they were chosen as hard
+_PSEUDO_COUNT = 0.3  # of a class that has no label
+_MAX_CLASSES_COMPARED = 1000
 
 
-def rows_wanted(source: SourceStatistics) -> int:
-    """A few rows settle the offset and the shares. Clusters take many to map, and repay it."""
-    return _ROWS_OF_CLUSTERS if _separation(source) > _CLUSTERED else _ROWS
+def sample_size(source: SourceStatistics) -> int:
+    """A few rows settle the offset and the prior. Clusters take many to map, and repay it."""
+    return _CLUSTERED_SAMPLE_SIZE if _class_separation(source) > _CLUSTERED else _SAMPLE_SIZE
 
 
 @one_blas_thread()
 def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
-    """The head changes by a linear map, so that a row's answer never needs the other rows."""
-    features, classes = target.features, len(head.bias)
-    explanation = explain(head, source, target)
-    strength = _STRENGTH / (1 + (_HALF_SEPARATION / _separation(source)) ** 2)
-    strength *= len(features) / (len(features) + _HALF_ROWS * classes)
-    trust = _trust(head, source, features)
-    told = target.balance is not None or target.labelled is not None
-    head = head.rescaled(1, -explanation.offset * (1 if told else trust))
-    frame = _Frame(features, source)
-
-    if len(features) > 1:
-        scores = head.logits(features)
-        shares = propagate_labels(frame.points(features), softmax(scores))
-        nearby = trust * strength * np.log(shares + _LEAST_SHARE)
-        nearby -= nearby.mean(axis=1, keepdims=True)
-        penalty = _PENALTY * min(1, _ROWS / len(features))
-        head = frame.fitted(head, features, softmax(scores + nearby), nearby, penalty)
-    if known := target.labelled:
-        truth = (known.labels[:, None] == np.arange(classes)).astype(np.float64)
-        lean = _lean(truth, *(softmax(head.logits(rows)) for rows in (known.features, features)))
-        penalty = 1 / (explanation.doubt + _LEAST_DOUBT)
-        head = frame.fitted(head.rescaled(1, lean), known.features, truth, 0 * truth, penalty)
-        head = head.rescaled(1, -lean)
+    """The three steps, then what the user's labels and known balance add."""
+    logits = head.logits(target.features)
     if target.balance is not None:
-        head = head.rescaled(1, _meet_balance(head.logits(features), target.balance))
+        target = replace(target, balance=_distinct_balance(logits, target.balance, target.weights))
+    steps = Steps(logits, head, source, target, source.strengths.offset)
+    head = head.rescaled(1, -steps.offset)
+    if len(logits) > 1:
+        head = steps.space.add_to(head, steps.prior_updates([source.strengths])[0])
+    if labelled := target.labelled:
+        penalty = 1 / (steps.offset_variance + _MIN_UPDATE_VARIANCE)
+        head = _fit_labels(head, labelled, target.features, steps.space, penalty)
+    if (balance := target.balance) is not None:
+        # A few rows need not hold those shares, so there the balance is only a prior.
+        weight = len(logits) / (len(logits) + _HALF_ROWS * len(balance))
+        bias = weight * _match_balance(head.logits(target.features), balance)
+        bias += (1 - weight) * np.log(balance + 1e-30) / 2
+        head = head.rescaled(1, np.where(balance > 0, bias, -1e6))
     return head
 
 
-def _lean(truth: Logits, labelled: Logits, sample: Logits) -> Logits:
-    """The log odds by which the choice of rows to label favoured each class.
+class Steps:
+    """The steps on one sample's logits. `logits` are those after the offset is subtracted."""
 
-    Someone who labels only the complaints does not mean that every row is one. Rows were chosen
-    if the head's probabilities for them differ from those for the sample by more than chance,
-    and not merely for being the ones in doubt.
+    def __init__(
+        self, logits: Logits, head: Head, source: SourceStatistics, target: Target, strength: float
+    ) -> None:
+        # Where the head is far less confident than on the source, errors pass for label shift.
+        ratio = _mean_confidence(logits) / _mean_confidence(head.logits(source.sample))
+        confidence_factor = float(np.interp(ratio, _CONFIDENCE_RATIO, (0, 1)))
+        supervised = target.balance is not None or target.labelled is not None
+        offset, self.offset_variance = estimate_offset(logits, head, source, target)
+        self.offset = offset if supervised else offset * strength * confidence_factor
+        self.logits, self.space = logits - self.offset, TargetSpace(target.features, source)
+        self.points = self.space.points(target.features)
+        rows, classes = logits.shape
+        self._prior_weight = (
+            _PRIOR_WEIGHT * confidence_factor * rows / (rows + _HALF_ROWS * classes)
+        )
+        self._prior_weight /= 1 + (_HALF_SEPARATION / _class_separation(source)) ** 2
+
+    def prior_updates(self, candidates: list[Strengths]) -> list[Floats]:
+        """Steps 2 and 3 at each of these strengths, as a linear map of `points` plus a bias."""
+        local_prior = np.log(propagate_labels(self.points, softmax(self.logits)) + _SMOOTHING)
+        local_prior = self._prior_weight * (local_prior - local_prior.mean(axis=1, keepdims=True))
+        prior = local_prior.mean(axis=0)
+        regression = LogisticUpdate(self.points, _PENALTY * min(1, _SAMPLE_SIZE / len(self.points)))
+        changes = (c.prior * prior + c.neighbours * (local_prior - prior) for c in candidates)
+        return [regression.fit(self.logits, softmax(self.logits + c), c) for c in changes]
+
+
+def _fit_labels(
+    head: Head, labelled: Labelled, sample: Floats, space: TargetSpace, penalty: float
+) -> Head:
+    """Fit the labels. If the labelled rows are no random sample, their class prior is ignored.
+
+    They are none if the head's probabilities for them differ from the sample's by more than
+    chance, and not merely because they are the hard rows.
     """
-    usual = sample.mean(axis=0)
-    by_chance = sample.var(axis=0).sum() * (1 / len(labelled) + 1 / len(sample))
-    apart = np.sum((labelled.mean(axis=0) - usual) ** 2) / (by_chance + 1e-12)
-    odds = (truth.sum(axis=0) + _UNSEEN_ROWS) / (len(truth) * usual + _UNSEEN_ROWS)
-    sure = np.interp(_sureness(labelled) / _sureness(sample), _IN_DOUBT, (0, 1))
-    return np.asarray(np.interp(apart, _CHOSEN, (0, 1)) * sure * np.log(odds))
+    one_hot = (labelled.labels[:, None] == np.arange(len(head.bias))).astype(np.float64)
+    logits, sample_logits = head.logits(labelled.features), head.logits(sample)
+    own, usual = softmax(logits), softmax(sample_logits)
+    by_chance = usual.var(axis=0).sum() * (1 / len(own) + 1 / len(usual))
+    chi2 = np.sum((own.mean(axis=0) - usual.mean(axis=0)) ** 2) / (by_chance + 1e-12)
+    ratio = _mean_confidence(logits) / _mean_confidence(sample_logits)
+    selected = np.interp(chi2, _SELECTION_CHI2, (0, 1)) * np.interp(ratio, _UNCERTAIN_RATIO, (0, 1))
+    odds = (one_hot.sum(axis=0) + _PSEUDO_COUNT) / (len(own) * usual.mean(axis=0) + _PSEUDO_COUNT)
+    regression = LogisticUpdate(space.points(labelled.features), penalty)
+    return space.add_to(
+        head, regression.fit(logits + selected * np.log(odds), one_hot, 0 * one_hot)
+    )
 
 
-def _sureness(probabilities: Logits) -> float:
-    return max(float(probabilities.max(axis=1).mean()) - 1 / probabilities.shape[1], 1e-9)
+def _mean_confidence(logits: Logits) -> float:
+    """The mean top probability, less that of guessing."""
+    return max(float(softmax(logits).max(axis=1).mean()) - 1 / logits.shape[1], 1e-9)
 
 
-def _trust(head: Head, source: SourceStatistics, features: Floats) -> float:
-    """Where the head is far less sure than on the source, errors would pass for a new balance."""
-    new, known = (_sureness(softmax(head.logits(rows))) for rows in (features, source.sample))
-    return float(np.interp(new / known, _SURENESS, (0, 1)))
-
-
-def _meet_balance(scores: Logits, balance: Shares) -> Logits:
-    """The bias that gives each class its known share of the predictions.
-
-    A few rows need not hold those shares, so there the balance is only a prior.
-    """
-    bias = prior = np.log(balance + 1e-30) / 2
+def _match_balance(
+    logits: Logits, balance: Shares, weights: NDArray[np.float64] | None = None
+) -> Logits:
+    """The bias that gives each class its known share of the predictions."""
+    bias = np.log(balance + 1e-30) / 2
     for _ in range(200):
-        predicted = softmax(4 * (scores + bias)).mean(axis=0)
+        predicted = np.average(_soft_votes(logits + bias), axis=0, weights=weights)
         bias = bias + np.log((balance + 1e-6) / (predicted + 1e-6)) / 4
-    say = len(scores) / (len(scores) + _HALF_ROWS * len(balance))
-    return np.asarray(np.where(balance > 0, say * bias + (1 - say) * prior, -1e6))
+    return np.asarray(bias)
 
 
-def _separation(source: SourceStatistics) -> float:
-    """The log odds between the centres of a class and its nearest rival, on average.
+def _distinct_balance(
+    logits: Logits, balance: Shares, weights: NDArray[np.float64] | None
+) -> Shares:
+    """A balance is a share of rows. This is the same among distinct inputs, which the steps read."""
+    if weights is None or not np.ptp(weights):
+        return balance
+    shares = _soft_votes(logits + _match_balance(logits, balance, weights)).mean(axis=0)
+    return np.asarray(np.where(balance > 0, shares, 0))
 
-    The less the classes part, the more an error in their shares would cost.
-    """
-    scores = source.centres[:_CLASSES_COMPARED] @ np.linalg.pinv(source.axes)[:, :_CLASSES_COMPARED]
-    leads = np.diagonal(scores)[:, None] - scores
-    gaps = leads + leads.T
+
+def _soft_votes(logits: Logits) -> Probabilities:
+    return softmax(4 * logits)
+
+
+def _class_separation(source: SourceStatistics) -> float:
+    """The mean log odds between the centres of a class and of its nearest rival."""
+    kept = slice(_MAX_CLASSES_COMPARED)
+    logits = source.centres[kept] @ np.linalg.pinv(source.axes)[:, kept]
+    margins = np.diagonal(logits)[:, None] - logits
+    gaps = margins + margins.T
     np.fill_diagonal(gaps, np.inf)
     return max(float(gaps.min(axis=1).mean()), 1e-6)
-
-
-class _Frame:
-    """Coordinates about the target's mean, in which a source row has a length of about 1."""
-
-    def __init__(self, features: Floats, source: SourceStatistics) -> None:
-        self._centre = features.mean(axis=0)
-        self._scale = source.deviations * np.float32(features.shape[1] ** 0.5)
-
-    def points(self, features: Floats) -> Floats:
-        return np.asarray((features - self._centre) / self._scale)
-
-    def fitted(
-        self, head: Head, features: Floats, wanted: Logits, start: Logits, penalty: float
-    ) -> Head:
-        """The head, changed as little as gives these rows the wanted probabilities.
-
-        It is penalised logistic regression by repeated ridge fits (Böhning 1992).
-        """
-        scores = head.logits(features)
-        points = np.pad(self.points(features), ((0, 0), (0, 1)), constant_values=1)
-        wide = len(points) < points.shape[1]
-        gram = (points @ points.T if wide else points.T @ points).astype(np.float64)
-        inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)
-        change: NDArray[np.floating] = start
-        for _ in range(_STEPS):
-            goal = (change + 2 * (wanted - softmax(scores + change))).astype(np.float32)
-            step = points.T @ (inverse @ goal) if wide else inverse @ (points.T @ goal)
-            change = points @ step
-        weight = step[:-1] / self._scale[:, None]
-        bias = head.bias + step[-1] - self._centre @ weight
-        return Head.of(head.weight + weight, bias, head.experts)

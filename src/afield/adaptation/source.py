@@ -1,6 +1,6 @@
 """What a correction knows of the source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,16 @@ from afield.io.inputs import Inputs
 
 Shares = NDArray[np.float64]
 
-MOST_ROWS = 20_000  # that a mean or a median is taken over
+MAX_ROWS = 20_000  # that a mean or a median is taken over
+
+
+@dataclass(frozen=True)
+class Strengths:
+    """A factor on each step of the default correction."""
+
+    offset: float = 1.0
+    prior: float = 1.0
+    neighbours: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +34,15 @@ class SourceStatistics:
     class_means: Floats
     class_sizes: Codes
     deviations: Floats  # of each feature, within a class and a domain
-    axes: Floats  # from scores to coordinates in which a class has unit variance
+    axes: Floats  # whitens the logits: in its coordinates a class has unit variance
     centres: Floats  # of the classes, in those coordinates
     median: Floats
     sample: Floats  # a few rows of each domain
     sample_domains: Codes
-    # The rest is for the report. Models of format 1 lack it.
     sample_labels: Codes | None = None
     held_out_scores: Floats | None = None  # of a few rows, by heads that were not trained on them
     held_out_labels: Codes | None = None
+    strengths: Strengths = field(default_factory=Strengths)
 
     @property
     def shares(self) -> Shares:
@@ -50,11 +59,11 @@ class SourceStatistics:
         return np.asarray((features - self.centroid) / self.deviations, np.float32)
 
 
-_SAMPLED_IN_ALL = 600
-_MOST_AXES = 32
+_SAMPLE_SIZE = 600
+_MAX_AXES = 32
 _ROWS_MEASURED = 6000
 _HELD_OUT_KEPT = 2000
-_MOST_SCORES_KEPT = 100_000  # rows times classes
+_MAX_LOGITS_KEPT = 100_000  # rows times classes
 
 
 @one_blas_thread()
@@ -68,28 +77,28 @@ def describe_source(
         sum(class_sums(features[rows], labels[rows], len(sizes)) for rows in blocks)
         / sizes[:, None]
     )
-    drawn = Inputs("features", features).sample(MOST_ROWS, copies=True)
+    drawn = Inputs("features", features).sample(MAX_ROWS, copies=True)
     rows = drawn[:_ROWS_MEASURED]
-    errors, freedom = _within(features[rows], labels[rows], domains[rows])
+    residuals, freedom = _residuals(features[rows], labels[rows], domains[rows])
     # With few rows a class, the spread between classes stands in for what cannot be measured.
-    variance = (np.square(errors).sum(axis=0) + means.var(axis=0)) / (freedom + 1)
+    variance = (np.square(residuals).sum(axis=0) + means.var(axis=0)) / (freedom + 1)
 
-    # A head parts its own training rows too well, so held-out rows are better where there are any.
+    # A head separates its own training rows too well, so held-out rows are better where there are any.
     head, held_out = trained.stages[-1].head, trained.validation
     usable = held_out.logits.min(axis=1) > IMPOSSIBLE if held_out else np.zeros(0, bool)
-    kept_scores = kept_labels = None
+    kept_logits = kept_labels = None
     if held_out and usable.sum() > len(sizes):
         scored = held_out.logits[usable], held_out.labels[usable], held_out.folds[usable]
         kept = Inputs("features", scored[0]).sample(
-            min(_HELD_OUT_KEPT, _MOST_SCORES_KEPT // len(sizes)), copies=True
+            min(_HELD_OUT_KEPT, _MAX_LOGITS_KEPT // len(sizes)), copies=True
         )
-        kept_scores, kept_labels = scored[0][kept].astype(np.float32), scored[1][kept]
+        kept_logits, kept_labels = scored[0][kept].astype(np.float32), scored[1][kept]
     else:
         scored = head.logits(features[rows]), labels[rows], domains[rows]
-    axes, centres = _score_space(head.logits(means), *scored)
+    axes, centres = _whitening(head.logits(means), *scored)
 
-    names = np.unique(domains)[:_SAMPLED_IN_ALL]
-    each = _SAMPLED_IN_ALL // len(names)
+    names = np.unique(domains)[:_SAMPLE_SIZE]
+    each = _SAMPLE_SIZE // len(names)
     sampled = np.concatenate([drawn[domains[drawn] == name][:each] for name in names])
     return SourceStatistics(
         class_means=means.astype(np.float32),
@@ -101,12 +110,12 @@ def describe_source(
         sample=features[sampled],
         sample_domains=domains[sampled],
         sample_labels=labels[sampled],
-        held_out_scores=kept_scores,
+        held_out_scores=kept_logits,
         held_out_labels=kept_labels,
     )
 
 
-def _within(rows: np.ndarray, labels: Codes, domains: Codes) -> tuple[Logits, int]:
+def _residuals(rows: np.ndarray, labels: Codes, domains: Codes) -> tuple[Logits, int]:
     """The rows less their class and domain means, and the degrees of freedom that remain."""
     freedom = len(rows) + 1
     tiny_domains = 4 * len(np.unique(domains)) > len(rows)
@@ -117,17 +126,17 @@ def _within(rows: np.ndarray, labels: Codes, domains: Codes) -> tuple[Logits, in
     return rows, max(freedom, 0)
 
 
-def _score_space(
-    typical: Logits, scores: Logits, labels: Codes, domains: Codes
+def _whitening(
+    typical: Logits, logits: Logits, labels: Codes, domains: Codes
 ) -> tuple[Floats, Floats]:
-    """The axes and the class centres. `typical` scores stand in for a class that has no rows."""
+    """The axes and the class centres. `typical` logits stand in for a class that has no rows."""
     sizes = np.bincount(labels, minlength=len(typical))[:, None]
-    sums = class_sums(scores, labels, len(typical))
+    sums = class_sums(logits, labels, len(typical))
     centres = np.where(sizes, sums / np.maximum(sizes, 1), typical)
-    apart = (centres - centres.mean(axis=0))[: 8 * _MOST_AXES]
+    apart = (centres - centres.mean(axis=0))[: 8 * _MAX_AXES]
     apart -= apart.mean(axis=1, keepdims=True)
-    axes = np.linalg.svd(apart, full_matrices=False)[2][: min(len(typical) - 1, _MOST_AXES)].T
-    errors, freedom = _within(scores @ axes, labels, domains)
-    variances, turn = np.linalg.eigh(errors.T @ errors / max(freedom, 1))
-    axes = axes @ turn / np.sqrt(variances + 0.01 * variances.mean() + 1e-3)
+    axes = np.linalg.svd(apart, full_matrices=False)[2][: min(len(typical) - 1, _MAX_AXES)].T
+    residuals, freedom = _residuals(logits @ axes, labels, domains)
+    variances, rotation = np.linalg.eigh(residuals.T @ residuals / max(freedom, 1))
+    axes = axes @ rotation / np.sqrt(variances + 0.01 * variances.mean() + 1e-3)
     return axes.astype(np.float32), (centres @ axes).astype(np.float32)
