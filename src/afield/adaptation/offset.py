@@ -23,12 +23,13 @@ _RANDOM_PRIORS = 256
 def estimate_offset(
     logits: Logits, head: Head, source: SourceStatistics, target: Target
 ) -> tuple[Logits, float]:
-    """What to subtract from the target's logits, and the prior variance of that offset.
+    """What to subtract from the target's logits, and how far the domain is, from 0 to 1.
 
     A large offset is likely only where the features as a whole have shifted far.
     """
     count = len(logits)
     shift, variance = _feature_shift(target.features, softmax(logits).mean(axis=0), source)
+    distance = shift**3 / (shift**3 + _FAR_SHIFT**3)
     origin = head.logits(source.class_means.mean(axis=0))
     points = (logits - origin) @ source.axes  # whitened: a source class has unit variance
     centres = source.centres - source.centres.mean(axis=0, dtype=np.float64)
@@ -36,7 +37,7 @@ def estimate_offset(
 
     if target.balance is None:
         priors, log_posterior = _candidate_priors(source.shares, logits)
-        shift_variance = _FAR_OFFSET**2 * shift**3 / (shift**3 + _FAR_SHIFT**3)
+        shift_variance = _FAR_OFFSET**2 * distance
     else:
         priors, log_posterior = target.balance[None], np.zeros(1)
         shift_variance = _FAR_OFFSET**2 * shift
@@ -56,7 +57,7 @@ def estimate_offset(
         log_posterior -= distances * len(errors) / (2 * variance)
 
     offset = shift_variance / total_variance * (softmax(log_posterior) @ residuals)
-    return offset @ np.linalg.pinv(source.axes), float(offset_variance)
+    return offset @ np.linalg.pinv(source.axes), distance
 
 
 def _feature_shift(

@@ -30,7 +30,7 @@ _HALF_ROWS = 15  # and likewise the number of rows a class
 _SMOOTHING = 0.25  # added to each class's prior, so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _CONFIDENCE_RATIO = (0.45, 0.85)  # target over source: from no correction to all of it
-_MIN_UPDATE_VARIANCE = 0.04
+_UPDATE_VARIANCE = (0.04, 0.4)  # of what labels add to the logits, from a near to a far domain
 _SELECTION_CHI2 = (3.0, 7.0)  # from labelled rows that pass for random to ones that do not
 _UNCERTAIN_RATIO = (0.4, 0.6)  # their confidence over the sample's, if they were chosen as hard
 _PSEUDO_COUNT = 0.3  # of a class that has no label
@@ -53,7 +53,7 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
     if len(logits) > 1:
         head = steps.space.add_to(head, steps.prior_updates([source.strengths])[0])
     if labelled := target.labelled:
-        penalty = 1 / (steps.offset_variance + _MIN_UPDATE_VARIANCE)
+        penalty = 1 / np.interp(steps.distance, (0, 1), _UPDATE_VARIANCE)
         head = _fit_labels(head, labelled, target.features, steps.space, penalty)
     if (balance := target.balance) is not None:
         # A few rows need not hold those shares, so there the balance is only a prior.
@@ -74,8 +74,8 @@ class Steps:
         ratio = _mean_confidence(logits) / _mean_confidence(head.logits(source.sample))
         confidence_factor = float(np.interp(ratio, _CONFIDENCE_RATIO, (0, 1)))
         supervised = target.balance is not None or target.labelled is not None
-        offset, self.offset_variance = estimate_offset(logits, head, source, target)
-        self.offset = offset if supervised else offset * strength * confidence_factor
+        offset, self.distance = estimate_offset(logits, head, source, target)
+        self.offset = offset * (1 if supervised else self._restored(strength) * confidence_factor)
         self.logits, self.space = logits - self.offset, TargetSpace(target.features, source)
         self.points = self.space.points(target.features)
         rows, classes = logits.shape
@@ -90,8 +90,16 @@ class Steps:
         local_prior = self._prior_weight * (local_prior - local_prior.mean(axis=1, keepdims=True))
         prior = local_prior.mean(axis=0)
         regression = LogisticUpdate(self.points, _PENALTY * min(1, _SAMPLE_SIZE / len(self.points)))
-        changes = (c.prior * prior + c.neighbours * (local_prior - prior) for c in candidates)
-        return [regression.fit(self.logits, softmax(self.logits + c), c) for c in changes]
+        updates = []
+        for strengths in candidates:
+            change = self._restored(strengths.prior) * prior
+            change = change + self._restored(strengths.neighbours) * (local_prior - prior)
+            updates.append(regression.fit(self.logits, softmax(self.logits + change), change))
+        return updates
+
+    def _restored(self, strength: float) -> float:
+        """Held-out rows speak for domains like the source, so a far one gets the whole step."""
+        return strength + self.distance * max(1 - strength, 0)
 
 
 def _fit_labels(

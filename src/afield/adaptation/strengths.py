@@ -17,13 +17,13 @@ from afield.heads.metrics import soft_f1
 from afield.io.classes import Codes
 
 _DEFAULT = Strengths(offset=1.0, prior=1.0, neighbours=0.7)
-_PRIORS = (0.5, 1.0, 1.25)
-_NEIGHBOURS = (0.0, 0.35, 0.7, 1.1)
+_PRIORS = (0.5, 0.75, 1.0, 1.25)
+_NEIGHBOURS = (0.0, 0.35, 0.7, 1.0)
 _MIN_ROWS = 50
-_MAX_ROWS = 768
+_MAX_ROWS = 512
 _MAX_FOLDS = 4
 _HARM_WEIGHT = 3  # a loss on the natural targets counts this many times more
-_PENALTY = 20  # F1 times held-out rows, for each squared unit away from the default
+_PENALTY = 30  # F1 times held-out rows, for each squared unit away from the default
 
 
 @one_blas_thread()
@@ -49,7 +49,8 @@ def with_strengths(
     if not gains[False]:
         return replace(source, strengths=_DEFAULT)
     natural, candidates = np.mean(gains[False], axis=0), full + halved
-    merit = np.mean(gains[False] + gains[True], axis=0) + _HARM_WEIGHT * np.minimum(natural, 0)
+    skewed_gain = np.mean(gains[True] or gains[False], axis=0)
+    merit = (natural + skewed_gain) / 2 + _HARM_WEIGHT * np.minimum(natural, 0)
     distances = np.square(np.subtract([astuple(c) for c in candidates], astuple(_DEFAULT)))
     merit -= _PENALTY * distances.sum(axis=1) / min(len(validation.labels), _MAX_FOLDS * _MAX_ROWS)
     return replace(source, strengths=candidates[merit.argmax()])
