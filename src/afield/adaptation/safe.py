@@ -143,7 +143,7 @@ def _match_balance(
 def _distinct_balance(
     logits: Logits, balance: Shares, weights: NDArray[np.float64] | None
 ) -> Shares:
-    """A balance is a share of rows. This is the same among distinct inputs, which the steps read."""
+    """A balance is a share of rows. This is the same among the distinct inputs."""
     if weights is None or not np.ptp(weights):
         return balance
     shares = _soft_votes(logits + _match_balance(logits, balance, weights)).mean(axis=0)

@@ -83,7 +83,7 @@ def describe_source(
     # With few rows a class, the spread between classes stands in for what cannot be measured.
     variance = (np.square(residuals).sum(axis=0) + means.var(axis=0)) / (freedom + 1)
 
-    # A head separates its own training rows too well, so held-out rows are better where there are any.
+    # A head separates its own training rows too well, so any held-out rows are better.
     head, held_out = trained.stages[-1].head, trained.validation
     usable = held_out.logits.min(axis=1) > IMPOSSIBLE if held_out else np.zeros(0, bool)
     kept_logits = kept_labels = None
