@@ -20,6 +20,12 @@ from tokenizers import Tokenizer
 import afield
 
 TEXTS = ["great", "the plot is dull and the actor is awful", "fine drill", "a poor , poor sequel"]
+TEXT_FAMILIES = (
+    *("bert", "roberta", "xlm-roberta", "distilbert", "electra", "causal-bert", "mpnet"),
+    *("deberta", "modernbert", "longformer", "xlnet", "t5", *DECODERS),
+)
+WITH_CLASS_TOKEN = ("vit", "dinov2", "wide-vit", "vit-mae", "beit", "clip")
+POOLED = ("resnet", "convnext", "swin", "siglip")
 COLOURS = [Image.new("RGB", (32, 32), colour) for colour in ("red", "blue")]
 
 
@@ -36,8 +42,10 @@ def embed(run):
 
 def reference(folder, **feed):
     """Each layer's token states, for one input."""
+    model = transformers.AutoModel.from_pretrained(folder)
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
     with torch.no_grad():
-        output = transformers.AutoModel.from_pretrained(folder)(**feed, output_hidden_states=True)
+        output = model(**feed, output_hidden_states=True)
     return [states[0].numpy() for states in (*output.hidden_states[:-1], output.last_hidden_state)]
 
 
@@ -45,7 +53,7 @@ def token_ids(folder, *texts):
     return torch.tensor([Tokenizer.from_file(f"{folder}/tokenizer.json").encode(*texts).ids])
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra", *DECODERS])
+@pytest.mark.parametrize("family", TEXT_FAMILIES)
 def test_text_features_equal_those_of_transformers(family, tiny, embed):
     folder = tiny(family)
     found = embed({"text": TEXTS}, folder, "--exact", "--readout", "2,last:first+last+mean")
@@ -77,22 +85,30 @@ def test_a_long_text_keeps_both_ends(tiny, embed):
     np.testing.assert_array_equal(found[0], found[1])
 
 
-@pytest.mark.parametrize("family", ["vit", "dinov2", "resnet", "timm"])
+@pytest.mark.parametrize("family", [*WITH_CLASS_TOKEN, *POOLED, "ijepa", "timm"])
 def test_image_features_equal_those_of_the_library(family, tiny, embed, tmp_path):
-    folder = tiny(family)
-    pixels = np.random.default_rng(0).integers(0, 256, (32, 32, 3), dtype=np.uint8)
+    folder, shape = tiny(family), (32, 48 if family == "wide-vit" else 32, 3)
+    pixels = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
     Image.fromarray(pixels).save(tmp_path / "one.png")
     feed = torch.tensor((pixels / 255 - 0.5) / 0.25).permute(2, 0, 1)[None].float()
     with torch.no_grad():
-        if family == "timm":
-            model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
-            wanted = model.forward_head(model.forward_features(feed), pre_logits=True)[0]
-        else:
-            output = transformers.AutoModel.from_pretrained(folder)(pixel_values=feed)
-            pooled = family == "resnet"
-            wanted = output.pooler_output.flatten() if pooled else output.last_hidden_state[0, 0]
+        wanted = image_reference(family, folder, feed)
     found = embed("one.png", folder, "--exact", "--readout", "last:first")
     np.testing.assert_allclose(found[0], wanted, atol=2e-4)
+    assert afield.Classifier(folder).fit(COLOURS, [0, 1]).predict(COLOURS).tolist() == [0, 1]
+
+
+def image_reference(family, folder, pixels):
+    if family == "timm":
+        model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        return model.forward_head(model.forward_features(pixels), pre_logits=True)[0]
+    settings = {"mask_ratio": 0.0} if family == "vit-mae" else {}
+    model = transformers.AutoModel.from_pretrained(folder, **settings)
+    output = getattr(model, "vision_model", model)(pixel_values=pixels)
+    if family in POOLED:
+        return output.pooler_output.flatten()
+    tokens = output.last_hidden_state[0]
+    return tokens[0] if family in WITH_CLASS_TOKEN else tokens.mean(axis=0)
 
 
 def test_int8_stays_close_and_owes_nothing_to_the_batch(tiny, embed, empty_cache):

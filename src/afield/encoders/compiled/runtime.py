@@ -40,11 +40,8 @@ class CompiledRuntime:
         self.layers = self._weights.layers
         self.batch_rows = (32 if checkpoint.takes_images else 128) * thread_count()
         self._images = ImagePreprocessor(checkpoint) if checkpoint.takes_images else None
-        self.stem: Any = (
-            ImageStem(self._weights, self._images.size, self._remember)
-            if self._images
-            else TextStem(checkpoint, self._weights, self._remember)
-        )
+        stem = ImageStem if self._images else TextStem
+        self.stem: Any = stem(checkpoint, self._weights, self._remember)
         self._sessions: dict[tuple[int, bool], Any] = {}
         self._opening = threading.Lock()
         self._calibrated: tuple[int, list[Floats]] = (0, [])

@@ -10,6 +10,7 @@ import numpy as np
 from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.compiled.architectures import Affine, Weights
 from afield.encoders.compiled.onnx_session import open_session
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.readout import Floats
 from afield.encoders.tokens import TextPreprocessor, Tokens, position_offset
 from afield.errors import AfieldError
@@ -92,8 +93,10 @@ class TextStem:
 class ImageStem:
     """Patch and position embeddings, behind a class token and any registers."""
 
-    def __init__(self, weights: Weights, size: tuple[int, int], remember: Remember) -> None:
+    def __init__(self, checkpoint: Checkpoint, weights: Weights, remember: Remember) -> None:
+        size = ImagePreprocessor(checkpoint).size
         self._weights, self._size, self._remember = weights, size, remember
+        self._trained_size = checkpoint.config.get("image_size", 224)
         self._projection = weights.affine("embeddings.patch_embeddings.projection")
         self.patch = int(self._projection.weight.shape[-1])
         self.grid = (size[0] // self.patch, size[1] // self.patch)
@@ -125,9 +128,10 @@ class ImageStem:
         from afield.encoders.compiled.graphs import resize_graph
 
         stored = self._weights["embeddings.position_embeddings"][0, 1:]
-        side, width = math.isqrt(len(stored)), self._weights.width
+        sides = np.broadcast_to(self._trained_size, 2) // self.patch
+        width = self._weights.width
         graph = resize_graph([1, width, *self.grid], antialias=len(self.leading) > 1)
-        (resized,) = open_session(graph).run(None, {"x": stored.T.reshape(1, width, side, side)})
+        (resized,) = open_session(graph).run(None, {"x": stored.T.reshape(1, width, *sides)})
         return np.asarray(resized.reshape(width, -1).T)
 
     def embed(self, pixels: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """A transformers or timm encoder in PyTorch, read at any of its layers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -11,12 +12,16 @@ import torch
 from torch import Tensor
 
 from afield.encoders.checkpoint import Checkpoint
+from afield.encoders.pixels import ImagePreprocessor
 from afield.encoders.readout import Readout
 from afield.encoders.runtime import Row
 from afield.errors import AfieldError
 
 Feed = dict[str, Tensor]
 """`pixel_values`; or `input_ids`, `token_type_ids` and `attention_mask`, padded on the right."""
+
+
+_CLASS_TOKENS = ("cls_token", "class_token", "class_embedding")
 
 
 class _DeepEnoughError(Exception):
@@ -37,8 +42,17 @@ class TorchNetwork(torch.nn.Module):
                     "of transformers or timm that the model was fitted with."
                 )
         self._is_timm, self._takes_images = checkpoint.is_timm, checkpoint.takes_images
-        resizable = "interpolate_pos_encoding" in signature(self.model.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if resizable else {}
+        names = [name for name, _ in self.model.named_parameters()]
+        has_class_token = any(kind in name for name in names for kind in _CLASS_TOKENS)
+        self._adds_class_token = self._takes_images and not (has_class_token or checkpoint.legacy)
+        self._options: dict[str, Any] = {}
+        if "interpolate_pos_encoding" in signature(self.model.forward).parameters:
+            size = np.array(ImagePreprocessor(checkpoint).size)
+            self._options["interpolate_pos_encoding"] = any(
+                size != getattr(self.model.config, "image_size", 0)
+            )
+        self._type = checkpoint.config.get("model_type")
+        self._is_causal = bool(checkpoint.config.get("is_causal"))
         self.blocks = _find_blocks(self.model)
         self.layers = len(self.blocks) or 1
 
@@ -48,11 +62,16 @@ class TorchNetwork(torch.nn.Module):
         return [_pool(states[tap.layer].float(), tap.pooling, mask, mask_at) for tap in taps]
 
     def states(self, feed: Feed, layers: set[int]) -> dict[int, Tensor]:
-        """The token states of these layers: batch x tokens x width."""
+        """The token states of these layers: batch x tokens x width. One thread at a time."""
         states: dict[int, Tensor] = {}
 
         def keep(layer: int, _module: Any, _inputs: Any, output: Any) -> None:
-            states[layer] = output[0] if isinstance(output, tuple | list) else output
+            tokens = output[0] if isinstance(output, tuple | list) else output
+            if self._takes_images:
+                states[layer] = self._with_class_token(tokens)
+            else:  # XLNet's layers put the batch second, and Longformer adds padding of its own
+                tokens = tokens.transpose(0, 1) if self._type == "xlnet" else tokens
+                states[layer] = tokens[:, : feed["input_ids"].shape[1]]
             if layer == max(layers):
                 raise _DeepEnoughError
 
@@ -60,23 +79,42 @@ class TorchNetwork(torch.nn.Module):
             for layer in layers - {self.layers}:
                 hook = self.blocks[layer - 1].register_forward_hook(partial(keep, layer))
                 stack.callback(hook.remove)
-            states[self.layers] = self._final_states(feed)
+            run = self._image_states if self._takes_images else self._text_states
+            states[self.layers] = run(feed)
         return states
 
-    def _final_states(self, feed: Feed) -> Any:
-        """A network without a class token gets its pooled output as one."""
+    def _text_states(self, feed: Feed) -> Any:
+        unused = (
+            {"token_type_ids"} if getattr(self.model.config, "type_vocab_size", 0) < 2 else set()
+        )
+        if self._is_causal:  # transformers would let a padding mask replace the causal one
+            unused.add("attention_mask")
+        return self.model(**{k: v for k, v in feed.items() if k not in unused}).last_hidden_state
+
+    def _image_states(self, feed: Feed) -> Any:
+        pixels = feed["pixel_values"]
         if self._is_timm:
-            states = self.model.forward_features(feed["pixel_values"])
+            states = self.model.forward_features(pixels)
             if getattr(self.model, "cls_token", None) is None:
                 states = self.model.forward_head(states, pre_logits=True)[:, None]
             return states
-        if getattr(self.model.config, "type_vocab_size", 0) < 2:
-            feed = {name: tensor for name, tensor in feed.items() if name != "token_type_ids"}
-        output = self.model(**feed, **self._options)
-        states = output.last_hidden_state
-        if self._takes_images and (states.ndim == 4 or not self.blocks):
-            states = output.pooler_output.flatten(1)[:, None]
-        return states
+        options = dict(self._options)
+        if self._type == "vit_mae":  # its noise would shuffle the patches
+            patches = math.prod(side // self.model.config.patch_size for side in pixels.shape[2:])
+            options["noise"] = torch.arange(patches, device=pixels.device).expand(len(pixels), -1)
+        output = self.model(pixels, **options)
+        states, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
+        if pooled is not None and (states.ndim == 4 or not self.blocks):
+            return pooled.flatten(1)[:, None]
+        return self._with_class_token(states, pooled)
+
+    def _with_class_token(self, states: Tensor, pooled: Tensor | None = None) -> Tensor:
+        """A network without a class token gets its pooled output as one, or its patches' mean."""
+        states = states.flatten(2).transpose(1, 2) if states.ndim == 4 else states
+        if not self._adds_class_token:
+            return states
+        summary = states.mean(1) if pooled is None else pooled
+        return torch.cat([summary[:, None], states], dim=1)
 
 
 def padded(rows: Sequence[Row]) -> Feed:
@@ -123,7 +161,7 @@ def _load(checkpoint: Checkpoint) -> Any:
     except Exception as error:  # the loaders' errors share no base class
         raise AfieldError(
             f"The encoder {checkpoint.name} does not load: {str(error).splitlines()[0]} "
-            "Choose another --encoder; one that ships its own code is never run."
+            "Name another with `encoder=`; one that ships its own code is never run."
         ) from error
 
 
@@ -147,6 +185,7 @@ def _load_transformers(checkpoint: Checkpoint) -> Any:
     if hasattr(model, "vision_model"):
         return model.vision_model
     model.config.use_cache = False
+    model.config.mask_ratio = 0.0  # ViT-MAE would hide most patches
     return model
 
 

@@ -1,7 +1,7 @@
 """An encoder as the trainer sees it; here, one whose features are cached."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.readout import Floats
 
 Rows = NDArray[np.intp]
-_FEATURES_DROPPED = 0.1
-_USUAL_WIDTH = 768
+_FEATURE_DROPOUT = 0.1
+_REFERENCE_WIDTH = 768
 _ROWS_MEASURED = 20_000
 
 
@@ -29,16 +29,19 @@ class TrainingDefaults(NamedTuple):
 class Backbone(nn.Module):
     """Turns source rows, by their numbers, into features. Calling it takes what `prepare` gave."""
 
-    usual: TrainingDefaults
+    defaults: TrainingDefaults
     device: torch.device
     width: int
-    lots: NDArray[np.uint64]  # see `Inputs.lots`
-    identity: str  # with the lots, all that sets its features apart
+    content_hashes: NDArray[np.uint64]
+    identity: str  # with the hashes, all that sets its features apart
     mean: Tensor | None = None  # with `deviation`, what standardises its features
     deviation: Tensor
 
+    lots: Any = property(lambda self: self.content_hashes)  # deprecated
+    usual: Any = property(lambda self: self.defaults)  # deprecated
+
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
-        """The inputs of one step, or a second view of them. It may run on another thread."""
+        """The inputs of one step, or a second view of them. On the CPU, from any thread."""
         raise NotImplementedError
 
     def features(self, rows: Rows) -> Floats:
@@ -61,14 +64,19 @@ class FrozenBackbone(Backbone):
     device = torch.device("cpu")  # a step is too small to repay a GPU
 
     def __init__(
-        self, features: Floats, views: Floats | None, lots: NDArray[np.uint64], *, standardise: bool
+        self,
+        features: Floats,
+        views: Floats | None,
+        content_hashes: NDArray[np.uint64],
+        *,
+        standardise: bool,
     ) -> None:
         super().__init__()
-        self._features, self._views, self.lots = features, views, lots
+        self._features, self._views, self.content_hashes = features, views, content_hashes
         self.width, self.identity = features.shape[1], f"frozen {views is None}"
         # Adam moves each weight alike, so a step moves a layer's output more, the wider its input.
-        rate = 1e-3 * min(1.0, _USUAL_WIDTH / self.width) ** 1.5
-        self.usual = TrainingDefaults(rate, encoder_rate=0.0, batch_size=32, min_steps=500)
+        rate = 1e-3 * min(1.0, _REFERENCE_WIDTH / self.width) ** 1.5
+        self.defaults = TrainingDefaults(rate, encoder_rate=0.0, batch_size=32, min_steps=500)
         measured = features[:: len(features) // _ROWS_MEASURED + 1]
         self._centre = measured.mean(axis=0, dtype=np.float64).astype(np.float32)
         if standardise:
@@ -81,7 +89,7 @@ class FrozenBackbone(Backbone):
         """The features themselves."""
         features = (self._views if second and self._views is not None else self._features)[rows]
         if second and self._views is None:
-            dropped = np.random.default_rng(seed).random(features.shape) < _FEATURES_DROPPED
+            dropped = np.random.default_rng(seed).random(features.shape) < _FEATURE_DROPOUT
             features = np.where(dropped, self._centre, features)
         return self.standardised(features)
 

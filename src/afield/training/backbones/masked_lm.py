@@ -30,7 +30,7 @@ def masked_words(checkpoint: Checkpoint) -> MaskedLMHead:
     if head is None:
         raise AfieldError(
             f"This method needs a masked-word head like BERT's, and {checkpoint.name} has none. "
-            "Use --encoder FacebookAI/roberta-base, or leave it at auto."
+            "Use `encoder=FacebookAI/roberta-base`, or leave it at auto."
         )
     return head
 

@@ -13,6 +13,7 @@ from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.encoder import Encoder, choose_device
 from afield.encoders.pixels import ImagePreprocessor, image_key
 from afield.encoders.pytorch.network import Feed, TorchNetwork, padded
+from afield.encoders.pytorch.runtime import clear_memory_error
 from afield.encoders.readout import Floats, Readout, depth_of
 from afield.encoders.runtime import Row, batches
 from afield.encoders.threads import in_parallel
@@ -22,7 +23,7 @@ from afield.progress import progress_bar
 from afield.training.backbones.backbone import Backbone, Rows, TrainingDefaults
 from afield.training.backbones.views import augmented, with_words_dropped
 
-_ROWS_AT_ONCE = 64
+_BATCH_ROWS = 64
 
 
 class TunedBackbone(Backbone):
@@ -33,14 +34,18 @@ class TunedBackbone(Backbone):
     ) -> None:
         super().__init__()
         self.device = torch.device(choose_device(encoder.device))
-        self.network = TorchNetwork(encoder.checkpoint).to(self.device)
-        self.lots, self.identity = inputs.content_hashes(), f"{encoder.spec} {readout} {layers}"
+        with clear_memory_error():
+            self.network = TorchNetwork(encoder.checkpoint).to(self.device)
+        if self.device.type == "mps" and not encoder.checkpoint.is_timm:
+            self.network.model.set_attn_implementation("eager")  # its fused one has no dropout
+        self.content_hashes = inputs.content_hashes()
+        self.identity = f"{encoder.spec} {readout} {layers}"
         self._inputs, self._readout = inputs, readout
         stages = self.network.blocks[: depth_of(readout)] or _stages(self.network.model)
         if layers is not None and layers > len(stages):
             raise AfieldError(
                 f"The encoder {encoder.spec.name} has {len(stages)} layers up to its readout, "
-                f"so --tune {layers} is too many. Give fewer, or --tune all."
+                f"so `tune={layers}` is too many. Give fewer, or `tune=all`."
             )
         self._frozen_layers = len(stages) - (layers or len(stages))
         self._trained = [self.network] if layers is None else stages[-layers:]
@@ -70,7 +75,7 @@ class TunedBackbone(Backbone):
         mode, parts = self.training, []
         self.eval()
         with torch.no_grad(), progress_bar("Encoding", len(rows)) as bar:
-            for part in np.array_split(rows, (len(rows) - 1) // _ROWS_AT_ONCE + 1):
+            for part in np.array_split(rows, (len(rows) - 1) // _BATCH_ROWS + 1):
                 parts.append(self(self.prepare(part, ())).cpu().numpy())
                 bar.update(len(part))
         self.train(mode)
@@ -109,21 +114,23 @@ def _stages(model: Any) -> list[nn.Module]:
     return [stage for stage in found if list(stage.parameters())]
 
 
-_MOST_BYTES_OF_STATES = 4 * 2**30
+_MAX_STATE_BYTES = 4 * 2**30
 
 
 def open_tuned(encoder: Encoder, inputs: Inputs, readout: Readout, layers: int | None) -> Backbone:
     """A copy of the encoder that trains this many layers, down from the readout's; None is all."""
-    return (_Images if inputs.kind == "image" else _Texts)(encoder, inputs, readout, layers)
+    return (TunedImageBackbone if inputs.kind == "image" else TunedTextBackbone)(
+        encoder, inputs, readout, layers
+    )
 
 
-class _Images(TunedBackbone):
-    usual = TrainingDefaults(learning_rate=1e-3, encoder_rate=5e-5, batch_size=32, min_steps=100)
+class TunedImageBackbone(TunedBackbone):
+    defaults = TrainingDefaults(learning_rate=1e-3, encoder_rate=5e-5, batch_size=32, min_steps=100)
 
     def _open(self, encoder: Encoder) -> None:
         self._reader = ImagePreprocessor(encoder.checkpoint)
         keys = in_parallel(image_key, self._inputs.items)  # a path says nothing of what is there
-        self.lots = np.frombuffer(b"".join(key[:8] for key in keys), dtype="<u8")
+        self.content_hashes = np.frombuffer(b"".join(key[:8] for key in keys), dtype="<u8")
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """Pixels, augmented if there is a seed."""
@@ -136,42 +143,42 @@ class _Images(TunedBackbone):
             return self._reader.normalised(augmented(source, self._reader.size, random))
 
         stacked = np.stack(in_parallel(pixels, range(len(rows))))
-        return torch.from_numpy(stacked).to(self.device).permute(0, 3, 1, 2)
+        return torch.from_numpy(stacked).permute(0, 3, 1, 2)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._read({"pixel_values": inputs})
+        return self._read({"pixel_values": inputs.to(self.device)})
 
 
-class _Texts(TunedBackbone):
+class TunedTextBackbone(TunedBackbone):
     """Runs a step's texts in groups of like length, from the cached states of the frozen layers."""
 
-    usual = TrainingDefaults(learning_rate=1e-3, encoder_rate=2e-5, batch_size=8, min_steps=100)
+    defaults = TrainingDefaults(learning_rate=1e-3, encoder_rate=2e-5, batch_size=8, min_steps=100)
 
     def _open(self, encoder: Encoder) -> None:
-        self._tokenise = encoder.tokenize
+        self._tokenize = encoder.tokenize
         self._rows: dict[int, Row] = {}
-        self._tokens_at_once = 768 if self.device.type == "cpu" else 16384
+        self._batch_tokens = 768 if self.device.type == "cpu" else 16384
         self._cached_depth = min(self._frozen_layers, *(tap.layer for tap in self._readout))
         if self._cached_depth and not self._can_cache():
             self._cached_depth = 0
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """Row numbers, where second views count on from the last row."""
-        return torch.tensor(rows + second * len(self._inputs), device=self.device)
+        return torch.tensor(rows + second * len(self._inputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = self._tokenised(inputs.tolist())
+        rows = self._tokenized(inputs.tolist())
         order = np.argsort([-row.length for row in rows], kind="stable")
-        ends = accumulate(map(len, batches(rows, self._tokens_at_once)), initial=0)
+        ends = accumulate(map(len, batches(rows, self._batch_tokens)), initial=0)
         parts = [self._run([rows[at] for at in order[start:end]]) for start, end in pairwise(ends)]
         return torch.cat(parts)[torch.tensor(np.argsort(order))]
 
-    def _tokenised(self, numbers: Sequence[int]) -> list[Row]:
+    def _tokenized(self, numbers: Sequence[int]) -> list[Row]:
         count = len(self._inputs)
         for second in (False, True):
             new = [n for n in numbers if n not in self._rows and (n >= count) == second]
             texts = self._inputs[np.array(new, dtype=np.intp) % count]
-            found = self._tokenise(list((with_words_dropped(texts) if second else texts).items))
+            found = self._tokenize(list((with_words_dropped(texts) if second else texts).items))
             self._rows |= {n: Row(b"", tokens) for n, tokens in zip(new, found, strict=True)}
         return [self._rows[number] for number in numbers]
 
@@ -183,7 +190,7 @@ class _Texts(TunedBackbone):
         if not self._cached_depth:
             return self._read(self._feed(rows), mask_at)
         states = nn.utils.rnn.pad_sequence(list(map(self._states, rows)), batch_first=True)
-        with _answering(self.network.blocks[: self._cached_depth], states.to(self.device)):
+        with _skipping(self.network.blocks[: self._cached_depth], states.to(self.device)):
             return self._read(self._feed(rows), mask_at)
 
     def _states(self, row: Row) -> Tensor:
@@ -197,7 +204,7 @@ class _Texts(TunedBackbone):
     def _can_cache(self) -> bool:
         """Whether all that a layer passes on is its states, and those of all rows fit in memory."""
         outputs = []
-        sample = self._tokenised(range(0, len(self._inputs), len(self._inputs) // 500 + 1))
+        sample = self._tokenized(range(0, len(self._inputs), len(self._inputs) // 500 + 1))
         with (
             self.network.blocks[0].register_forward_hook(lambda *call: outputs.append(call[2])),
             torch.no_grad(),
@@ -206,11 +213,11 @@ class _Texts(TunedBackbone):
         if not isinstance(outputs[0], Tensor):
             return False
         tokens = np.mean([row.length for row in sample]) * len(self._inputs)
-        return bool(tokens * outputs[0][0, 0].nbytes < _MOST_BYTES_OF_STATES)
+        return bool(tokens * outputs[0][0, 0].nbytes < _MAX_STATE_BYTES)
 
 
 @contextmanager
-def _answering(blocks: Sequence[nn.Module], states: Tensor) -> Iterator[None]:
+def _skipping(blocks: Sequence[nn.Module], states: Tensor) -> Iterator[None]:
     """Have these layers give out known states rather than compute them."""
     for block in blocks:
         vars(block)["forward"] = lambda *_, **__: states
@@ -219,3 +226,6 @@ def _answering(blocks: Sequence[nn.Module], states: Tensor) -> Iterator[None]:
     finally:
         for block in blocks:
             del vars(block)["forward"]
+
+
+_Texts = TunedTextBackbone  # deprecated

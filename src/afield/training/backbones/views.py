@@ -11,23 +11,23 @@ from afield.encoders.readout import Floats, Readout, joined
 from afield.encoders.threads import in_parallel
 from afield.io.images import open_image
 from afield.io.inputs import Inputs
-from afield.progress import one_bar
+from afield.progress import progress_bar
 
-_WORDS_DROPPED = 0.1
+_WORD_DROPOUT = 0.1
 _JITTER = 0.3
-_IMAGES_AT_ONCE = 512
+_BATCH_IMAGES = 512
 
 
 def with_words_dropped(inputs: Inputs) -> Inputs:
-    """Chance comes from each text's content, so that its view is found in the cache again."""
+    """Each text's content is the seed, so that its view is found in the cache again."""
 
     def shorter(text: str, random: np.random.Generator) -> str:
         words = text.split()
         joint, parts = (" ", words) if len(words) > 1 else ("", list(text))  # as in Chinese
-        return joint.join(part for part in parts if random.random() > _WORDS_DROPPED) or text
+        return joint.join(part for part in parts if random.random() > _WORD_DROPOUT) or text
 
-    def view(item: Any, lot: int) -> Any:
-        random = np.random.default_rng(lot)
+    def view(item: Any, seed: int) -> Any:
+        random = np.random.default_rng(seed)
         if isinstance(item, str):
             return shorter(item, random)
         return tuple(shorter(text, random) for text in item)
@@ -72,15 +72,15 @@ def encode_views(encoder: Encoder, inputs: Inputs, readout: Readout) -> Floats:
     """The features of one fixed second view of each text or image."""
     if inputs.kind != "image":
         return joined(encoder.encode(with_words_dropped(inputs), readout), readout)
-    size, lots = ImagePreprocessor(encoder.checkpoint).size, inputs.content_hashes()
+    size, hashes = ImagePreprocessor(encoder.checkpoint).size, inputs.content_hashes()
 
     def view(row: int) -> Any:
-        return augmented(inputs.items[row], size, np.random.default_rng(lots[row]))
+        return augmented(inputs.items[row], size, np.random.default_rng(hashes[row]))
 
     parts = []
-    with one_bar("Encoding second views", len(inputs)):
-        for start in range(0, len(inputs), _IMAGES_AT_ONCE):
-            images = in_parallel(view, range(len(inputs))[start : start + _IMAGES_AT_ONCE])
+    with progress_bar("Encoding second views", len(inputs)) as bar:
+        for start in range(0, len(inputs), _BATCH_IMAGES):
+            images = in_parallel(view, range(len(inputs))[start : start + _BATCH_IMAGES])
             views = Inputs("image", np.fromiter(images, dtype=object, count=len(images)))
-            parts.append(joined(encoder.encode(views, readout), readout))
+            parts.append(joined(encoder.using(progress=bar.update).encode(views, readout), readout))
     return np.vstack(parts)
