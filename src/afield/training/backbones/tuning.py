@@ -125,6 +125,8 @@ def open_tuned(encoder: Encoder, inputs: Inputs, readout: Readout, layers: int |
 
 
 class TunedImageBackbone(TunedBackbone):
+    """Decodes and augments a step's images anew."""
+
     defaults = TrainingDefaults(learning_rate=1e-3, encoder_rate=5e-5, batch_size=32, min_steps=100)
 
     def _open(self, encoder: Encoder) -> None:
@@ -146,6 +148,7 @@ class TunedImageBackbone(TunedBackbone):
         return torch.from_numpy(stacked).permute(0, 3, 1, 2)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """The features of these pixels."""
         return self._read({"pixel_values": inputs.to(self.device)})
 
 
@@ -167,6 +170,7 @@ class TunedTextBackbone(TunedBackbone):
         return torch.tensor(rows + second * len(self._inputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """The features of the rows with these numbers."""
         rows = self._tokenized(inputs.tolist())
         order = np.argsort([-row.length for row in rows], kind="stable")
         ends = accumulate(map(len, batches(rows, self._batch_tokens)), initial=0)
