@@ -1,7 +1,7 @@
 """Texts and pairs to token ids."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,12 +70,22 @@ class TextPreprocessor:
 
     def __call__(self, items: Sequence[Any]) -> list[Tokens]:
         """Tokenize texts, or pairs of texts."""
+        rows = self._encode(items, self._clip_characters)
+        return [self._fill([self._truncate(ids) for ids in row]) for row in rows]
+
+    def token_ids(self, items: Sequence[Any], limit: int) -> list[list[list[int]]]:
+        """For each text or pair, each text's first `limit` tokens, with no special tokens."""
+        rows = self._encode(items, lambda text: text[: limit * _CHARACTERS_PER_TOKEN])
+        return [[ids[:limit] for ids in row] for row in rows]
+
+    def _encode(self, items: Sequence[Any], clip: Callable[[str], str]) -> list[list[list[int]]]:
         rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
         if self.mask is not None:
             rows = [prompted(*row) for row in rows]
-        texts = [self._clip_characters(text) for row in rows for text in row]
+        # The tokenizer refuses lone surrogates.
+        texts = [clip(text).encode(errors="replace").decode() for row in rows for text in row]
         encoded = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
-        return [self._fill([self._truncate(next(encoded).ids) for _ in row]) for row in rows]
+        return [[next(encoded).ids for _ in row] for row in rows]
 
     @property
     def blank(self) -> list[int]:
@@ -111,9 +121,7 @@ class TextPreprocessor:
 
     def _clip_characters(self, text: str) -> str:
         limit = self.budget * _CHARACTERS_PER_TOKEN
-        if len(text) > 2 * limit:
-            text = f"{text[:limit]} {text[-limit:]}"
-        return text.encode(errors="replace").decode()  # the tokenizer refuses lone surrogates
+        return f"{text[:limit]} {text[-limit:]}" if len(text) > 2 * limit else text
 
     def _truncate(self, ids: list[int]) -> list[int]:
         if len(ids) <= self.budget:
