@@ -35,7 +35,7 @@ def with_strengths(
         return replace(source, strengths=_DEFAULT)
     full = [Strengths(1.0, *pair) for pair in product(_PRIORS, _NEIGHBOURS)]
     halved = [replace(_DEFAULT, offset=0.5)]
-    gains: dict[bool, list[list[float]]] = {False: [], True: []}
+    gains: dict[bool, list[np.ndarray]] = {False: [], True: []}
     for skewed, rows in _held_out_targets(validation, min(sample_size(source), _MAX_ROWS)):
         logits, labels = validation.logits[rows], validation.labels[rows]
         target, scores = Target(features[validation.rows[rows]], 0), []

@@ -1,6 +1,7 @@
 """What a correction is shown of a new domain."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ class Target:
     seed: int
     labelled: Labelled | None = None
     balance: Shares | None = None  # each class's share of the domain's rows
-    weights: NDArray[np.float64] | None = None  # how many of those rows each input stands for
+    weights: NDArray[Any] | None = None  # how many of those rows each input stands for
 
     @property
     def rows(self) -> Floats:
