@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.adaptation.source import describe_source
+from afield.adaptation.strengths import with_strengths
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Delegate, Encoder
 from afield.encoders.problems import Problems
@@ -139,7 +140,9 @@ def _model_of(
 ) -> Model:
     final = trained.stages[-1]
     matrix = joined(data.features, final.readout) if trained.features is None else trained.features
-    source = describe_source(final.embed(matrix), rows.labels, rows.domains, trained)
+    matrix = final.embed(matrix)
+    source = describe_source(matrix, rows.labels, rows.domains, trained)
+    source = with_strengths(source, final.head, matrix, trained.validation)
     if trained.tuned:
         encoder = encoder.variant(trained.tuned)
     if rows.inputs.origin:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from afield.adaptation.registry import CORRECTIONS
 from afield.adaptation.source import SourceStatistics
-from afield.adaptation.target import Labelled, Target
+from afield.adaptation.target import Labelled, Target, priority_sample
 from afield.encoders.encoder import Encoder, RunOptions
 from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
 from afield.errors import AfieldError
@@ -24,6 +24,7 @@ from afield.predictions import Predictions
 
 log = logging.getLogger(__name__)
 _ROWS_OF_CONTEXT = 2048
+_SPARE_ROWS = 4096  # so that an input which later chunks repeat keeps its count
 _NAN = np.float32(np.nan)
 
 
@@ -146,11 +147,19 @@ class Model:
         """The model, remembering the columns that its source was read from."""
         return replace(self, summary=replace(self.summary, columns=columns))
 
-    def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
-        """The bounded sample of a domain's rows that a correction looks at."""
-        chosen = CORRECTIONS[correction]
+    def sample_size(self, correction: str) -> int:
+        """How many distinct inputs of a domain a correction looks at."""
         least = _ROWS_OF_CONTEXT if self.stages[-1].context else 0
-        return inputs.sample(max(chosen.rows_wanted(self.source), least), copies=chosen.copies)
+        return max(CORRECTIONS[correction].rows_wanted(self.source), least)
+
+    def sample_to_merge(self, inputs: Inputs, correction: str) -> Inputs:
+        """What `adapt` needs of these rows, also once they are joined with others of the domain."""
+        return priority_sample(inputs, self.sample_size(correction) + _SPARE_ROWS)[0]
+
+    def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
+        """The rows on which `adapt` gives what it gives on all of them."""
+        sample, _ = priority_sample(inputs, self.sample_size(correction) + 1)
+        return np.flatnonzero(np.isin(inputs.content_hashes(), sample.content_hashes()))
 
     def adapt(
         self,
@@ -160,7 +169,7 @@ class Model:
         balance: NDArray[np.float64] | None = None,
     ) -> "Model":
         """Correct the source model on a sample of a domain's rows, and all its labelled ones."""
-        sample = inputs[self.rows_to_read(inputs, correction)]
+        sample, weights = priority_sample(inputs, self.sample_size(correction))
         features, whole = self._readable_features(sample)
         if not whole.any():
             raise NoInputError("There is no row with an input to adapt to.")
@@ -169,7 +178,7 @@ class Model:
         matrix = joined(features, final.readout)
         final = final.with_context(matrix)
         labelled = None if labels is None else self._labelled(inputs, labels, final)
-        target = Target(final.embed(matrix), self.summary.seed, labelled, balance)
+        target = Target(final.embed(matrix), self.summary.seed, labelled, balance, weights[whole])
         head = CORRECTIONS[correction].correct(final.head, self.source, target)
         if head is not final.head:
             final = replace(final, head=head)

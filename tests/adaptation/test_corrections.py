@@ -182,3 +182,45 @@ def test_a_stream_resumes_exactly_in_constant_space(model, world, tmp_path):
         found.append(stream.predict_proba(piece))
     np.testing.assert_array_equal(np.vstack(found), model.stream().predict_proba(features))
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize("distinct", [100, 3000])
+def test_a_balance_is_a_share_of_rows_however_often_an_input_repeats(distinct, model, world):
+    features, labels = world.draw(distinct, [0.85, 0.15])
+    thanks = np.tile(2 * world.means[1], (2 * distinct, 1)).astype(np.float32)
+    rows, share = np.vstack([features, thanks]), (labels.sum() + 2 * distinct) / (3 * distinct)
+    told = model.adapt(rows, balance={1: share})
+    assert told.predict(rows).mean() == pytest.approx(share, abs=0.04)
+    assert told.score(features, labels) > model.score(features, labels)
+    assert model.adapt(rows).class_shares_[1] == pytest.approx(share, abs=0.04)
+
+
+def test_a_streams_shares_count_repeats(model, world):
+    rows = np.tile(2 * world.means[1], (600, 1)).astype(np.float32)
+    rows[::3] = world.draw(200, [1, 0])[0]
+    stream = model.stream()
+    stream.predict(rows)
+    assert stream.class_shares_[1] == pytest.approx(2 / 3, abs=0.08)
+
+
+def test_the_mean_shift_counts_repeats(world):
+    features, labels = world.draw(60)
+    repeats = world.random.integers(1, 9, 60)
+    features, labels = features.repeat(repeats, axis=0), labels.repeat(repeats)
+    model = Classifier(method="co4s").fit(features, labels)
+    np.testing.assert_allclose(
+        model.adapt(features + 2).predict_proba(features + 2),
+        model.predict_proba(features),
+        atol=1e-4,
+    )
+
+
+def test_no_harm_is_done_where_a_rows_neighbours_share_its_topic_and_not_its_class():
+    random = np.random.default_rng(0)
+    topics = random.normal(0, 2, (12, 40)) * (np.arange(40) > 0)
+    topic = random.integers(0, 12, 6000)
+    labels = (random.random(6000) < np.where(topic % 2, 0.65, 0.35)).astype(int)
+    features = topics[topic] + random.normal(size=(6000, 40))
+    features[:, 0] += 3.2 * labels
+    model = Classifier().fit(features[:2000], labels[:2000])
+    assert gain(model, features[2000:], labels[2000:]) > -0.003

@@ -53,13 +53,15 @@ class Inputs:
     kind: Kind
     items: NDArray[Any]
     origin: str | None = None  # the encoder and readout that made precomputed features
+    counts: NDArray[np.intp] | None = None  # in a sample: how often each input occurred
     _hashes: list[Hashes] = field(default_factory=list, init=False, repr=False)  # once computed
 
     @classmethod
     def concatenate(cls, parts: Sequence["Inputs"]) -> "Inputs":
         """The rows of these parts, of which there is at least one, in order."""
         items = np.concatenate([part.items for part in parts])
-        joined = cls(parts[0].kind, items, parts[0].origin)
+        counts = [np.ones(len(p), np.intp) if p.counts is None else p.counts for p in parts]
+        joined = cls(parts[0].kind, items, parts[0].origin, np.concatenate(counts))
         joined._hashes.append(np.concatenate([part.content_hashes() for part in parts]))
         return joined
 
@@ -67,7 +69,8 @@ class Inputs:
         return len(self.items)
 
     def __getitem__(self, rows: Any) -> "Inputs":
-        chosen = Inputs(self.kind, self.items[rows], self.origin)
+        counts = None if self.counts is None else self.counts[rows]
+        chosen = Inputs(self.kind, self.items[rows], self.origin, counts)
         chosen._hashes.extend(hashes[rows] for hashes in self._hashes)
         return chosen
 

@@ -22,7 +22,7 @@ def write_features(job: Job, options: EncoderOptions) -> str:
     source = job.source
     if source.kind == "features":
         raise AfieldError("The data has features already. Name the input with `text=` or `image=`.")
-    samples = sample_domains(job, lambda inputs: inputs.sample(TEXTS_READ), pooled=True)
+    samples = sample_domains(job, lambda inputs: inputs[inputs.sample(TEXTS_READ)], pooled=True)
     languages = [code for sample in samples.values() for code in languages_of(sample)]
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
     _, readout = readouts_of(encoder.using(**job.run_options()), options, SEARCHED)

@@ -49,7 +49,7 @@ def adapt_to_domains(
     model = classifier.model_
     shares = None if balance is None else balance_shares(balance, model.classes)
     correction = classifier.applied_correction(informed=balance is not None)
-    samples = sample_domains(job, partial(model.rows_to_read, correction=correction))
+    samples = sample_domains(job, partial(model.sample_to_merge, correction=correction))
     adapt = partial(_adaptation, model, correction, shares)
     adaptations = job.each("Adapting", adapt, list(samples.values()), model.encoder)
     return {

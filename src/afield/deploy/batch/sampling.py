@@ -13,7 +13,7 @@ from afield.io.dataset import Dataset
 from afield.io.inputs import Inputs, Kind, as_inputs
 from afield.io.reading import Chunk
 
-Choose = Callable[[Inputs], NDArray[np.intp]]
+Choose = Callable[[Inputs], Inputs]
 
 
 def inputs_of(rows: Dataset, kind: Kind) -> Inputs:
@@ -50,5 +50,5 @@ def _sample_groups(choose: Choose, groups: Iterable[tuple[str, Inputs]]) -> dict
     samples: dict[str, Inputs] = {}
     for domain, inputs in groups:
         merged = Inputs.concatenate([samples[domain], inputs]) if domain in samples else inputs
-        samples[domain] = merged[choose(merged)]
+        samples[domain] = choose(merged)
     return samples
