@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import sqlite3
@@ -33,6 +34,7 @@ from afield.heads.network import Layer
 TEXTS = reviews(200, seed=5)["text"].to_list()
 TOKEN = "a-token-for-these-tests"
 JSON = {"Content-Type": "application/json"}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 FEATURES = World().draw(400, [0.8, 0.2])[0]
 
 # The command, where the heavy libraries cannot be imported. Two texts stand for rare events:
@@ -41,9 +43,9 @@ PROGRAM = """
 import os, sys, time
 sys.modules.update(dict.fromkeys(["torch", "transformers", "scipy", "sklearn"]))
 from afield.cli import main
-from afield.model import Predictor
+from afield.model import Model
 
-def probabilities(self, inputs, real=Predictor.probabilities):
+def predict(self, inputs, real=Model.predict):
     for text in (item for item in inputs.items if isinstance(item, str)):
         while text.startswith("wait ") and not os.path.exists(text[5:]):
             time.sleep(0.01)
@@ -51,7 +53,7 @@ def probabilities(self, inputs, real=Predictor.probabilities):
             raise KeyError(text)
     return real(self, inputs)
 
-Predictor.probabilities = probabilities
+Model.predict = predict
 main()
 """
 
@@ -100,11 +102,11 @@ class Server(httpx.Client):
 
     @contextmanager
     def held(self, pool, gate):
-        """Keep both lanes busy until the block ends."""
+        """Keep both threads busy until the block ends."""
         requests, batches = [], self.metric("afield_batch_rows_count")
-        for lane in (1, 2):
+        for busy in (1, 2):
             requests.append(pool.submit(self.ask, [f"wait {gate}"]))
-            until(lambda n=lane: self.metric("afield_batch_rows_count") == batches + n)
+            until(lambda n=busy: self.metric("afield_batch_rows_count") == batches + n)
         try:
             yield
         finally:
@@ -357,7 +359,6 @@ def test_the_api_describes_itself(texts):
     schema = operation["requestBody"]["content"]["application/json"]["schema"]["properties"]
     assert schema["inputs"]["maxItems"] == 100
     assert texts.ask(schema["inputs"]["examples"][0]).status_code == 200
-    assert not re.search(r"//\w", texts.get("/docs").text)  # it names no other host
 
 
 def test_the_docs_example_runs(texts):
@@ -418,6 +419,15 @@ def test_state_survives_a_kill_and_serves_one_model(feature_model, run, tmp_path
     assert "damaged" in run("serve", model, *arguments, status=2).err
 
 
+def test_state_of_format_1_goes_on_with_the_same_answers(tmp_path):
+    stored = shutil.copytree(FIXTURES / "server_state_1", tmp_path / "stored")
+    wanted = json.loads((stored / "answers.json").read_text())
+    with serving(stored / "model", "--state", stored / "state") as server:
+        for name, value in server.get("/domains/shop").json().items():
+            assert value == pytest.approx(wanted["summary"][name])
+        same(server.probabilities(wanted["inputs"], "shop")[:2], wanted["probabilities"][:2])
+
+
 def test_features_with_an_adapter_and_experts_behind_a_token(feature_model, tmp_path):
     random, final = np.random.default_rng(0), feature_model.model_.final
     shapes = ((3, 24, 2), (3, 2), (3, 24), (24,))
@@ -465,10 +475,14 @@ def test_pairs(tiny, tmp_path):
             assert "pairs of texts" in server.ask([bad]).json()["detail"]
 
 
-def test_images(tiny, tmp_path):
-    data = afield.read(write_photos(tmp_path / "photos", each=3))
-    model = afield.Classifier(tiny("vit"), readout="2:first").fit(data.inputs, data.labels)
-    paths = [str(path) for path in data.inputs[:5]]
+@pytest.fixture(scope="module")
+def image_model(tiny, tmp_path_factory):
+    data = afield.read(write_photos(tmp_path_factory.mktemp("images") / "photos", each=3))
+    return afield.Classifier(tiny("vit"), readout="2:first").fit(data.inputs, data.labels)
+
+
+def test_images(image_model, photos, tmp_path):
+    model, paths = image_model, sorted(map(str, photos.rglob("*.png")))[:5]
     files = [Path(path).read_bytes() for path in paths]
     bomb = io.BytesIO()
     Image.new("1", (1001, 1000)).save(bomb, "PNG")
@@ -497,6 +511,34 @@ def test_images(tiny, tmp_path):
             assert (reply.status_code, message in reply.json()["detail"]) == (status, True), message
         same(matrix(upload(*files, domain="a")), model.stream().predict_proba(paths))
         assert server.log.read_text().count("\n") == 1
+
+
+def test_the_api_page_uploads_with_a_token_and_a_domain(image_model, photos, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("There is no chromium.")
+    photo, requests = next(photos.rglob("*.png")), []
+    with (
+        serving(saved(image_model, tmp_path), AFIELD_TOKEN=TOKEN) as server,
+        playwright.sync_playwright() as driver,
+    ):
+        page = driver.chromium.launch(executable_path=chromium).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("dialog", lambda dialog: dialog.accept(TOKEN))
+        page.goto(str(server.base_url.join("/docs")))
+        page.locator(".opblock-post .opblock-summary-control").click()
+        page.locator("input[type=file]").set_input_files(photo)
+        for domain in ("", "night"):
+            page.get_by_placeholder("domain").fill(domain)
+            page.wait_for_timeout(500)  # Swagger UI takes in typing after a pause
+            with page.expect_response("**/predict") as answered:
+                page.get_by_role("button", name="Execute").click()
+            assert answered.value.ok
+        shown = page.locator(".live-responses-table")
+        playwright.expect(shown).to_contain_text(image_model.predict([photo])[0])
+        server.headers = {"Authorization": f"Bearer {TOKEN}"}
+        assert [each["domain"] for each in server.get("/domains").json()["domains"]] == ["night"]
+    assert all(url.startswith((str(server.base_url), "data:")) for url in requests)
 
 
 def test_mistakes_are_refused_before_it_starts(feature_model, run, tmp_path, monkeypatch):

@@ -1,15 +1,12 @@
 """afield serve."""
 
-from importlib.util import find_spec
 from typing import Annotated
 
 from typer import Option
 
 from afield.cli import options
 from afield.deploy.server.limits import Limits
-from afield.errors import AfieldError
-
-_EXTRA = ("fastapi", "uvicorn", "httptools", "prometheus_client", "python_multipart")
+from afield.errors import require_extra
 
 
 def limit_options(
@@ -47,11 +44,7 @@ def serve(
 
     It corrects for each domain as its inputs arrive.
     """
-    if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        raise AfieldError(
-            f"The server needs {', '.join(missing)}. In your clone of afield, run: "
-            'pip install ".[serve]"'
-        )
+    require_extra("serve", "The server")
     from afield.deploy.server import running
 
     running.serve(
