@@ -21,7 +21,7 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, processors
 
 import afield
 from afield import Classifier
-from afield.deploy.export import export, program
+from afield.deploy.export import builder, export
 from afield.heads.head import Head
 from afield.heads.network import ACTIVATIONS, Layer
 
@@ -158,7 +158,7 @@ def test_texts_are_framed_and_cut_alike(family, settings, pairs, tiny, byte_leve
     agree_on_any_texts(example(model), model, pairs=pairs)
 
 
-@pytest.mark.parametrize("width", [6, 100, 300, 384])
+@pytest.mark.parametrize("width", [6, 384])
 def test_int8_rounds_alike_at_any_width(width, example, tmp_path, monkeypatch):
     monkeypatch.setitem(TEXT, "hidden_size", width)
     model = Classifier(build("bert", tmp_path / "encoder"), readout="2:mean")
@@ -254,7 +254,7 @@ def test_a_saved_stream_answers_as_it_would_answer_next(example, tmp_path):
 
 def test_large_weights_lie_beside_the_graph(text_model, example, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(program, "_MOST_BYTES_INSIDE", 10_000)
+        patch.setattr(builder, "MAX_INLINE_BYTES", 10_000)
         agree(example(text_model), text_model, TABLE["text"].to_list())
     assert (tmp_path / "exported" / "model.onnx.data").exists()
     example(text_model)

@@ -1,10 +1,12 @@
 """An export is written whole and right, or nothing changes."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from samples import World, reviews
+from samples import World
 
 from afield import AfieldError, Classifier
 from afield.deploy.export import export, texts
@@ -66,15 +68,31 @@ def test_a_failed_write_leaves_the_earlier_export(step, model, text_model, tmp_p
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize(("max_length", "cause"), [(20, "differ"), (512, "cannot run")])
-def test_a_faulty_graph_is_not_written(max_length, cause, tiny, tmp_path, monkeypatch):
-    table = reviews(60)
-    model = Classifier(tiny("bert"), max_length=max_length).fit(table["text"], table["label"])
-    slip = [0], [3 * max_length]
-    monkeypatch.setattr(texts, "_cut", lambda graph, _, text: graph.add("Slice", text, *slip))
+@pytest.mark.parametrize(("ids", "cause"), [([5, 6], "differ"), ([10**9] * 2, "cannot run")])
+def test_a_faulty_graph_is_not_written(ids, cause, text_model, tmp_path, monkeypatch):
+    def wrong_tokens(graph, _, given, *__):
+        zeros = graph.add("Mul", graph.add("Slice", given, [0], [2]), 0)
+        return graph.add("Add", zeros, ids), zeros, [0]
+
+    monkeypatch.setattr(texts, "prepare_tokens", wrong_tokens)
     with pytest.raises(AfieldError, match=cause):
-        export(model, tmp_path / "out")
+        export(text_model, tmp_path / "out")
     assert not contents(tmp_path)
+
+
+def test_only_an_encoder_that_does_not_compile_needs_the_extra(tiny, text_model, tmp_path):
+    text_model.save(tmp_path / "compiled")
+    Classifier(tiny("gpt2")).fit(["great", "dull"], [0, 1]).save(tmp_path / "decoder")
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "onnxscript"]))
+import afield
+afield.export("compiled", "first")
+afield.export("decoder", "second")
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert b'pip install ".[train]"' in done.stderr.splitlines()[-1]
+    assert {path.name for path in tmp_path.iterdir()} == {"compiled", "decoder", "first"}
 
 
 def test_an_encoder_that_pytorch_cannot_export_is_refused(tiny, tmp_path, monkeypatch):

@@ -425,7 +425,7 @@ def test_state_of_format_1_goes_on_with_the_same_answers(tmp_path):
     with serving(stored / "model", "--state", stored / "state") as server:
         for name, value in server.get("/domains/shop").json().items():
             assert value == pytest.approx(wanted["summary"][name])
-        same(server.probabilities(wanted["inputs"], "shop")[:2], wanted["probabilities"][:2])
+        same(server.probabilities(wanted["inputs"], "shop"), wanted["probabilities"])
 
 
 def test_features_with_an_adapter_and_experts_behind_a_token(feature_model, tmp_path):

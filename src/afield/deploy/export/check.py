@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 from tokenizers import Tokenizer
 
-from afield.deploy.export.folder import GRAPH, TOKENIZER
 from afield.encoders.compiled import onnx_session
 from afield.encoders.compiled.stems import CALIBRATION_TEXTS
 from afield.encoders.tokens import prompted
@@ -15,6 +14,7 @@ from afield.errors import AfieldError
 from afield.io.inputs import as_inputs
 from afield.model import Model
 
+GRAPH, TOKENIZER = "model.onnx", "tokenizer.json"
 TOLERANCE = 1e-4
 _Probe = tuple[Any, dict[str, np.ndarray]]
 """Inputs for the library, and the same as the graph takes them."""
@@ -30,8 +30,8 @@ def check_export(model: Model, folder: Path, settings: dict[str, Any]) -> float:
     else:
         items, feed = _texts(model, folder, prompt=settings["edit_for_prompt"])
     wanted = model.predict(as_inputs(items, spec.kind)).probabilities
-    remedy = "Fit with --exact or" if model.encoder.is_quantized else "Fit with"
-    remedy += " another --encoder, or use afield serve."
+    remedy = "Fit with `exact=True` or" if model.encoder.is_quantized else "Fit with"
+    remedy += " another `encoder=`, or use afield serve."
     try:
         session = onnx_session.onnxruntime.InferenceSession(  # type: ignore[attr-defined]
             folder / GRAPH, providers=["CPUExecutionProvider"]
@@ -43,7 +43,7 @@ def check_export(model: Model, folder: Path, settings: dict[str, Any]) -> float:
             f"({str(error).strip():.300}). {remedy}"
         ) from error
     difference = float(np.abs(found - wanted).max())
-    # Where a model is sure of the whole probe, only its tiny probabilities can show a fault.
+    # Where a model is confident on the whole probe, only its tiny probabilities can show a fault.
     if not (difference <= TOLERANCE and np.allclose(found, wanted, rtol=0.05, atol=1e-30)):
         raise AfieldError(
             f"The export's probabilities differ from the model's on a probe (by {difference:.1g}), "
@@ -69,7 +69,7 @@ def _images(height: int, width: int) -> _Probe:
 
 
 def _texts(model: Model, folder: Path, *, prompt: bool) -> _Probe:
-    """Short texts, one that must be cut, and one that spells special tokens."""
+    """Short texts, one that must be truncated, and one that spells special tokens."""
     texts = [*CALIBRATION_TEXTS, " ".join(CALIBRATION_TEXTS * 3), "A [SEP] </s> <mask> [MASK] ."]
     pairs = model.encoder.spec.kind == "pair"
     rows: list[tuple[str, ...]] = (

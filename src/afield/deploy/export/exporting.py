@@ -2,23 +2,29 @@
 
 import json
 import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from afield import storage
-from afield.adaptation.reservoir import Reservoir
 from afield.classifier import Classifier
-from afield.deploy.export.assembly import write_graph
-from afield.deploy.export.check import check_export
-from afield.deploy.export.folder import FORMAT_KEY, SETTINGS, TOKENIZER, export_folder
-from afield.deploy.export.texts import framing_tokenizer
+from afield.deploy.export.check import GRAPH, TOKENIZER, check_export
+from afield.deploy.export.graph import write_graph
+from afield.deploy.export.texts import exported_tokenizer
+from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImagePreprocessor
-from afield.errors import AfieldError
-from afield.model import Adaptation, Model
+from afield.errors import AfieldError, listing, require_extra
+from afield.io.output.atomic import replacing
+from afield.model import Model
+from afield.stream import OnlineCorrection
 
-FORMAT = 1
+SETTINGS = "export.json"
+FORMAT_KEY, FORMAT = "afield_export", 1
 
 
 @dataclass(frozen=True)
@@ -35,56 +41,100 @@ def export(model: Classifier | str | os.PathLike[str], folder: str | os.PathLike
     `model` is a fitted classifier, or the folder of a saved model or stream. `folder` is written
     whole or not at all, and only an earlier export is ever replaced.
     """
-    predictor = _predictor_of(model)
-    given = predictor.encoder
-    # An accelerator rounds otherwise; the export computes as the library does on the CPU.
-    encoder = Encoder(given.spec, "cpu", given.tuned, given.folder)
-    predictor = replace(predictor, encoder=encoder)
-    adapted = predictor.adaptation
+    fitted = _on_cpu(_model_of(model))
     settings: dict[str, Any] = {
         FORMAT_KEY: FORMAT,
-        "classes": predictor.classes.tolist(),
-        "kind": encoder.spec.kind,
-        "encoder": encoder.spec.name,
-        "correction": adapted.correction if adapted else "none",
+        "classes": fitted.classes.tolist(),
+        "kind": fitted.kind,
+        "encoder": fitted.encoder.spec.name,
+        "correction": fitted.adaptation.correction if fitted.adaptation else "none",
     }
-    with export_folder(folder) as new:
-        settings |= _write_preparation(encoder, new)
-        write_graph(encoder, (adapted or predictor).stages, new)
+    with _replacing_export(folder) as new:
+        if fitted.kind == "image":
+            images = ImagePreprocessor(fitted.encoder.checkpoint)
+            settings.update(height=images.size[0], width=images.size[1], resample=images.resample)
+        elif fitted.kind != "features":
+            tokenizer, settings["edit_for_prompt"] = exported_tokenizer(fitted.encoder)
+            (new / TOKENIZER).write_bytes(tokenizer.to_str().encode())
+        write_graph(fitted, new / GRAPH)
         (new / SETTINGS).write_text(json.dumps(settings, indent=2))
-        return Exported(settings, check_export(predictor, new, settings))
+        return Exported(settings, check_export(fitted, new, settings))
 
 
-def _predictor_of(model: object) -> Model:
-    if isinstance(model, str | os.PathLike):
-        saved = storage.load(model, "cpu")
-        with storage.checking(model):
-            return _as_corrected(saved) if saved.stream else saved.model
-    if not isinstance(model, Classifier):
+def _model_of(given: object) -> Model:
+    if isinstance(given, str | os.PathLike):
+        saved = storage.load(given, "cpu")
+        if not saved.stream:
+            return saved.model
+        with storage.checking(given):
+            return OnlineCorrection.restore(saved.model, saved.stream).model
+    if not isinstance(given, Classifier):
         raise AfieldError(
-            f"export takes a Classifier or a model's folder, not a {type(model).__name__}. "
+            f"export takes a Classifier or a model's folder, not a {type(given).__name__}. "
             "To export a stream, save it and give its folder."
         )
-    if not hasattr(model, "model_"):
+    if not hasattr(given, "model_"):
         raise AfieldError("This Classifier is not fitted yet. Call fit, or afield.load.")
-    return model.model_
+    return given.model_
 
 
-def _as_corrected(saved: storage.Saved) -> Model:
-    """The model that answers as a stream would answer its next row."""
-    reservoir, final = Reservoir(**saved.stream), saved.model.stages[-1]
-    stages = (replace(final, head=reservoir.corrected(final.head)),)
-    adaptation = Adaptation("stream", int(reservoir.seen[0]), reservoir.shares.tolist(), stages)
-    return replace(saved.model, adaptation=adaptation)
+def _on_cpu(model: Model) -> Model:
+    """An accelerator rounds differently; the export computes as the library does on the CPU."""
+    given = model.encoder
+    encoder = Encoder(given.spec, "cpu", given.tuned, given.folder).using(cache=False)
+    if model.kind != "features" and not isinstance(encoder.runtime, CompiledRuntime):
+        require_extra("train", "Exporting an encoder that does not compile")
+    elif model.kind in ("text", "pair"):
+        encoder = encoder.variant(legacy=False)  # the legacy stem is NumPy's, and has no graph
+    return replace(model, encoder=encoder)
 
 
-def _write_preparation(encoder: Encoder, folder: Path) -> dict[str, Any]:
-    """Write any tokenizer, and return the settings for turning inputs into arrays."""
-    if encoder.spec.kind == "features":
-        return {}
-    if encoder.spec.kind == "image":
-        reader = ImagePreprocessor(encoder.checkpoint)
-        return {"height": reader.size[0], "width": reader.size[1], "resample": reader.resample}
-    tokenizer, edit = framing_tokenizer(encoder)
-    (folder / TOKENIZER).write_bytes(tokenizer.to_str().encode())
-    return {"edit_for_prompt": edit}
+@contextmanager
+def _replacing_export(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` if the block succeeds."""
+    try:
+        folder = Path(path).expanduser().resolve()
+        _check_replaceable(folder, path)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # A folder cannot be renamed over one that holds files, so that one steps aside first.
+        aside = folder.with_name(f".afield-earlier-{uuid.uuid4().hex}")
+        try:
+            with replacing(folder) as new:
+                new.mkdir()
+                yield new
+                _check_replaceable(folder, path)  # again, as exporting takes a while
+                if folder.exists():
+                    folder.rename(aside)
+        finally:
+            if aside.exists() and not folder.exists():
+                aside.rename(folder)
+            shutil.rmtree(aside, ignore_errors=True)
+    except OSError as error:
+        raise AfieldError(
+            f"{path} was not written ({error}); an earlier export there is untouched. Check the "
+            "free space and the permissions, or give another place."
+        ) from error
+
+
+def _check_replaceable(folder: Path, path: str | os.PathLike[str]) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir() or (any(folder.iterdir()) and not _is_export(folder)):
+        raise AfieldError(f"{path} exists and is not an export. Give another name.")
+    ours = (GRAPH, f"{GRAPH}.data", TOKENIZER, SETTINGS)
+    if others := sorted(item.name for item in folder.iterdir() if item.name not in ours):
+        raise AfieldError(
+            f"{path} holds {listing(others)} beside an export, and an export replaces its whole "
+            "folder. Move that away, or give another name."
+        )
+    if os.path.ismount(folder) or folder.samefile(os.curdir):
+        raise AfieldError(
+            f"{path} is the working folder or a mount point, which an export cannot replace. "
+            "Give a new folder inside it."
+        )
+
+
+def _is_export(folder: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return FORMAT_KEY in json.loads((folder / SETTINGS).read_bytes())
+    return False

@@ -1,44 +1,35 @@
-"""A `TextReader` in two halves: a tokenizer that frames and pads, and a graph that cuts.
+"""A `TextPreprocessor` in two halves: a tokenizer that pads, and a graph that truncates.
 
 No tokenizer can drop a text's middle, or give each text of a pair a length of its own.
 """
 
 import json
-from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 from tokenizers import Tokenizer, normalizers, processors
 
-from afield.deploy.export.program import Program
+from afield.deploy.export.builder import GraphBuilder
 from afield.encoders.encoder import Encoder
 from afield.encoders.tokens import TextPreprocessor, load_tokenizer
 
 _END = np.iinfo(np.int64).max
 
 
-class TokenRow(NamedTuple):
-    """The values that stand for `Tokens` in a graph."""
-
-    ids: str
-    types: str
-    mask_at: str | None
-
-
-def framing_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
+def exported_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
     """The tokenizer to export, and whether its caller must first edit texts to fit a prompt.
 
     A tokenizer treats both texts of a pair alike, so it cannot make a pair's edits.
     """
-    reader, pairs = encoder.tokenize, encoder.spec.kind == "pair"
+    preprocessor, pairs = encoder.tokenize, encoder.spec.kind == "pair"
     original = load_tokenizer(encoder.checkpoint)
     tokenizer = _without_special_tokens(original)
-    tokenizer.post_processor = _frame(reader, original)
+    tokenizer.post_processor = _post_processor(preprocessor, original)
     padding = encoder.checkpoint.config.get("pad_token_id")
     padding = padding if isinstance(padding, int) and padding >= 0 else 0
     tokenizer.enable_padding(pad_id=padding, pad_token=original.id_to_token(padding) or "")
-    if not (pairs or reader.kept_end):
-        tokenizer.enable_truncation(reader.budget + len(reader.template.ids) - 1)
+    if not (pairs or preprocessor.kept_end):
+        tokenizer.enable_truncation(preprocessor.budget + len(preprocessor.template.ids) - 1)
     # A normalizer would put its space before each added token as well.
     added = any(not token.special for token in original.get_added_tokens_decoder().values())
     if encoder.spec.prompt and not (pairs or added):
@@ -47,19 +38,15 @@ def framing_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
     return tokenizer, encoder.spec.prompt and (pairs or added)
 
 
-def declare_inputs(program: Program, encoder: Encoder) -> None:
-    """In a pair, `token_type_ids` tell where the second text starts, whatever the encoder."""
-    for name in ["input_ids", "attention_mask"] + ["token_type_ids"] * (
-        encoder.spec.kind == "pair"
-    ):
-        program.input(name, TensorProto.INT64, "length")
-
-
-def token_row(
-    program: Program, reader: TextPreprocessor, ids: str, mask: str, second: str | None = None
-) -> TokenRow:
-    """Take the texts out of one padded row, cut them, and frame them again."""
-    add, template = program.add, reader.template
+def prepare_tokens(
+    graph: GraphBuilder,
+    preprocessor: TextPreprocessor,
+    ids: str,
+    mask: str,
+    second: str | None = None,
+) -> tuple[str, str, str]:
+    """Take the texts out of one padded row, and truncate them: ids, types, mask position."""
+    add, template = graph.add, preprocessor.template
     present = add("Cast", mask, to=TensorProto.BOOL)
     ids = add("Compress", ids, present, axis=0)
     places = [place for place, token in enumerate(template.ids) if token is None]
@@ -69,24 +56,25 @@ def token_row(
         split = add("Sub", add("Shape", ids), add("ReduceSum", add("Mul", second, mask)))
         starts.append(split)
         ends.insert(0, add("Sub", split, places[1] - places[0] - 1))
-    texts = (_cut(program, reader, add("Slice", ids, *b)) for b in zip(starts, ends, strict=True))
+    texts = (
+        _truncate(graph, preprocessor, add("Slice", ids, *b))
+        for b in zip(starts, ends, strict=True)
+    )
     pieces = [next(texts) if token is None else [token] for token in template.ids]
     if len(pieces) == 1:
         empty = add("Cast", add("Equal", add("Shape", pieces[0]), 0), to=TensorProto.INT64)
-        blank = add("Slice", reader.blank, [0], add("Mul", empty, len(reader.blank)))
+        blank = add("Slice", preprocessor.blank, [0], add("Mul", empty, len(preprocessor.blank)))
         pieces = [add("Concat", pieces[0], blank, axis=0)]
     lengths = [add("Shape", piece) if isinstance(piece, str) else [1] for piece in pieces]
     types = [add("Expand", [kind], n) for kind, n in zip(template.types, lengths, strict=True)]
-    mask_at = None
-    if reader.mask is not None:
-        before = lengths[: template.ids.index(reader.mask)]
-        mask_at = add("ReduceSum", add("Concat", [0], *before, axis=0))
-    return TokenRow(add("Concat", *pieces, axis=0), add("Concat", *types, axis=0), mask_at)
+    mask_piece = 0 if preprocessor.mask is None else template.ids.index(preprocessor.mask)
+    mask_at = add("ReduceSum", add("Concat", [0], *lengths[:mask_piece], axis=0))
+    return add("Concat", *pieces, axis=0), add("Concat", *types, axis=0), mask_at
 
 
-def _cut(program: Program, reader: TextPreprocessor, text: str) -> str:
-    add, opening = program.add, reader.budget - reader.kept_end
-    resume = add("Max", add("Sub", add("Shape", text), reader.kept_end), opening)
+def _truncate(graph: GraphBuilder, preprocessor: TextPreprocessor, text: str) -> str:
+    add, opening = graph.add, preprocessor.budget - preprocessor.kept_end
+    resume = add("Max", add("Sub", add("Shape", text), preprocessor.kept_end), opening)
     kept = add("Slice", text, [0], [opening]), add("Slice", text, resume, [_END])
     return add("Concat", *kept, axis=0)
 
@@ -108,16 +96,18 @@ def _without_special_tokens(tokenizer: Tokenizer) -> Tokenizer:
     return plain
 
 
-def _frame(reader: TextPreprocessor, tokenizer: Tokenizer) -> processors.TemplateProcessing:
-    """The reader's template, with the type 1 from a pair's second text on."""
+def _post_processor(
+    preprocessor: TextPreprocessor, tokenizer: Tokenizer
+) -> processors.TemplateProcessing:
+    """The preprocessor's template, with the type 1 from a pair's second text on."""
     pieces, texts = [], 0
-    for token in reader.template.ids:
+    for token in preprocessor.template.ids:
         texts += token is None
         name = f"${'AB'[texts - 1]}" if token is None else f"token{token}"
         pieces.append(f"{name}:{int(texts == 2)}")
     fixed = [
         {"id": f"token{token}", "ids": [token], "tokens": [tokenizer.id_to_token(token)]}
-        for token in {token for token in reader.template.ids if token is not None}
+        for token in {token for token in preprocessor.template.ids if token is not None}
     ]
     return processors.TemplateProcessing(
         **{"pair" if texts == 2 else "single": pieces}, special_tokens=fixed

@@ -10,8 +10,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from afield.deploy.export.program import Program
-from afield.deploy.export.texts import TokenRow
+from afield.deploy.export.builder import GraphBuilder
 from afield.encoders.compiled.graphs import OPSET
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImagePreprocessor
@@ -39,12 +38,11 @@ class _OneRow(torch.nn.Module):
 
 
 def traced_layers(
-    program: Program, encoder: Encoder, row: TokenRow | str, taps: Readout
+    graph: GraphBuilder, encoder: Encoder, row: list[str], taps: Readout
 ) -> Callable[[Tap], str]:
     """Gives the token states that a tap pools. As in the library, one pass serves every tap."""
     layers = sorted({tap.layer for tap in taps})
-    inputs = [row] if isinstance(row, str) else [row.ids, row.types]
-    states = dict(zip(layers, program.inline(_trace(encoder, layers), *inputs), strict=True))
+    states = dict(zip(layers, graph.inline(_trace(encoder, layers), *row), strict=True))
     return lambda tap: states[tap.layer]
 
 
@@ -65,7 +63,7 @@ def _trace(encoder: Encoder, layers: list[int]) -> onnx.ModelProto:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise AfieldError(
             f"PyTorch cannot export the encoder {encoder.spec.name} ({cause:.200}). Fit with "
-            "another --encoder, or use afield serve."
+            "another `encoder=`, or use afield serve."
         ) from error
     model: onnx.ModelProto = traced.model_proto
     return model

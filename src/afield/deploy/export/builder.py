@@ -7,32 +7,24 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
-from onnx import (
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from afield.deploy.export.folder import GRAPH, WEIGHTS
 from afield.encoders.compiled.graphs import Graph, as_model
 
 _BATCH = "batch"
-_MOST_BYTES_INSIDE = 2_000_000_000  # a protobuf message ends at 2 GiB
+MAX_INLINE_BYTES = 2_000_000_000  # a protobuf message ends at 2 GiB
 _SMALL_BYTES = 1024  # shape inference reads constants such as axes, and only from the graph's file
 _ALIGNMENT = 65536  # so that weights can be mapped into memory on any system
 
 
-class Program(Graph):
+class GraphBuilder(Graph):
     """Constants keep their type here: a Python float is a float64."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._inputs: list[ValueInfoProto] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
         self._arrays: dict[str, NDArray[Any]] = {}
         self._numbers = itertools.count()
 
@@ -57,16 +49,16 @@ class Program(Graph):
             self._nodes.append(node)
         return [renamed(entry.name) for entry in graph.output]
 
-    def either(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+    def branch(self, condition: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
         """Run one of two branches, each of which gives floats."""
         branches = {"then_branch": then, "else_branch": otherwise}
-        return self.add("If", condition, **{k: self._scope(b) for k, b in branches.items()})
+        return self.add("If", condition, **{k: self._subgraph(b) for k, b in branches.items()})
 
     def each_row(self, body: Callable[..., str]) -> str:
         """Call `body` with one row of each input at a time, and stack the floats that it gives."""
         names = [entry.name for entry in self._inputs]
         number, going, still_going = (self._new_name() for _ in range(3))
-        graph = self._scope(lambda: body(*(self.add("Gather", name, number) for name in names)))
+        graph = self._subgraph(lambda: body(*(self.add("Gather", name, number) for name in names)))
         graph.node.append(helper.make_node("Identity", [going], [still_going]))
         graph.input.append(helper.make_tensor_value_info(number, TensorProto.INT64, []))
         graph.input.append(helper.make_tensor_value_info(going, TensorProto.BOOL, []))
@@ -74,23 +66,23 @@ class Program(Graph):
         rows = self.add("Gather", self.add("Shape", names[0]), 0)
         return self.add("Loop", rows, True, body=graph)
 
-    def save(self, folder: Path, output: str, value: str, width: int) -> None:
+    def save(self, file: Path, output: str, value: str, width: int) -> None:
         """Write the model, whose output is this value: `width` floats for each row."""
         nodes = [*self._nodes, helper.make_node("Identity", [value], [output])]
         result = helper.make_tensor_value_info(output, TensorProto.FLOAT, [_BATCH, width])
         model = as_model(helper.make_graph(nodes, "afield", self._inputs, [result]))
-        large = sum(array.nbytes for array in self._arrays.values()) > _MOST_BYTES_INSIDE
+        large = sum(array.nbytes for array in self._arrays.values()) > MAX_INLINE_BYTES
         with ExitStack() as stack:
-            file = stack.enter_context((folder / WEIGHTS).open("wb")) if large else None
+            data = stack.enter_context(Path(f"{file}.data").open("wb")) if large else None
             model.graph.initializer.extend(
-                _stored_outside(array, name, file)
-                if file and array.nbytes > _SMALL_BYTES
+                _external_tensor(array, name, data)
+                if data and array.nbytes > _SMALL_BYTES
                 else numpy_helper.from_array(array, name)
                 for name, array in self._arrays.items()
             )
-        (folder / GRAPH).write_bytes(model.SerializeToString())
+        file.write_bytes(model.SerializeToString())
 
-    def _scope(self, build: Callable[[], str]) -> GraphProto:
+    def _subgraph(self, build: Callable[[], str]) -> onnx.GraphProto:
         outer, self._nodes = self._nodes, []
         result = helper.make_tensor_value_info(build(), TensorProto.FLOAT, None)
         inner, self._nodes = self._nodes, outer
@@ -119,7 +111,7 @@ def _rename(node: NodeProto, renamed: Callable[[str], str]) -> None:
             _rename(inner, renamed)
 
 
-def _stored_outside(array: NDArray[Any], name: str, file: BinaryIO) -> TensorProto:
+def _external_tensor(array: NDArray[Any], name: str, file: BinaryIO) -> TensorProto:
     """ONNX's own writer takes tensors that are in a model already, which doubles the memory."""
     offset = file.seek(-file.tell() % _ALIGNMENT, 1)
     file.write(np.ascontiguousarray(array).data)
@@ -127,6 +119,7 @@ def _stored_outside(array: NDArray[Any], name: str, file: BinaryIO) -> TensorPro
     tensor = TensorProto(
         name=name, dims=array.shape, data_type=kind, data_location=TensorProto.EXTERNAL
     )
-    for key, value in {"location": WEIGHTS, "offset": offset, "length": array.nbytes}.items():
+    place = {"location": Path(file.name).name, "offset": offset, "length": array.nbytes}
+    for key, value in place.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor
