@@ -62,7 +62,8 @@ def agree(predict, model, rows, tolerance=COMPILED):
     wanted = model.predict_proba(rows)
     np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance)
     np.testing.assert_allclose(found, wanted, rtol=0.01, atol=1e-30)  # where it is sure, too
-    assert labels == model.predict(rows).tolist()
+    decided = np.diff(np.sort(wanted)[:, -2:])[:, 0] > 2 * tolerance
+    assert np.array_equal(np.array(labels)[decided], model.predict(rows)[decided])
 
 
 def agree_on_any_texts(predict, model, *, pairs, tolerance=COMPILED):

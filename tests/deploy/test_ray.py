@@ -11,7 +11,9 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,10 +24,10 @@ from polars.testing import assert_frame_equal
 from samples import reviews
 
 import afield
-from afield.deploy.cluster import connected, pipeline, predict_proba, spread
-from afield.deploy.cluster.session import no_probes, ray_session
-from afield.deploy.cluster.tasks import as_tasks
-from afield.deploy.cluster.worker import Assignment
+from afield.deploy.cluster import connected, predict_proba, spread
+from afield.deploy.cluster.local import loopback_only
+from afield.deploy.cluster.tasks import RemoteFunction
+from afield.model import Model
 from afield.research.evaluation.experiment import Experiment
 from afield.research.evaluation.selection import Entry
 
@@ -60,7 +62,7 @@ def cluster(isolated):
     with (
         tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,
         pytest.MonkeyPatch.context() as patch,
-        no_probes(),
+        loopback_only(),
     ):
         patch.setenv("RAY_TMPDIR", folder)
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
@@ -69,8 +71,11 @@ def cluster(isolated):
             quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
             nodes.add_node(**NODE, include_dashboard=False, no_monitor=True, _system_config=quick)
             nodes.add_node(**NODE)
-            with ray_session(nodes.address):  # one connection, so that the workers stay warm
+            with ExitStack() as joined:  # once, so that the workers stay warm
+                ambient = copy_context()  # and so that a test's own calls stay in this process
+                ambient.run(joined.enter_context, connected(nodes.address))
                 yield nodes
+                ambient.run(joined.close)
         finally:
             nodes.shutdown()
 
@@ -104,8 +109,8 @@ def same(run, cluster, empty_cache, encoded):
 
 
 def notes_in(text):
-    """Drop progress bars, late news of a dead node, and Ray's remark on Ray Data's actors."""
-    return re.sub(r"\r[^\r\n]*(?=\r)|\r|Ray: .*\n|\[.*actor restart will fail.*\n", "", text)
+    """Drop progress bars."""
+    return re.sub(r"\r[^\r\n]*(?=\r)|\r", "", text)
 
 
 def write_shards(table, folder="shards", rows=300):
@@ -171,8 +176,7 @@ def test_several_files_are_several_domains(same, model):
     assert re.findall(r"shares in (\w+)", said.out) == ["north", "south"]
 
 
-def test_other_tables_are_sent_in_waves(same, model, monkeypatch):
-    monkeypatch.setattr(pipeline, "_WAVE_BYTES", 40_000)
+def test_other_tables_are_sent_in_chunks(same, model):
     untidy(900).drop("domain", "prediction").write_csv("new.csv")
     same("predict", model, "new.csv", "--balance", "good=0.8")
 
@@ -221,7 +225,7 @@ def test_a_sweeps_runs_are_tasks_and_give_the_same_table(run, cluster, tiny, emp
 
 
 def test_tasks_give_results_and_failures(cluster, tmp_path, caplog):
-    def work(item):
+    def work(_, item):
         import logging
 
         from afield.encoders.threads import thread_count
@@ -234,11 +238,13 @@ def test_tasks_give_results_and_failures(cluster, tmp_path, caplog):
             raise afield.AfieldError("Mend it.")
         return {"fine": thread_count(), "dies once": 7}[item]
 
-    outcomes = dict(as_tasks(Assignment(work), ["fine", "mistake", "bug", "dies once"], "auto"))
-    assert (outcomes["fine"].deliver(), outcomes["dies once"].deliver()) == (1, 7)
+    outcomes = dict(
+        RemoteFunction(work).run(["fine", "mistake", "bug", "dies once"], ordered=False)
+    )
+    assert (outcomes["fine"].get(), outcomes["dies once"].get()) == (1, 7)
     assert type(outcomes["bug"].error) is KeyError
     with pytest.raises(afield.AfieldError, match="Mend it"):
-        outcomes["mistake"].deliver()
+        outcomes["mistake"].get()
     assert "A note." in caplog.messages
 
 
@@ -287,11 +293,11 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
     (node,) = cluster.worker_nodes
     doomed, diary, stuck = node.node_id, tmp_path / "diary", tmp_path / "stuck"
 
-    class Stalling(afield.Classifier):
+    class Stalling(Model):
         """Once some pieces are done, the second node stalls in one, with its rows computed."""
 
-        def predict_proba(self, X):
-            probabilities = super().predict_proba(X)
+        def predict(self, X):
+            predictions = super().predict(X)
             here = ray.get_runtime_context().get_node_id() == doomed
             with diary.open("a") as file:
                 print(X.content_hashes().sum(), os.getpid(), file=file)
@@ -303,7 +309,7 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
                 deadline = time.monotonic() + 120
                 while not stuck.exists() and time.monotonic() < deadline:
                     time.sleep(0.05)  # or the first node might finish the job alone
-            return probabilities
+            return predictions
 
     def kill():
         deadline = time.monotonic() + 120
@@ -314,8 +320,8 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
         else:
             os.kill(int(stuck.read_text()), signal.SIGKILL)
 
-    stalling = Stalling()
-    vars(stalling).update(vars(afield.load(model)))
+    stalling = afield.load(model)
+    stalling.model_ = Stalling(**{f.name: getattr(stalling.model_, f.name) for f in fields(Model)})
     monkeypatch.setattr("afield.classifier.load", lambda *_, **__: stalling)
     with ThreadPoolExecutor() as pool:
         killing = pool.submit(kill)
@@ -336,8 +342,8 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
 
 def test_where_there_is_a_gpu_each_task_takes_one(same, run, cluster, model):
     def gpus(device):
-        ((_, outcome),) = as_tasks(Assignment(lambda _: len(ray.get_gpu_ids())), [0], device)
-        return outcome.deliver()
+        (count,) = RemoteFunction(lambda *_: len(ray.get_gpu_ids()), device).map([0])
+        return count
 
     predict = ("predict", model, write_shards(reviews(200).drop("domain")))
     assert "no GPU" in run(*predict, "--device", "cuda", "--ray", cluster.address, status=2).err

@@ -63,6 +63,13 @@ def test_a_missing_extra_gives_its_install_command(run, model, shards, monkeypat
     assert 'pip install ".[ray]"' in run("predict", model, "--ray", "shards", status=2).err
 
 
+def test_a_ray_that_cannot_be_kept_off_the_network_is_not_started(run, model, shards, monkeypatch):
+    ray = pytest.importorskip("ray")
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")  # as another version might
+    assert "starts none" in run("predict", model, "--ray", "shards", status=2).err
+
+
 @pytest.mark.parametrize("auto", [False, True])
 def test_an_address_that_cannot_work_is_refused_at_once(auto, run, model, shards, monkeypatch):
     def refusal(address):

@@ -542,8 +542,8 @@ def test_the_api_page_uploads_with_a_token_and_a_domain(image_model, photos, tmp
 
 
 def test_mistakes_are_refused_before_it_starts(feature_model, run, tmp_path, monkeypatch):
-    def refusal(*options, model="model"):
-        return run("serve", model, "--port", 0, *options, status=2).err
+    def refusal(*options, model="model", port=0):
+        return run("serve", model, "--port", port, *options, status=2).err
 
     saved(feature_model, tmp_path)
     monkeypatch.delenv("AFIELD_TOKEN", raising=False)
@@ -551,7 +551,7 @@ def test_mistakes_are_refused_before_it_starts(feature_model, run, tmp_path, mon
         patch.delattr(socket, "create_server")  # so that not even a broken check opens the port
         assert "needs a token" in refusal("--host", "0.0.0.0")
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "another --port" in refusal("--port", taken.getsockname()[1])
+        assert "another --port" in refusal(port=taken.getsockname()[1])
     assert "no model" in refusal(model="nowhere")
     assert "another --state" in refusal("--state", "model/model.json")
     assert TOKEN not in refusal("--token-file", TOKEN)

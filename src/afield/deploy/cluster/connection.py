@@ -1,34 +1,39 @@
-"""The way in from Python: a block of code that runs on Ray."""
+"""The way in from Python: a block of code that runs on Ray. Joining uses its public API alone."""
 
 from __future__ import annotations
 
+import logging
+import os
+import re
+import signal
+import socket
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from afield.deploy.cluster.encoding import ClusterEncoding, image_paths, in_slices
-from afield.deploy.cluster.session import LOCAL, ray_session
-from afield.deploy.cluster.tasks import as_tasks
-from afield.deploy.cluster.worker import Assignment
-from afield.encoders.encoder import delegating
-from afield.encoders.problems import gathered_problems
-from afield.io.inputs import as_inputs
+from afield.deploy.cluster import local
+from afield.deploy.cluster.encoding import ClusterEncoding, image_paths, map_slices
+from afield.deploy.cluster.tasks import RemoteFunction
+from afield.encoders.encoder import RunOptions, current_delegate
+from afield.encoders.problems import Problems
+from afield.errors import AfieldError, require_extra
+from afield.io.inputs import Inputs
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
+    from afield.heads.head import Probabilities
     from afield.research.evaluation.experiment import Experiment, Fit
     from afield.research.evaluation.sweeps import Work
 
-_on_ray = ContextVar("on_ray", default=False)
+_HOST_AND_PORT = re.compile(r"\[?([\w.:%-]+?)\]?:(\d{1,5})")
+_SECONDS_TO_ANSWER = 10
 
 
 @contextmanager
-def connected(address: str | None = LOCAL) -> Iterator[None]:
+def connected(address: str | None = "local") -> Iterator[None]:
     """Run all frozen encoding by `fit`, `adapt` and `evaluate` on Ray.
 
     Args:
@@ -37,27 +42,74 @@ def connected(address: str | None = LOCAL) -> Iterator[None]:
             called, its Ray is used instead, and left running.
 
     """
-    if address is None:
+    with ExitStack() as cleanup:
+        if address is not None:
+            require_extra("ray", "Running on Ray")
+            cleanup.enter_context(local.environment(local.OFFLINE))
+            _connect(address, cleanup)
+            cleanup.callback(current_delegate.reset, current_delegate.set(ClusterEncoding()))
         yield
+
+
+def _connect(address: str, cleanup: ExitStack) -> None:
+    import ray
+
+    if ray.is_initialized():
         return
-    with ray_session(address), delegating(ClusterEncoding()):
-        token = _on_ray.set(True)
-        try:
-            yield
-        finally:
-            _on_ray.reset(token)
+    cleanup.enter_context(local.signal_handler(signal.SIGTERM, _exit))
+    if address == "local":
+        local.start_local_ray(cleanup)
+        return
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address != "auto":
+        _check_answers(address)
+    cleanup.callback(ray.shutdown)
+    try:
+        with local.signal_handler(signal.SIGTERM, _exit):  # on leaving, it displaces Ray's own
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise AfieldError(
+            f"The Ray at {address!r} cannot be joined ({cause}). Run afield on one of its nodes, "
+            "with their Python and Ray, and any RAY_AUTH_MODE and RAY_AUTH_TOKEN that they have."
+        ) from error
 
 
-def predict_proba(model: Classifier, X: Any) -> NDArray[np.float64]:
+def _check_answers(address: str) -> None:
+    """Ray would try an address that does not answer for many minutes."""
+    if not (place := _HOST_AND_PORT.fullmatch(address)):
+        raise AfieldError(
+            f"{address!r} is no address that afield can join. Run it on a machine of the cluster, "
+            "and give the head's HOST:PORT, such as 10.0.0.1:6379."
+        )
+    try:
+        socket.create_connection((place[1], int(place[2])), _SECONDS_TO_ANSWER).close()
+    except OSError as error:
+        raise AfieldError(
+            f"No Ray answers at {address} ({error.strerror or error}). Give the address that ray "
+            "start printed on the head, or none for a Ray on this machine."
+        ) from None
+
+
+def _exit(number: int, _: object) -> None:
+    """By way of the cleanups, which the signal's default action would skip."""
+    sys.exit(128 + number)
+
+
+def predict_proba(model: Classifier, X: Any) -> Probabilities:
     """`model.predict_proba(X)`, which inside `connected` runs on the workers."""
-    if not _on_ray.get():
+    if current_delegate.get() is None:
         return model.predict_proba(X)
-    encoder = model.model_.encoder
-    inputs = as_inputs(X, encoder.spec.kind)
-    probabilities = np.empty((len(inputs), len(model.classes_)))
-    with gathered_problems() as problems:
-        for place, piece in in_slices(model.predict_proba, inputs, encoder):
-            probabilities[place] = piece
+    fitted, problems = model.model_, Problems()
+    inputs, encoder = fitted.inputs(X), fitted.encoder.using(problems=problems)
+    probabilities = np.empty((len(inputs), len(fitted.classes)))
+
+    def predict(options: RunOptions, rows: Inputs) -> Probabilities:
+        return fitted.using(**options).predict(rows).probabilities
+
+    for rows, found in map_slices(predict, inputs, encoder):
+        probabilities[rows] = found
     problems.report()
     return probabilities
 
@@ -67,20 +119,17 @@ def spread(work: Work, fits: Iterable[Fit], shared: Experiment) -> Iterator[tupl
 
     Unless the runs' own device is "cpu", each gets a GPU where there are any.
     """
-    from afield.research.evaluation.sweeps import one_by_one
-
-    if not _on_ray.get():
-        yield from one_by_one(work, fits, shared)
+    fits = list(fits)
+    if current_delegate.get() is None:
+        yield from ((fit, work(shared, fit)) for fit in fits)
         return
-    fits, paths = (
-        list(fits),
-        image_paths(shared.training.inputs) + image_paths(shared.testing.inputs),
-    )
+    paths = image_paths(shared.training.inputs) + image_paths(shared.testing.inputs)
     devices = {fit.entry.options.get("device", "auto") for fit in fits}
     device = devices.pop() if len(devices) == 1 else "auto"
-    for fit, outcome in as_tasks(Assignment(partial(work, shared), paths), fits, device):
+    remote = RemoteFunction(lambda _, fit: work(shared, fit), device, paths)
+    for fit, result in remote.run(fits, ordered=False):
         try:
-            result = outcome.deliver()
+            value = result.get()
         except Exception as error:
-            result = error
-        yield fit, result
+            value = error
+        yield fit, value
