@@ -92,7 +92,7 @@ def same(run, cluster, empty_cache, encoded):
 
     def said(*command):
         done = run(*command, "-o", "out.parquet")
-        return SimpleNamespace(out=done.out, err=notes_in(done.err))
+        return SimpleNamespace(out=notes_in(done.out), err=notes_in(done.err))
 
     def check(*command):
         alone = said(*command)
@@ -109,8 +109,8 @@ def same(run, cluster, empty_cache, encoded):
 
 
 def notes_in(text):
-    """Drop progress bars."""
-    return re.sub(r"\r[^\r\n]*(?=\r)|\r", "", text)
+    """Drop progress bars, and Ray's late news of a node that an earlier test killed."""
+    return re.sub(r"\r[^\r\n]*(?=\r)|\r|.*\(raylet\).*\n(?:\t.*\n)*", "", text)
 
 
 def write_shards(table, folder="shards", rows=300):
@@ -330,9 +330,10 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
     if victim == "node":
         cluster.add_node(**NODE)
 
-    # The table or the score, and none of Ray's news.
-    assert done.out == alone.out.replace("alone.parquet", "parts/")
-    if output:
+    if not output:
+        assert done.out == alone.out, "the table, and none of Ray's news"
+    else:
+        assert notes_in(done.out) == alone.out.replace("alone.parquet", "parts/")
         assert_frame_equal(pl.read_parquet("parts"), pl.read_parquet("alone.parquet"))
     calls = [line.split() for line in diary.read_text().splitlines()]
     last = max(place for place, (_, pid) in enumerate(calls) if pid == stuck.read_text())
