@@ -15,7 +15,9 @@ from afield.errors import AfieldError
 from afield.io.images import BrokenImage, open_image
 from afield.io.options import ReadOptions
 from afield.io.reading import read
-from afield.research.datasets import is_benchmark, places, stored
+from afield.research.datasets import is_benchmark
+from afield.research.datasets import locations as places
+from afield.research.datasets import locations as stored
 
 SHARED = os.environ.get("AFIELD_DATA")
 

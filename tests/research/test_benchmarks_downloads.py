@@ -22,7 +22,8 @@ from PIL import Image
 
 from afield.errors import AfieldError
 from afield.io.reading import read
-from afield.research.datasets import catalog, places
+from afield.research.datasets import catalog
+from afield.research.datasets import locations as places
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -15,17 +15,14 @@ from torch.testing import assert_close
 
 from afield import Classifier, make_method
 from afield.training import ddn
-from afield.training.baselines import (
-    alignment,
-    invariance,
-    itl,
-    mdsdi,
-    pda,
-    sagnet,
-    selfreg,
-    two_views,
-)
-from afield.training.parts import Queue, reversed_gradient, unit
+from afield.training.baselines import alignment, pda
+from afield.training.baselines import augmentation as sagnet
+from afield.training.baselines import contrastive as selfreg
+from afield.training.baselines import meta_learning as itl
+from afield.training.baselines import meta_learning as mdsdi
+from afield.training.baselines import risk as invariance
+from afield.training.baselines import self_supervised as two_views
+from afield.training.layers import Queue, reversed_gradient, unit
 
 SOURCE = World(3, width=8).sources(60)
 seeds = st.integers(0, 1000)
@@ -119,9 +116,13 @@ def test_groupdro_moves_toward_the_worst_domain():
 
 def test_mixup_blends_rows_of_different_domains(monkeypatch):
     method, model, batch, _ = inside("mixup")
-    monkeypatch.setattr("afield.training.baselines.mixup.beta", lambda _, count: torch.ones(count))
+    monkeypatch.setattr(
+        "afield.training.baselines.augmentation.beta", lambda _, count: torch.ones(count)
+    )
     assert_close(method.loss(model, batch), batch.risk(model(batch.inputs)))
-    monkeypatch.setattr("afield.training.baselines.mixup.beta", lambda _, n: torch.full([n], 0.25))
+    monkeypatch.setattr(
+        "afield.training.baselines.augmentation.beta", lambda _, n: torch.full([n], 0.25)
+    )
     seen = []
     model.adapter.register_forward_pre_hook(lambda _, rows: seen.append(rows[0]))
     loss = method.loss(model, batch)

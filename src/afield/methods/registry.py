@@ -1,58 +1,39 @@
 """Methods by name. Most of them import PyTorch, so each is imported when it is asked for."""
 
-import inspect
 import math
 import pkgutil
-import sys
-import traceback
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from difflib import get_close_matches
-from functools import cache
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from afield.encoders.cache import content_key
-from afield.errors import AfieldError
+from afield.errors import AfieldError, require_extra
 from afield.heads.auto import Auto
 from afield.heads.method import Method
+from afield.methods.objective import Objective
+from afield.methods.plugins import load_object
 from afield.methods.settings import read_setting
 from afield.methods.tuned_auto import TunedAuto
 
+_CLASSES = {
+    "heads.auto": ("Auto",),
+    "training.co4s": ("CO4S",),
+    "training.ddn": ("DDN",),
+    "training.baselines.risk": ("ERM", "IRM", "VREx", "Fishr", "GroupDRO"),
+    "training.baselines.augmentation": ("Mixup", "RSC", "SagNet"),
+    "training.baselines.alignment": ("CORAL", "MMD", "DANN", "CDANN", "ELS"),
+    "training.baselines.contextual": ("MTL", "ARM", "DACORAL"),
+    "training.baselines.meta_learning": ("MLDG", "MDSDI", "ITL"),
+    "training.baselines.contrastive": ("SelfReg", "PCL", "MSCL"),
+    "training.baselines.self_supervised": ("EAGLE", "SwAV", "DomCLP"),
+    "training.baselines.pda": ("PDA",),
+}
 METHODS = {
-    "auto": "heads.auto:Auto",
-    "co4s": "training.co4s:CO4S",
-    "ddn": "training.ddn:DDN",
-    "erm": "training.baselines.erm:ERM",
-    "irm": "training.baselines.invariance:IRM",
-    "groupdro": "training.baselines.groupdro:GroupDRO",
-    "mixup": "training.baselines.mixup:Mixup",
-    "mldg": "training.baselines.mldg:MLDG",
-    "coral": "training.baselines.alignment:CORAL",
-    "mmd": "training.baselines.alignment:MMD",
-    "dann": "training.baselines.adversarial:DANN",
-    "cdann": "training.baselines.adversarial:CDANN",
-    "mtl": "training.baselines.contextual:MTL",
-    "sagnet": "training.baselines.sagnet:SagNet",
-    "arm": "training.baselines.contextual:ARM",
-    "vrex": "training.baselines.invariance:VREx",
-    "rsc": "training.baselines.rsc:RSC",
-    "selfreg": "training.baselines.selfreg:SelfReg",
-    "fishr": "training.baselines.invariance:Fishr",
-    "da-coral": "training.baselines.contextual:DACORAL",
-    "mdsdi": "training.baselines.mdsdi:MDSDI",
-    "itl": "training.baselines.itl:ITL",
-    "pcl": "training.baselines.supervised_contrast:PCL",
-    "pda": "training.baselines.pda:PDA",
-    "eagle": "training.baselines.two_views:EAGLE",
-    "mscl": "training.baselines.supervised_contrast:MSCL",
-    "swav": "training.baselines.two_views:SwAV",
-    "els": "training.baselines.adversarial:ELS",
-    "domclp": "training.baselines.domclp:DomCLP",
+    "da-coral" if name == "DACORAL" else name.lower(): f"afield.{module}:{name}"
+    for module, names in _CLASSES.items()
+    for name in names
 }
 
 
@@ -137,14 +118,17 @@ def method_class(name: str, *, tuned: bool = False) -> Any:
     """The class behind a name."""
     if tuned and name.lower() == Auto.name:
         return TunedAuto
-    if home := METHODS.get(name.lower().replace("_", "-")):
-        return pkgutil.resolve_name(f"afield.{home}")
-    if ":" in name:
-        return own_class(name)
-    raise AfieldError(
-        f"There is no method {name!r}.{_choices(name.lower(), list(METHODS))} "
-        "Your own is file.py:Class."
-    )
+    if path := METHODS.get(name.lower().replace("_", "-")):
+        if name.lower() != Auto.name:
+            require_extra("train", f"The method {name}")
+        return pkgutil.resolve_name(path)
+    if ":" not in name:
+        choices = _choices(name.lower(), list(METHODS))
+        raise AfieldError(f"There is no method {name!r}.{choices} Your own is file.py:Class.")
+    kind = load_object(name)
+    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
+        raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
+    return kind
 
 
 def names_given(method: Method, keys: Iterable[str]) -> frozenset[str]:
@@ -177,60 +161,16 @@ def _settings_of(kind: Any) -> list[str]:
 
 def _unknown_setting(name: str, kinds: list[Any]) -> AfieldError:
     known = list(dict.fromkeys(each for kind in kinds for each in _settings_of(kind)))
-    trained = name in _settings_of(method_class("erm"))
-    return AfieldError(
-        f"The method {' or '.join(kind.name for kind in kinds)} has no setting {name!r}."
-        + (
-            " It is one of the trainer's: add --method erm, or --tune."
-            if trained
-            else _choices(name, known)
-        )
-    )
+    remedy = _choices(name, known)
+    if name in _settings_of(Objective):
+        remedy = " It is one of the trainer's: use `method=erm`, or give `tune=`."
+    names = " or ".join(kind.name for kind in kinds)
+    return AfieldError(f"The method {names} has no setting {name!r}.{remedy}")
 
 
 def _choices(given: str, known: list[str]) -> str:
     close = "".join(f" Did you mean {each}?" for each in get_close_matches(given, known, n=1))
     return f"{close} Choose from {', '.join(known)}."
-
-
-def own_class(name: str) -> Any:
-    """The class behind `file.py:Class` or `module:Class`."""
-    home, _, title = name.rpartition(":")
-    path = Path(home).expanduser().absolute()
-    if str(path.parent) not in sys.path:  # last, so that it hides no installed package
-        sys.path.append(str(path.parent))
-    is_file = path.suffix == ".py"
-    if is_file and not path.is_file():
-        raise AfieldError(f"There is no file {path}, which should hold the method {title}.")
-    try:
-        module = import_module(path.name.removesuffix(".py"))
-        if is_file and not path.samefile(getattr(module, "__file__", None) or path.parent):
-            raise AfieldError(f"Python has another module {path.stem}. Rename {path}.")
-        kind = getattr(module, title)
-    except (ImportError, AttributeError) as error:
-        is_missing = isinstance(error, ModuleNotFoundError) and error.name == path.name
-        remedy = " Give the path of its file, as in folder/mine.py:Class." * is_missing
-        raise AfieldError(f"The method {name} does not load ({error}).{remedy}") from error
-    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "train")):
-        raise AfieldError(f"{name} is not a method. Derive it from afield.Objective.")
-    return kind
-
-
-def place_of(error: Exception, kind: type) -> str | None:
-    """The last line of this class's module that the error came through."""
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if frame.f_globals.get("__name__") == kind.__module__:
-            return f"{Path(frame.f_code.co_filename).name}, line {line}"
-    return None
-
-
-@cache
-def code_digest(kind: type) -> str:
-    """A hash of the module that defines a class."""
-    try:
-        return content_key(inspect.getsource(inspect.getmodule(kind) or kind)).hex()
-    except (OSError, TypeError):  # typed at a prompt, where each new definition counts as an edit
-        return uuid.uuid4().hex
 
 
 def plain(value: Any) -> Any:

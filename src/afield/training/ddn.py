@@ -1,4 +1,4 @@
-"""DDN: an expert for each source domain, mixed by a row's likeness to the domains' prototypes."""
+"""DDN: an expert for each source domain, mixed by a row's similarity to the domains' prototypes."""
 
 import copy
 from dataclasses import dataclass
@@ -7,15 +7,14 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot, softplus
+from torch.nn.functional import cross_entropy, normalize, one_hot, softplus
 
 from afield.heads.head import Experts, Head, Stage
 from afield.methods.objective import Objective
 from afield.methods.settings import one_of, positive, setting
+from afield.training.layers import Queue, as_array, mlp
 from afield.training.model import TrainableModel
-from afield.training.parts import Queue, mlp, unit
 from afield.training.sources import Batch
-from afield.training.to_numpy import as_array
 
 _BANK_SIZE = 1024
 _PROXY_SCALE, _PROXY_MARGIN = 32, 0.1
@@ -59,12 +58,12 @@ class DDN(Objective):
         """Each expert's cross-entropy on its own domain, and the contrast between the domains."""
         features = batch.by_domain(model.embed(batch.inputs))
         if batch.step < self.warm_up_steps(model.steps):
-            scores = torch.stack([expert(features.flatten(0, 1)) for expert in model.head]).mean(0)
+            logits = torch.stack([expert(features.flatten(0, 1)) for expert in model.head]).mean(0)
         else:
-            scores = torch.cat(
+            logits = torch.cat(
                 [expert(own) for expert, own in zip(model.head, features, strict=True)]
             )
-        risk = batch.risk(scores)
+        risk = batch.risk(logits)
         if self.contrast == "none":
             return risk
         if self.contrast == "memory-bank":
@@ -87,7 +86,7 @@ class DDN(Objective):
         experts = Experts(
             weights=as_array(torch.stack([expert.weight.T for expert in model.head])),
             biases=as_array(torch.stack([expert.bias for expert in model.head])),
-            prototypes=as_array(unit(prototypes) / self.weight_temperature),
+            prototypes=as_array(normalize(prototypes) / self.weight_temperature),
             shift=np.zeros(model.width, np.float32),
         )
         head = Head.of(0 * experts.weights[0], 0 * experts.biases[0], experts)
@@ -102,17 +101,17 @@ class DDN(Objective):
 
 
 def prototype_loss(features: Tensor, prototypes: Tensor, temperature: float | None) -> Tensor:
-    """DPCL: each prototype must pick its own domain's rows, from domains x rows x width."""
-    likeness = unit(prototypes) @ unit(features).mean(dim=1).T
+    """DPCL: each prototype's positives are its domain's rows, in domains x rows x width."""
+    similarity = normalize(prototypes) @ normalize(features, dim=2).mean(dim=1).T
     own = torch.arange(len(features), device=features.device)
-    return cross_entropy(likeness / (temperature or 1 / features.shape[1]), own)
+    return cross_entropy(similarity / (temperature or 1 / features.shape[1]), own)
 
 
 def proxy_anchor_loss(features: Tensor, proxies: Tensor) -> Tensor:
     """Each proxy draws its own domain's rows near and pushes the others away (Kim et al. 2020)."""
     count, rows, _ = features.shape
-    likeness = unit(features).flatten(0, 1) @ unit(proxies).T
+    similarity = normalize(features, dim=2).flatten(0, 1) @ normalize(proxies).T
     own = one_hot(torch.arange(count, device=features.device).repeat_interleave(rows)).bool()
-    pull = (-_PROXY_SCALE * (likeness - _PROXY_MARGIN)).masked_fill(~own, -1e9)
-    push = (_PROXY_SCALE * (likeness + _PROXY_MARGIN)).masked_fill(own, -1e9)
+    pull = (-_PROXY_SCALE * (similarity - _PROXY_MARGIN)).masked_fill(~own, -1e9)
+    push = (_PROXY_SCALE * (similarity + _PROXY_MARGIN)).masked_fill(own, -1e9)
     return (softplus(pull.logsumexp(dim=0)) + softplus(push.logsumexp(dim=0))).mean()

@@ -1,4 +1,4 @@
-"""The state of unfinished runs, kept in the cache folder under all that decides their result."""
+"""The training loop, and the checkpoints from which an interrupted run resumes."""
 
 import logging
 import time
@@ -15,25 +15,25 @@ from afield.encoders.cache import content_key
 from afield.heads.head import Stage
 from afield.io.cache_folder import cache_folder
 from afield.io.output.atomic import replacing
-from afield.methods.objective import Objective
-from afield.methods.registry import code_digest
+from afield.methods.algorithm import Algorithm
+from afield.methods.plugins import code_digest
 from afield.progress import progress_bar
 from afield.training.backbones.backbone import FrozenBackbone, Rows
-from afield.training.model import TrainableModel
-from afield.training.optimiser import Optimiser
-from afield.training.sanity_checks import Mistakes, refuse_lazy_parts
+from afield.training.model import Optimiser, TrainableModel
+from afield.training.sanity_checks import SanityChecks, check_parts
 from afield.training.sources import Batch
-from afield.training.validation import Check, Swad, check, domain_scores
+from afield.training.validation import Swad, ValidationScore, domain_logits, validation_score
 
 log = logging.getLogger(__name__)
 
+_GRACE_STEPS = 10  # for an update that trains its parts in turn
 _SECONDS_KEPT = 14 * 24 * 3600
 
 
 class Checkpoints:
     """They only save time, so one that cannot be read or written never stops a run."""
 
-    def __init__(self, method: Objective, *identity: bytes | str) -> None:
+    def __init__(self, method: Algorithm, *identity: bytes | str) -> None:
         self._folder = cache_folder() / "checkpoints"
         self._seconds, self._last = method.checkpoint_seconds, time.monotonic()
         code = map(code_digest, type(method).__mro__[:-1])
@@ -78,19 +78,28 @@ class Run:
 
     """
 
-    def __init__(self, method: Objective, model: TrainableModel, held_out: Sequence[Rows]) -> None:
+    def __init__(self, method: Algorithm, model: TrainableModel, held_out: Sequence[Rows]) -> None:
         self._method, self.model = method, model
         self._held_out = [rows for rows in held_out if len(rows)]
         method.build(model)
         model.to(model.encoder.device)
-        refuse_lazy_parts(model)
-        self._optimiser = Optimiser(method, model)
-        self._mistakes = Mistakes(method, model, self._optimiser)
+        check_parts(model)
+        rate = method.learning_rate or model.encoder.usual.learning_rate
+        self._optimiser = Optimiser(
+            model,
+            rate,
+            method.encoder_rate or min(rate, model.encoder.usual.encoder_rate),
+            method.clip,
+            betas=method.betas,
+            weight_decay=method.weight_decay,
+            decoupled_weight_decay=method.decoupled_decay,
+        )
+        self._sanity = SanityChecks(method, model, self._optimiser)
         self._weights = self._optimiser.weights(model)
         self._swad = Swad(method.swad_tolerance) if method.swad and self._held_out else None
         self._best: dict[str, Tensor] = {}
         self._done = 0
-        self.checks: dict[int, Check] = {}
+        self.checks: dict[int, ValidationScore] = {}
 
     def train(self, until: int, checkpoints: Checkpoints, name: str, *, checked: bool) -> None:
         """Go on from the checkpoint of this name, if there is one."""
@@ -98,8 +107,8 @@ class Run:
             self._resume(saved)
             log.info("Resuming an interrupted run after step %d of %d.", self._done, until)
         method, model, swad = self._method, self.model, self._swad
-        usual = min(100, model.steps // 25) if swad else min(300, model.steps // 10)
-        interval = method.check_every or max(usual, 1)
+        default = min(100, model.steps // 25) if swad else min(300, model.steps // 10)
+        interval = method.check_every or max(default, 1)
         warm_up = min(method.warm_up_steps(model.steps), until - 1)
         model.train()
         with progress_bar("Training", until - self._done, "step") as bar:
@@ -107,14 +116,15 @@ class Run:
                 if swad and swad.closed:
                     break
                 method.update(model, batch, self._optimiser)
-                self._mistakes.after_step()
                 self._done += 1
+                if self._done == _GRACE_STEPS:
+                    self._sanity.check_head_inputs()
                 if self._done > warm_up and self._held_out and (checked or swad):
-                    self._watch(self._done % interval == 0 or self._done == until)
+                    self._validate(self._done % interval == 0 or self._done == until)
                 if checkpoints.due:
                     checkpoints.save(name, self._state())
                 bar.update()
-        self._mistakes.after_run()
+        self._sanity.after_run()
         if swad:
             self._take_mean(swad)
         model.restore(self._best)
@@ -130,7 +140,8 @@ class Run:
     def _batches(self, steps: range) -> Iterator[Batch]:
         """While an encoder takes a step, the next one's inputs are decoded."""
         draw = partial(self.model.sources.draw, views=self._method.needs.views)
-        if isinstance(self.model.encoder, FrozenBackbone) or not steps:
+        encoder = self.model.encoder  # MPS is not safe to use from two threads
+        if isinstance(encoder, FrozenBackbone) or encoder.device.type == "mps" or not steps:
             yield from map(draw, steps)
             return
         with ThreadPoolExecutor(1) as pool:
@@ -140,14 +151,15 @@ class Run:
                 yield ready.result()
             yield coming.result()
 
-    def _watch(self, check_now: bool) -> None:
+    def _validate(self, due: bool) -> None:
         if self._swad:
             self._swad.add(nn.utils.parameters_to_vector(w.detach() for w in self._weights))
-        if not check_now:
+        if not due:
             return
         features = [self.model.encoder.features(rows) for rows in self._held_out]
         labels = [self.model.sources.labels[rows] for rows in self._held_out]
-        found = self.checks[self._done] = check(domain_scores(self.stage(), features), labels)
+        logits = domain_logits(self.stage(), features)
+        found = self.checks[self._done] = validation_score(logits, labels)
         if self._swad:
             self._swad.end_interval(-found.log_likelihood)
         elif self._method.keep == "best" and found == max(self.checks.values()):
@@ -171,8 +183,8 @@ class Run:
             "best": self._best,
             "checks": {step: tuple(found) for step, found in self.checks.items()},
             "swad": self._swad and vars(self._swad),
-            "chance": torch.get_rng_state(),
-            "device_chance": torch.get_device_module(device).get_rng_state(device)
+            "rng": torch.get_rng_state(),
+            "device_rng": torch.get_device_module(device).get_rng_state(device)
             if device.type != "cpu"
             else None,
         }
@@ -182,8 +194,8 @@ class Run:
         self._done, self._best = saved["done"], saved["best"]
         self.model.restore(saved["model"])
         self._optimiser.adam.load_state_dict(saved["adam"])
-        self.checks = {step: Check(*found) for step, found in saved["checks"].items()}
+        self.checks = {step: ValidationScore(*found) for step, found in saved["checks"].items()}
         self._swad = saved["swad"] and Swad(**saved["swad"])
-        torch.set_rng_state(saved["chance"].cpu())
+        torch.set_rng_state(saved["rng"].cpu())
         if device.type != "cpu":
-            torch.get_device_module(device).set_rng_state(saved["device_chance"].cpu(), device)
+            torch.get_device_module(device).set_rng_state(saved["device_rng"].cpu(), device)

@@ -1,18 +1,20 @@
-"""What a method trains."""
+"""What a method is handed to train: the model and its optimiser."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from afield.errors import AfieldError
+from afield.errors import AfieldError, DivergedError
 from afield.heads.head import Head, Stage
 from afield.heads.method import TrainingData
 from afield.heads.network import Layer
+from afield.training.layers import check_convertible, to_numpy_layers
 from afield.training.sources import Sources
-from afield.training.to_numpy import check_freezable, frozen_layers
 
-USUAL_WIDTH = 256
+ADAPTER_WIDTH = 256
 
 
 class TrainableModel(nn.Module):
@@ -46,34 +48,33 @@ class TrainableModel(nn.Module):
         features: Tensor = self.adapter(self.encoder(inputs))
         return features
 
-    def embed_mixed(self, inputs: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
+    def embed_mixed(self, inputs: Tensor, partners: Tensor, ratios: Tensor) -> Tensor:
         """Embed a share of each row with the rest from its partner. Texts mix once encoded."""
         numeric = inputs.is_floating_point()
         rows = inputs if numeric else self.encoder(inputs)
-        mixed = rows[partners].lerp(rows, shares.to(rows).view(-1, *[1] * (rows.ndim - 1)))
+        mixed = rows[partners].lerp(rows, ratios.to(rows).view(-1, *[1] * (rows.ndim - 1)))
         features: Tensor = self.adapter(self.encoder(mixed) if numeric else mixed)
         return features
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Each row's score for each class."""
-        scores: Tensor = self.head(self.embed(inputs))
-        return scores
+        """Each row's logits."""
+        logits: Tensor = self.head(self.embed(inputs))
+        return logits
 
     def layers(self, *parts: nn.Module) -> tuple[Layer, ...]:
         """These parts in a row, in NumPy, reading the encoder's features as they come."""
         encoder = self.encoder
-        check_freezable(parts, encoder.width, encoder.device)
+        check_convertible(parts, encoder.width, encoder.device)
         scaling = None if encoder.mean is None else (encoder.mean, encoder.deviation)
-        return frozen_layers(parts, encoder.width, scaling)
+        return to_numpy_layers(parts, encoder.width, scaling)
 
     def stage(self, *parts: nn.Module) -> Stage:
         """The stage that runs these parts in a row, of which the last is linear."""
         *adapter, last = self.layers(*parts)
         if last.activations:
-            raise AfieldError("The head must end in a Linear layer, whose outputs are the scores.")
-        return Stage(
-            self.data.default_readout, Head(last.weight, last.bias), adapter=tuple(adapter)
-        )
+            raise AfieldError("The head must end in a Linear layer, whose outputs are the logits.")
+        head = Head(last.weight, last.bias)
+        return Stage(self.data.default_readout, head, adapter=tuple(adapter))
 
     def state(self) -> dict[str, Tensor]:
         """All that training changes, not copied."""
@@ -87,3 +88,76 @@ class TrainableModel(nn.Module):
     def restore(self, state: dict[str, Tensor]) -> None:
         """Take on a state."""
         self.load_state_dict(state, strict=False)
+
+
+class Optimiser:
+    """Adam leaves a weight with no gradient alone, so one serves both adversaries."""
+
+    def __init__(
+        self,
+        model: TrainableModel,
+        rate: float,
+        encoder_rate: float,
+        clip: float | None,
+        **adam: Any,
+    ) -> None:
+        tuned = set(model.encoder.parameters())
+        self._rates: dict[Tensor, float] = {
+            weight: encoder_rate if weight in tuned else rate
+            for weight in model.parameters()
+            if weight.requires_grad
+        }
+        self._clip = clip
+        groups = [
+            {"params": [weight for weight, own in self._rates.items() if own == lr], "lr": lr}
+            for lr in dict.fromkeys(self._rates.values())
+        ]
+        self.adam = torch.optim.Adam(groups, fused=True, **adam)
+
+    def minimise(self, loss: Tensor, *parts: nn.Module) -> None:
+        """Take a step on a loss, with these parts of the model or else all of it."""
+        self.accumulate(loss, *parts)
+        self.step()
+
+    def accumulate(self, loss: Tensor, *parts: nn.Module) -> None:
+        """Add a loss's gradient to those of the next step."""
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+            raise AfieldError(
+                "A loss is a tensor of one number that has a gradient, such as "
+                f"batch.risk(logits), not {loss!r:.60}."
+            )
+        torch.autograd.backward(loss, inputs=self.weights(*parts) if parts else None)
+        if not loss.isfinite():
+            raise DivergedError("the loss is not finite")
+
+    def step(self) -> None:
+        """Follow the gradients that have been added."""
+        if self._clip:
+            nn.utils.clip_grad_norm_(list(self._rates), self._clip)
+        self.adam.step()
+        for weight in self._rates:
+            weight.grad = None
+
+    def reset(self) -> None:
+        """Reset Adam's moments, which a new penalty outdates."""
+        self.adam.state.clear()
+
+    def weights(self, *parts: nn.Module) -> list[Tensor]:
+        """The weights of these parts that are trained."""
+        return [weight for part in parts for weight in part.parameters() if weight in self._rates]
+
+    @contextmanager
+    def looking_ahead(
+        self, weights: Sequence[Tensor], gradients: Iterable[Tensor | None]
+    ) -> Iterator[None]:
+        """For a while, move the weights as a fresh Adam's first step would."""
+        own = [weight.data for weight in weights]
+        for weight, gradient in zip(weights, gradients, strict=True):
+            if gradient is not None:
+                size = gradient.abs().add_(1e-8)
+                weight.data = weight.data.addcdiv(gradient, size, value=-self._rates[weight])
+        try:
+            yield
+        finally:
+            for weight, data in zip(weights, own, strict=True):
+                weight.data = data

@@ -14,7 +14,7 @@ from afield.errors import AfieldError
 from afield.io.classes import Codes
 from afield.training.backbones.backbone import Backbone, Rows
 
-_MOST_HELD_OUT = 2000  # of a domain
+_MAX_HELD_OUT = 2000  # of a domain
 _SAMPLED_DURING_A_RUN = 256
 _SAMPLED_AT_THE_END = 30_000  # over all domains
 
@@ -44,13 +44,13 @@ class Batch:
         """From rows x ... to domains x rows x ..."""
         return rows.reshape(self.sources, -1, *rows.shape[1:])
 
-    def risk(self, scores: Tensor) -> Tensor:
+    def risk(self, logits: Tensor) -> Tensor:
         """The mean cross-entropy."""
-        return cross_entropy(scores, self.labels)
+        return cross_entropy(logits, self.labels)
 
-    def risks(self, scores: Tensor) -> Tensor:
+    def risks(self, logits: Tensor) -> Tensor:
         """The mean cross-entropy of each domain."""
-        return self.by_domain(cross_entropy(scores, self.labels, reduction="none")).mean(dim=1)
+        return self.by_domain(cross_entropy(logits, self.labels, reduction="none")).mean(dim=1)
 
     def of(self, domains: Sequence[int]) -> "Batch":
         """The rows of these domains."""
@@ -97,7 +97,7 @@ class Sources:
         self._final = features
 
     @property
-    def steps_an_epoch(self) -> int:
+    def steps_per_epoch(self) -> int:
         """How many steps read as many rows as there are."""
         return -(-sum(map(len, self.domains)) // (self._size * len(self.domains)))
 
@@ -126,6 +126,6 @@ def hold_out(
     chance = np.random.default_rng(seed).random(len(distinct))[places]
     held = np.zeros(len(lots), dtype=bool)
     for rows in (np.flatnonzero(domains == domain) for domain in np.unique(domains)):
-        count = min(int(share * len(rows)), _MOST_HELD_OUT)
+        count = min(int(share * len(rows)), _MAX_HELD_OUT)
         held[rows] = chance[rows] < np.partition(chance[rows], count)[count]
     return held & np.isin(labels, labels[~held])

@@ -13,20 +13,20 @@ from afield.heads.calibration import fit_inverse_temperature
 from afield.heads.head import Stage
 from afield.heads.method import Trained, TrainingData, Validation
 from afield.io.inputs import Inputs
-from afield.methods.objective import Objective
+from afield.methods.algorithm import Algorithm
 from afield.training.backbones.backbone import Backbone, FrozenBackbone, Rows
 from afield.training.loop import Checkpoints, Run
-from afield.training.model import USUAL_WIDTH, TrainableModel
+from afield.training.model import ADAPTER_WIDTH, TrainableModel
 from afield.training.sources import Sources, hold_out
-from afield.training.validation import check, domain_scores, refuse_broken
+from afield.training.validation import check_divergence, domain_logits, validation_score
 
-_USUAL_EPOCHS = 5
-_MOST_USUAL_STEPS = 5000
-_ROWS_JUDGED = 2000
-_LEAST_ROWS_CALIBRATED = 30
+_DEFAULT_EPOCHS = 5
+_MAX_DEFAULT_STEPS = 5000
+_MAX_SCORED_ROWS = 2000
+_MIN_CALIBRATION_ROWS = 30
 
 
-def train(method: Objective, data: TrainingData, seed: int) -> Trained:
+def train(method: Algorithm, data: TrainingData, seed: int) -> Trained:
     """An interrupted run leaves its checkpoint behind, and the same call goes on from there."""
     trainer = _Trainer(method, data, seed)
     try:
@@ -44,7 +44,7 @@ def train(method: Objective, data: TrainingData, seed: int) -> Trained:
 
 
 class _Trainer:
-    def __init__(self, method: Objective, data: TrainingData, seed: int) -> None:
+    def __init__(self, method: Algorithm, data: TrainingData, seed: int) -> None:
         self._method, self._data, self._seed = method, data, seed
         self._cached = None if data.backbone else joined(data.features, data.default_readout)
         self.backbone = data.backbone or self._frozen_backbone()
@@ -52,8 +52,8 @@ class _Trainer:
         numbers = range(data.domains.max() + 1)
         self._training = [np.flatnonzero(~held & (data.domains == n)) for n in numbers]
         self._held_out = [np.flatnonzero(held & (data.domains == n)) for n in numbers]
-        epoch = self._sources(self._training).steps_an_epoch
-        usual = np.clip(_USUAL_EPOCHS * epoch, self.backbone.usual.min_steps, _MOST_USUAL_STEPS)
+        epoch = self._sources(self._training).steps_per_epoch
+        usual = np.clip(_DEFAULT_EPOCHS * epoch, self.backbone.usual.min_steps, _MAX_DEFAULT_STEPS)
         self._steps = method.steps or (method.epochs * epoch if method.epochs else int(usual))
         arrays = (self.backbone.lots, data.labels, data.domains)
         self.checkpoints = Checkpoints(
@@ -73,9 +73,9 @@ class _Trainer:
         features = self.backbone.features(every) if self._cached is None else self._cached
         run.model.sources.finish(features)
         stage = run.stage()
-        judged = every[:: len(every) // _ROWS_JUDGED + 1]
-        refuse_broken(
-            stage, features[judged], self._data.labels[judged], standardised=method.standardise
+        sample = every[:: len(every) // _MAX_SCORED_ROWS + 1]
+        check_divergence(
+            stage, features[sample], self._data.labels[sample], standardised=method.standardise
         )
         trained = self._validated(stage, features)
         return replace(
@@ -100,10 +100,10 @@ class _Trainer:
         size = method.batch_size or self.backbone.usual.batch_size
         return Sources(self.backbone, self._data.labels, domains, size, self._seed)
 
-    def _run(self, method: Objective, training: Sequence[Rows], held_out: Sequence[Rows]) -> Run:
+    def _run(self, method: Algorithm, training: Sequence[Rows], held_out: Sequence[Rows]) -> Run:
         torch.manual_seed(self._seed)
-        usual_width = 0 if self._cached is None else USUAL_WIDTH
-        width = usual_width if method.adapter_width is None else method.adapter_width
+        default_width = 0 if self._cached is None else ADAPTER_WIDTH
+        width = default_width if method.adapter_width is None else method.adapter_width
         model = TrainableModel(
             self._data, self._sources(training), self._steps, width, method.dropout
         )
@@ -115,7 +115,7 @@ class _Trainer:
         pretrained, curves = [weight.detach().clone() for weight in weights], []
         for number, left_out in enumerate(self._training):
             others = [rows for rows in self._training if rows is not left_out]
-            scored = left_out[:: len(left_out) // _ROWS_JUDGED + 1]
+            scored = left_out[:: len(left_out) // _MAX_SCORED_ROWS + 1]
             run = self._run(replace(self._method, swad=False), others, [scored])
             run.train(self._steps, self.checkpoints, str(number), checked=True)
             curves.append(run.checks)
@@ -126,19 +126,19 @@ class _Trainer:
         return self._steps if self._method.swad else best, float(means[best])
 
     def _validated(self, stage: Stage, features: Floats) -> Trained:
-        """Score the held-out rows. A linear head is scaled so that its probabilities are true."""
+        """Score the held-out rows. A linear head is scaled to calibrate it."""
         held_out = [rows for rows in self._held_out if len(rows)]
         if not held_out:
             return Trained((stage,))
-        parts = domain_scores(stage, [features[rows] for rows in held_out])
-        accuracy = check(parts, [self._data.labels[rows] for rows in held_out]).accuracy
-        rows, scores = np.concatenate(held_out), np.vstack(parts)
+        parts = domain_logits(stage, [features[rows] for rows in held_out])
+        accuracy = validation_score(parts, [self._data.labels[rows] for rows in held_out]).accuracy
+        rows, logits = np.concatenate(held_out), np.vstack(parts)
         labels = self._data.labels[rows]
-        if stage.head.experts is None and len(rows) >= _LEAST_ROWS_CALIBRATED:
-            # Unlike the default's head, this one has learnt the classes' shares.
-            scale = max(fit_inverse_temperature(scores, labels, balanced=False), 1e-3)
-            stage, scores = stage.scaled(scale), scores * scale
-        validation = Validation(scores, labels, self._data.domains[rows], by_domain=False)
+        if stage.head.experts is None and len(rows) >= _MIN_CALIBRATION_ROWS:
+            # Unlike the default's head, this one has learnt the class prior.
+            scale = max(fit_inverse_temperature(logits, labels, balanced=False), 1e-3)
+            stage, logits = stage.scaled(scale), logits * scale
+        validation = Validation(logits, labels, self._data.domains[rows], by_domain=False)
         return Trained((stage,), validation, selection_score=accuracy)
 
 

@@ -1,51 +1,48 @@
 """Get a benchmark from its official place, else from a hub copy: whole, or not at all."""
 
-import logging
-import os
 import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+from filelock import FileLock
 
 from afield.errors import AfieldError
 from afield.io.options import ReadOptions
 from afield.io.output.atomic import replacing
-from afield.research.datasets import places
-from afield.research.datasets.archives import ARCHIVE_SUFFIXES, unpack
-from afield.research.datasets.facts import Benchmark, HubCopy, Official
-from afield.research.datasets.stored import outline, stored_table
-from afield.research.datasets.transfer import TransferError, fetch, hub_files
+from afield.research.datasets import image_formats, locations, text_formats
+from afield.research.datasets.catalog import Benchmark, HubCopy, Official
 
-logger = logging.getLogger(__name__)
-
-# What reading a file raises when it is not laid out as expected.
-_OTHER_LAYOUT = (
-    AttributeError,
-    FileNotFoundError,
-    LookupError,
-    TypeError,
-    ValueError,
-    pl.exceptions.PolarsError,
-)
+_DAMAGED = (EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_OTHER_LAYOUT = (AttributeError, FileNotFoundError, LookupError, TypeError, ValueError)
 _LAYOUTS = {
     "text": "with the columns text, label and domain (and text_pair, for pairs)",
     "images": "as domain/class/file",
 }
 
 
+class _NetworkError(AfieldError):
+    """The network or the server failed. The files that have come are sound."""
+
+
 def download(benchmark: Benchmark) -> None:
     """Put a checked copy in the cache, or say how to get one by hand."""
-    from filelock import FileLock
-
-    if (folder := places.data_folder()) is not None and not folder.is_dir():
+    if (folder := locations.data_folder()) is not None and not folder.is_dir():
         raise AfieldError(
             f"AFIELD_DATA is {folder}, which is not a folder. Correct it, or unset it to download "
             f"{benchmark.name}."
         )
-    target, incoming = places.downloaded_path(benchmark), places.incoming_folder(benchmark)
+    home = locations.downloads()
+    target, incoming = locations.place_in(home, benchmark), home / "incoming" / benchmark.name
     try:
-        for needed in (target.parent, incoming.parent, places.archive_folder()):
-            places.make_in_cache(needed)
+        for needed in (target.parent, incoming.parent, home / "archives"):
+            locations.make_in_cache(needed)
         with FileLock(incoming.with_suffix(".lock")):  # Another process waits, and finds it done.
             if not target.exists():
                 _try_routes(benchmark, target, incoming)
@@ -59,71 +56,125 @@ def download(benchmark: Benchmark) -> None:
 
 def _try_routes(benchmark: Benchmark, target: Path, incoming: Path) -> None:
     failures = []
-    for route in (benchmark.official, benchmark.hub):
-        if route is None:
-            continue
-        folder = incoming / ("hub" if isinstance(route, HubCopy) else "official")
-        folder.mkdir(parents=True, exist_ok=True)
+    routes: list[Official | HubCopy | None] = [benchmark.official, benchmark.hub]
+    for route in filter(None, routes):
+        folder = incoming / type(route).__name__
         try:
             with replacing(target) as temporary:
-                _make(benchmark, route, folder, temporary)
+                _convert(benchmark, route, folder, temporary)
             return
         except AfieldError as error:
-            if not isinstance(error, TransferError):  # What came is bad, so it cannot be resumed.
-                shutil.rmtree(folder)
+            if not isinstance(error, _NetworkError):
+                shutil.rmtree(folder, ignore_errors=True)
             source = route.repository if isinstance(route, HubCopy) else "The official files"
-            cause = str(error).replace(f"{folder}{os.sep}", "").rstrip(".")
-            failures.append(f"{source}: {cause}.")
+            failures.append(f"{source}: {str(error).rstrip('.')}.")
     raise AfieldError(_advice(benchmark, failures))
 
 
-def _make(benchmark: Benchmark, route: Official | HubCopy, folder: Path, temporary: Path) -> None:
-    most_bytes = int(benchmark.most_gigabytes * 1e9)
-    if isinstance(route, Official):
-        # Beside `temporary`, so that what a killed run leaves is cleared away with it.
-        folder = _unpacked(route, folder, temporary.with_name("unpacked"), most_bytes)
+def _convert(benchmark: Benchmark, route: Official | HubCopy, folder: Path, target: Path) -> None:
+    if isinstance(route, HubCopy):
+        files = _from_hub(route, folder)
     else:
-        for name, address in hub_files(route.repository, route.files).items():
-            fetch(address, folder / name, most_bytes)
+        # Beside the temporary `target`, so that what a killed run leaves is cleared away with it.
+        (work := target.with_name("unpacked")).mkdir()
+        limit = benchmark.max_gigabytes * 1e9
+        for file in [_fetch(*each, folder, limit) for each in route.files.items()]:
+            _unpack(file, work, route.members, limit)
+        files = work / route.root
+    formats = text_formats if benchmark.modality == "text" else image_formats
     try:
-        route.prepare(folder, temporary, benchmark)
-        benchmark.check(outline(stored_table(temporary, ReadOptions())))
-    except _OTHER_LAYOUT as error:
-        cause = str(error).partition("\n")[0].replace(str(temporary.parent), "...")
-        if not isinstance(error, AfieldError):
-            cause = f"{type(error).__name__}: {cause[:200]}"
-        raise AfieldError(f"not the published set ({cause})") from error
+        getattr(formats, route.prepare)(files, target, benchmark)
+        benchmark.check(locations.metadata(locations.stored_table(target, ReadOptions())))
+    except (*_OTHER_LAYOUT, pl.exceptions.PolarsError) as error:
+        cause = str(error).partition("\n")[0].replace(str(target.parent), "...")
+        raise AfieldError(f"not the published set ({cause:.200})") from error
 
 
-def _unpacked(route: Official, incoming: Path, work: Path, most_bytes: int) -> Path:
-    """Fetch the publisher's files, except those that the user did, and unpack them in `work`."""
-    files = []
-    for name, address in route.files.items():
-        if (file := places.archive_folder() / name).is_file():
-            logger.info("Using %s.", file)
+def _from_hub(route: HubCopy, folder: Path) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with _network():
+        copy = snapshot_download(
+            route.repository,
+            repo_type="dataset",
+            allow_patterns=list(route.files),
+            cache_dir=folder,
+        )
+    return Path(copy, route.files[0]).parent
+
+
+def _fetch(name: str, address: str, folder: Path, limit: float) -> Path:
+    """One of the publisher's files, unless the user has fetched it by hand."""
+    import pooch
+    from huggingface_hub import constants
+
+    def check(response: Any, **_: Any) -> None:
+        if response.status_code == 200 and "html" in response.headers.get("Content-Type", ""):
+            raise AfieldError(f"a web page came for {name}; its host may have a download quota")
+        if int(response.headers.get("Content-Length", 0)) > limit:
+            raise AfieldError(f"{name} is larger than {limit / 1e9:g} GB")
+
+    if (by_hand := locations.downloads() / "archives" / name).is_file():
+        return by_hand
+    if constants.HF_HUB_OFFLINE:
+        raise _NetworkError("HF_HUB_OFFLINE is set, which forbids downloads")
+    files = pooch.Pooch(folder, "", registry={name: None}, urls={name: address})
+    downloader = pooch.HTTPDownloader(True, chunk_size=2**20, hooks={"response": check})
+    with _network():
+        return Path(files.fetch(name, downloader=downloader))
+
+
+@contextmanager
+def _network() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each client has errors of its own.
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk's
+        raise _NetworkError(f"no file came ({error!s:.200})".replace("\n", " ")) from None
+
+
+def _unpack(file: Path, folder: Path, pattern: str, limit: float) -> None:
+    """Pooch's own unpacking bounds no size, and on Python 3.11 no path."""
+    total = 0
+
+    def wanted(name: str, size: int) -> bool:
+        nonlocal total
+        image_formats.inside(folder, name)
+        if (total := total + size + 4096) > limit:  # an empty file takes room too
+            raise AfieldError(f"{file.name} unpacks to over {limit / 1e9:g} GB")
+        return fnmatchcase(name, pattern)
+
+    try:
+        if file.suffix == ".zip":
+            with zipfile.ZipFile(file) as zipped:
+                members = [m for m in zipped.infolist() if wanted(m.filename, m.file_size)]
+                zipped.extractall(folder, members)
+        elif ".tar" in file.suffixes:
+            with tarfile.open(file) as tar:
+                tar.extraction_filter = getattr(tarfile, "data_filter", None)  # from 3.11.4
+                tar.extractall(folder, (m for m in tar if wanted(m.name, m.size) and m.isfile()))
+                while tar.fileobj and (rest := tar.fileobj.read(2**20)):  # up to the checksum
+                    wanted("", len(rest))
         else:
-            fetch(address, file := incoming / name, most_bytes)
-        files.append(file)
-    work.mkdir()
-    for file in files:
-        if file.name.endswith(ARCHIVE_SUFFIXES):
-            unpack(file, work, route.members, most_bytes)
-        else:
-            shutil.copy(file, work)
-    return work
+            shutil.copy(file, folder)
+    except (*_DAMAGED, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk's; a decompressor's has no number
+        raise AfieldError(f"{file.name} is damaged") from None
 
 
 def _advice(benchmark: Benchmark, failures: list[str]) -> str:
-    folder = places.data_folder()
-    place = places.place_in(folder or Path("$AFIELD_DATA"), benchmark)
+    folder = locations.data_folder()
+    place = locations.place_in(folder or Path("$AFIELD_DATA"), benchmark)
     return "\n".join(
         [
             f"{benchmark.name} is not on this machine, and could not be downloaded.",
             *(f"  {failure}" for failure in failures),
             f"Its home is {benchmark.home}",
-            f"Get these files by hand, put them in {places.archive_folder()} and run again:",
+            f"Get these files by hand, put them in {locations.downloads() / 'archives'} and run again:",
             *(f"  {name} from {address}" for name, address in benchmark.official.files.items()),
             f"Or {'' if folder else 'set AFIELD_DATA to a folder and '}put a prepared copy at "
-            f"{place}, {_LAYOUTS[benchmark.shelf]}.",
+            f"{place}, {_LAYOUTS[benchmark.modality]}.",
         ]
     )

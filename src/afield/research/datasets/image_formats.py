@@ -3,21 +3,30 @@
 import json
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import polars as pl
 
+from afield.errors import AfieldError
 from afield.io.formats.parquet import parquet_table
 from afield.io.images import IMAGE_SUFFIXES
 from afield.progress import progress_bar
-from afield.research.datasets.archives import inside
-from afield.research.datasets.facts import Benchmark
+from afield.research.datasets.catalog import Benchmark
 
 
-def top_folder(name: str, folder: Path, target: Path, benchmark: Benchmark) -> None:
-    """The archive has the right layout, under `name`."""
-    (folder / name).rename(target)
+def inside(folder: Path, *names: str) -> Path:
+    """Join names that came from outside, refusing any that lead out of `folder`."""
+    for name in names:
+        path = PureWindowsPath(name)  # which knows both separators, and drives
+        if path.anchor or ".." in path.parts:
+            raise AfieldError(f"the path {name[:100]!r} leads out of its folder")
+    return folder.joinpath(*names)
+
+
+def top_folder(folder: Path, target: Path, benchmark: Benchmark) -> None:
+    """The archive has the right layout."""
+    folder.rename(target)
 
 
 def domain_net(folder: Path, target: Path, benchmark: Benchmark) -> None:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import polars as pl
 
-from afield.research.datasets.facts import Benchmark, Prepare
+from afield.research.datasets.catalog import Benchmark
 
 _SENTIMENTS = ("negative", "positive")  # in the order of the hub's class numbers
 _RELATIONS = ("entailment", "neutral", "contradiction")  # likewise
 _COLUMNS = ("text", "text_pair", "label", "domain", "split")
 
 
-def _saved(read: Callable[[Path], pl.DataFrame]) -> Prepare:
+def _saved(read: Callable[[Path], pl.DataFrame]) -> Callable[[Path, Path, Benchmark], None]:
     """Make a preparation of a function that reads the unpacked files."""
 
     def prepare(folder: Path, target: Path, benchmark: Benchmark) -> None:

@@ -12,11 +12,10 @@ from afield.heads.method import Needs
 from afield.heads.network import Context
 from afield.methods.objective import Objective
 from afield.methods.settings import one_of, powers, setting
-from afield.training.baselines.alignment import coral_distance
-from afield.training.model import USUAL_WIDTH, TrainableModel
-from afield.training.parts import mlp
+from afield.training.baselines.alignment import CORAL
+from afield.training.layers import as_array, mlp
+from afield.training.model import ADAPTER_WIDTH, TrainableModel
 from afield.training.sources import Batch
-from afield.training.to_numpy import as_array
 
 _CONTEXT_WIDTH = 128
 
@@ -62,7 +61,7 @@ class ARM(Objective):
 
     def build(self, model: TrainableModel) -> None:
         """There is always a hidden layer, also above a tuned encoder."""
-        given, model.width = model.encoder.width, self.adapter_width or USUAL_WIDTH
+        given, model.width = model.encoder.width, self.adapter_width or ADAPTER_WIDTH
         hidden = nn.Linear(given, model.width)
         model.adapter = nn.Sequential(hidden, nn.ReLU(), nn.Dropout(self.dropout))
         model.head = nn.Linear(model.width, model.classes)
@@ -94,17 +93,17 @@ class DACORAL(ARM):
     warm_up: float = setting(0.2, most=0.9)
 
     def loss(self, model: TrainableModel, batch: Batch) -> Tensor:
-        """In the warm-up, half of each domain's rows make its prototype, and the rest find it."""
+        """In the warm-up, half of each domain's rows are the support set, and the rest queries."""
         given = model.encoder(batch.inputs)
         if batch.step < self.warm_up_steps(model.steps):
             summaries = batch.by_domain(model.summarise(given.detach()))
-            prototypes, asked = summaries[:, ::2].mean(dim=1), summaries[:, 1::2].flatten(0, 1)
-            distances = (asked[:, None] - prototypes).square().sum(dim=2)
+            prototypes, queries = summaries[:, ::2].mean(dim=1), summaries[:, 1::2].flatten(0, 1)
+            distances = (queries[:, None] - prototypes).square().sum(dim=2)
             return cross_entropy(-distances, batch.by_domain(batch.domains)[:, 1::2].flatten())
         with torch.no_grad():
             summaries = model.summarise(given)
         hidden = _hidden(model, batch, given, summaries)
-        distance = coral_distance(batch.by_domain(hidden))
+        distance = CORAL.distance(batch.by_domain(hidden))
         return batch.risk(model.head(hidden)) + self.penalty * distance
 
     def warm_up_steps(self, steps: int) -> int:

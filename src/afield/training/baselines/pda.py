@@ -16,8 +16,7 @@ from afield.heads.method import Needs
 from afield.io.labels import label_key
 from afield.methods.objective import Objective
 from afield.methods.settings import positive, powers, setting
-from afield.training.model import TrainableModel
-from afield.training.optimiser import Optimiser
+from afield.training.model import Optimiser, TrainableModel
 from afield.training.sources import Batch
 
 
@@ -116,6 +115,6 @@ def _critics_loss(model: TrainableModel, batch: Batch, states: Tensor, *, swappe
         shared = sizes.min(dim=0).values > 0
         weights = (shared / sizes.sum(dim=0).clamp(min=1))[both.labels] / shared.sum().clamp(min=1)
         wanted = (both.domains == pair[swapped]).to(states)
-        guesses = critic(both.inputs)[:, 0]
-        losses.append(binary_cross_entropy_with_logits(guesses, wanted, weights, reduction="sum"))
+        logits = critic(both.inputs)[:, 0]
+        losses.append(binary_cross_entropy_with_logits(logits, wanted, weights, reduction="sum"))
     return torch.stack(losses).mean()

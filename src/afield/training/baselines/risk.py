@@ -1,4 +1,4 @@
-"""Penalties on what differs between the domains' risks or gradients."""
+"""ERM, and the methods that reweight the domains' risks or penalise their differences."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,9 +10,39 @@ from torch.nn.functional import one_hot
 from afield.heads.method import Needs
 from afield.methods.objective import Objective
 from afield.methods.settings import between, powers, setting
-from afield.training.model import TrainableModel
-from afield.training.optimiser import Optimiser
+from afield.training.model import Optimiser, TrainableModel
 from afield.training.sources import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class ERM(Objective):
+    """Cross-entropy on as many rows of each source. The other baselines depart from this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupDRO(Objective):
+    """Weighs the domains toward the worst one (Sagawa et al. 2020).
+
+    `eta` is DomainBed's step size for 5,000 steps. A shorter run takes larger ones, to get as far.
+    """
+
+    needs: ClassVar[Needs] = Needs(sources=2)
+
+    eta: float = setting(0.01, search=powers(10, -3, -1))
+
+    def build(self, model: TrainableModel) -> None:
+        """Start from equal weights."""
+        model.register_buffer("log_weights", torch.zeros(model.domains))
+
+    def loss(self, model: TrainableModel, batch: Batch) -> Tensor:
+        """The weighted risk."""
+        risks = batch.risks(model(batch.inputs))
+        model.log_weights += self.eta * max(1, 5000 / model.steps) * risks.detach()
+        return risks @ torch.softmax(model.log_weights, dim=0)
+
+    def warm_up_steps(self, steps: int) -> int:
+        """Until the weights have moved it is ERM, which mean accuracy would always prefer."""
+        return int(0.3 * steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +55,8 @@ class _Invariance(Objective):
     penalty: float = setting(1.0)
     warm_up: float = setting(0.1, most=1, search=powers(10, -3.7, 0))
 
-    def difference(
-        self, model: TrainableModel, batch: Batch, features: Tensor, scores: Tensor
+    def regularizer(
+        self, model: TrainableModel, batch: Batch, features: Tensor, logits: Tensor
     ) -> Tensor:
         """What is penalised."""
         raise NotImplementedError
@@ -34,10 +64,10 @@ class _Invariance(Objective):
     def loss(self, model: TrainableModel, batch: Batch) -> Tensor:
         """The risk and the penalty."""
         features = model.embed(batch.inputs)
-        scores = model.head(features)
+        logits = model.head(features)
         early = batch.step < self.warm_up_steps(model.steps)
         weight = min(self.early_penalty, self.penalty) if early else self.penalty
-        return batch.risk(scores) + weight * self.difference(model, batch, features, scores)
+        return batch.risk(logits) + weight * self.regularizer(model, batch, features, logits)
 
     def update(self, model: TrainableModel, batch: Batch, optimiser: Optimiser) -> None:
         """Take one step."""
@@ -61,12 +91,12 @@ class IRM(_Invariance):
 
     penalty: float = setting(10.0, search=powers(10, -1, 5))
 
-    def difference(
-        self, model: TrainableModel, batch: Batch, features: Tensor, scores: Tensor
+    def regularizer(
+        self, model: TrainableModel, batch: Batch, features: Tensor, logits: Tensor
     ) -> Tensor:
-        """The risk's slope in a scale on the scores, squared without bias from two half batches."""
-        slopes = batch.by_domain((_errors(scores, batch.labels) * scores).sum(dim=1))
-        return (slopes[:, ::2].mean(dim=1) * slopes[:, 1::2].mean(dim=1)).mean()
+        """The squared gradient of the risk in a scale on the logits, from two half batches."""
+        gradients = batch.by_domain((_logit_gradients(logits, batch.labels) * logits).sum(dim=1))
+        return (gradients[:, ::2].mean(dim=1) * gradients[:, 1::2].mean(dim=1)).mean()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +105,11 @@ class VREx(_Invariance):
 
     penalty: float = setting(10.0, search=powers(10, -1, 5))
 
-    def difference(
-        self, model: TrainableModel, batch: Batch, features: Tensor, scores: Tensor
+    def regularizer(
+        self, model: TrainableModel, batch: Batch, features: Tensor, logits: Tensor
     ) -> Tensor:
         """The variance of the domains' risks."""
-        return batch.risks(scores).var(correction=0)
+        return batch.risks(logits).var(correction=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,23 +127,23 @@ class Fishr(_Invariance):
         shape = (model.domains, model.classes, model.width + 1)
         model.register_buffer("variances", torch.zeros(shape))
 
-    def difference(
-        self, model: TrainableModel, batch: Batch, features: Tensor, scores: Tensor
+    def regularizer(
+        self, model: TrainableModel, batch: Batch, features: Tensor, logits: Tensor
     ) -> Tensor:
         """The spread of the smoothed variances between the domains."""
-        smoothed = gradient_variances(batch, features, scores).lerp(model.variances, self.smoothing)
+        smoothed = gradient_variances(batch, features, logits).lerp(model.variances, self.smoothing)
         model.variances = smoothed.detach()
         return (smoothed - smoothed.mean(dim=0)).square().mean() / (1 - self.smoothing) ** 2
 
 
-def gradient_variances(batch: Batch, features: Tensor, scores: Tensor) -> Tensor:
+def gradient_variances(batch: Batch, features: Tensor, logits: Tensor) -> Tensor:
     """For each domain, of a linear head's gradient over the rows, without forming each row's."""
-    errors = batch.by_domain(_errors(scores, batch.labels)).mT
+    errors = batch.by_domain(_logit_gradients(logits, batch.labels)).mT
     inputs = batch.by_domain(nn.functional.pad(features, (0, 1), value=1))
     rows = inputs.shape[1]
     return errors.square() @ inputs.square() / rows - (errors @ inputs / rows).square()
 
 
-def _errors(scores: Tensor, labels: Tensor) -> Tensor:
-    """The gradient of each row's cross-entropy in its scores."""
-    return scores.softmax(dim=1) - one_hot(labels, scores.shape[1])
+def _logit_gradients(logits: Tensor, labels: Tensor) -> Tensor:
+    """The gradient of each row's cross-entropy in its logits."""
+    return logits.softmax(dim=1) - one_hot(labels, logits.shape[1])
