@@ -55,7 +55,7 @@ def reproduce(
     )
     folder = Path(output or f"reproduce-{paper.lower()}").expanduser()
     with connected(ray):
-        sheets = papers.reproduce(paper, folder, part, spread)
-    if all(sheet.failed for sheet in sheets):
-        raise AfieldError(f"Nothing could be run. {sheets[0].notes[-1]}")
-    echo("\n\n".join([*(sheet.text() for sheet in sheets), f"Saved to {folder}."]))
+        made = papers.reproduce(paper, folder, part, spread)
+    if all(each.failed for each in made):
+        raise AfieldError(f"Nothing could be run. {made[0].notes[-1]}")
+    echo("\n\n".join([*(each.text() for each in made), f"Saved to {folder}."]))

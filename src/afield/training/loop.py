@@ -115,7 +115,7 @@ class Run:
             for batch in self._batches(range(self._done, until)):
                 if swad and swad.closed:
                     break
-                method.update(model, batch, self._optimiser)
+                method.update(model, batch.to(model.encoder.device), self._optimiser)
                 self._done += 1
                 if self._done == _GRACE_STEPS:
                     self._sanity.check_head_inputs()
@@ -138,10 +138,9 @@ class Run:
         return stage
 
     def _batches(self, steps: range) -> Iterator[Batch]:
-        """While an encoder takes a step, the next one's inputs are decoded."""
+        """While an encoder takes a step, a thread that touches no GPU decodes the next inputs."""
         draw = partial(self.model.sources.draw, views=self._method.needs.views)
-        encoder = self.model.encoder  # MPS is not safe to use from two threads
-        if isinstance(encoder, FrozenBackbone) or encoder.device.type == "mps" or not steps:
+        if isinstance(self.model.encoder, FrozenBackbone) or not steps:
             yield from map(draw, steps)
             return
         with ThreadPoolExecutor(1) as pool:

@@ -1,7 +1,8 @@
 """The rows that a run trains on, and the batch of each step."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +12,13 @@ from torch.nn.functional import cross_entropy
 
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
+from afield.heads.method import TrainingData
 from afield.io.classes import Codes
 from afield.training.backbones.backbone import Backbone, Rows
 
 _MAX_HELD_OUT = 2000  # of a domain
-_SAMPLED_DURING_A_RUN = 256
-_SAMPLED_AT_THE_END = 30_000  # over all domains
+_SAMPLE_DURING_RUN = 256
+_FINAL_SAMPLE = 30_000  # over all domains
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,16 @@ class Batch:
 
     def of(self, domains: Sequence[int]) -> "Batch":
         """The rows of these domains."""
+        chosen = self._map(lambda rows: self.by_domain(rows)[list(domains)].flatten(0, 1))
+        return replace(chosen, sources=len(domains))
 
-        def own(rows: Tensor) -> Tensor:
-            return self.by_domain(rows)[list(domains)].flatten(0, 1)
+    def to(self, device: torch.device) -> "Batch":
+        """The batch on a device."""
+        return self._map(lambda rows: rows.to(device))
 
-        views = None if self.views is None else own(self.views)
-        labels, numbers = own(self.labels), own(self.domains)
-        return Batch(own(self.inputs), views, labels, numbers, len(domains), self.step)
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        parts: dict[str, Any] = {k: change(v) for k, v in vars(self).items() if torch.is_tensor(v)}
+        return replace(self, **parts)
 
 
 class Sources:
@@ -75,7 +80,7 @@ class Sources:
         self._final: Floats | None = None
 
     def draw(self, step: int, *, views: bool) -> Batch:
-        """The batch of a step. A lone domain's last batch of an epoch may be short."""
+        """A step's batch, on the CPU. A lone domain's last batch of an epoch may be short."""
         rows = np.concatenate([self._rows(number, step) for number in range(len(self.domains))])
         inputs = self.backbone.prepare(rows, (self._seed, step))
         second = self.backbone.prepare(rows, (self._seed, step), second=True) if views else None
@@ -84,13 +89,13 @@ class Sources:
     def sample(self) -> Batch:
         """Some rows of each domain, with the encoder's present features as their `inputs`."""
         count = len(self.domains)
-        most = _SAMPLED_DURING_A_RUN if self._final is None else _SAMPLED_AT_THE_END // count
+        most = _SAMPLE_DURING_RUN if self._final is None else _FINAL_SAMPLE // count
         each = min(most, max(map(len, self.domains)))
         random = np.random.default_rng(self._seed)
         rows = np.concatenate([np.resize(random.permutation(own), each) for own in self.domains])
         features = self.backbone.features(rows) if self._final is None else self._final[rows]
         inputs = self.backbone.standardised(features)
-        return self._batch(rows, inputs, None, 0)
+        return self._batch(rows, inputs, None, 0).to(self.backbone.device)
 
     def finish(self, features: Floats) -> None:
         """Take every row's final features, from which samples can be large."""
@@ -112,20 +117,18 @@ class Sources:
         return self._orders[domain][1][place * self._size : (place + 1) * self._size]
 
     def _batch(self, rows: Rows, inputs: Tensor, second: Tensor | None, step: int) -> Batch:
-        count, device = len(self.domains), self.backbone.device
-        labels = torch.tensor(self.labels[rows], dtype=torch.int64, device=device)
-        domains = torch.arange(count, device=device).repeat_interleave(len(rows) // count)
+        count = len(self.domains)
+        labels = torch.tensor(self.labels[rows], dtype=torch.int64)
+        domains = torch.arange(count).repeat_interleave(len(rows) // count)
         return Batch(inputs, second, labels, domains, count, step)
 
 
-def hold_out(
-    lots: NDArray[np.uint64], labels: Codes, domains: Codes, share: float, seed: int
-) -> NDArray[np.bool_]:
-    """A random share of each domain. Copies stay together; every class and domain still trains."""
-    distinct, places = np.unique(lots, return_inverse=True)
-    chance = np.random.default_rng(seed).random(len(distinct))[places]
-    held = np.zeros(len(lots), dtype=bool)
-    for rows in (np.flatnonzero(domains == domain) for domain in np.unique(domains)):
+def hold_out(data: TrainingData, share: float, seed: int) -> NDArray[np.bool_]:
+    """A random share of each domain. Duplicates stay together; every class and domain trains."""
+    draws = np.random.default_rng(seed).random(data.groups.max() + 1)[data.groups]
+    held = np.zeros(len(draws), dtype=bool)
+    for rows in (np.flatnonzero(data.domains == domain) for domain in np.unique(data.domains)):
         count = min(int(share * len(rows)), _MAX_HELD_OUT)
-        held[rows] = chance[rows] < np.partition(chance[rows], count)[count]
-    return held & np.isin(labels, labels[~held])
+        held[rows] = draws[rows] < np.partition(draws[rows], count)[count]
+    held &= np.isin(data.labels, data.labels[~held])
+    return ~np.isin(data.groups, data.groups[~held])

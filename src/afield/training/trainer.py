@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from afield.encoders.readout import Floats, joined
-from afield.errors import AfieldError, DivergedError
+from afield.errors import AfieldError, DivergedError, UntrainableError
 from afield.heads.calibration import fit_inverse_temperature
 from afield.heads.head import Stage
 from afield.heads.method import Trained, TrainingData, Validation
@@ -48,7 +48,7 @@ class _Trainer:
         self._method, self._data, self._seed = method, data, seed
         self._cached = None if data.backbone else joined(data.features, data.default_readout)
         self.backbone = data.backbone or self._frozen_backbone()
-        held = hold_out(self.backbone.lots, data.labels, data.domains, method.holdout, seed)
+        held = hold_out(data, method.holdout, seed)
         numbers = range(data.domains.max() + 1)
         self._training = [np.flatnonzero(~held & (data.domains == n)) for n in numbers]
         self._held_out = [np.flatnonzero(held & (data.domains == n)) for n in numbers]
@@ -88,11 +88,9 @@ class _Trainer:
 
     def _frozen_backbone(self) -> Backbone:
         assert self._cached is not None
-        lots, standardise = (
-            Inputs("features", self._cached).content_hashes(),
-            self._method.standardise,
-        )
-        return FrozenBackbone(self._cached, self._data.views, lots, standardise=standardise)
+        hashes = Inputs("features", self._cached).content_hashes()
+        standardise = self._method.standardise
+        return FrozenBackbone(self._cached, self._data.views, hashes, standardise=standardise)
 
     def _sources(self, domains: Sequence[Rows]) -> Sources:
         method = self._method
@@ -115,7 +113,11 @@ class _Trainer:
         pretrained, curves = [weight.detach().clone() for weight in weights], []
         for number, left_out in enumerate(self._training):
             others = [rows for rows in self._training if rows is not left_out]
-            scored = left_out[:: len(left_out) // _MAX_SCORED_ROWS + 1]
+            groups = self._data.groups
+            unseen = left_out[~np.isin(groups[left_out], groups[np.concatenate(others)])]
+            if not len(unseen):
+                raise UntrainableError("A source is a copy of others, so it cannot be left out.")
+            scored = unseen[:: len(unseen) // _MAX_SCORED_ROWS + 1]
             run = self._run(replace(self._method, swad=False), others, [scored])
             run.train(self._steps, self.checkpoints, str(number), checked=True)
             curves.append(run.checks)
@@ -138,7 +140,9 @@ class _Trainer:
             # Unlike the default's head, this one has learnt the class prior.
             scale = max(fit_inverse_temperature(logits, labels, balanced=False), 1e-3)
             stage, logits = stage.scaled(scale), logits * scale
-        validation = Validation(logits, labels, self._data.domains[rows], by_domain=False)
+        validation = Validation(
+            logits, labels, self._data.domains[rows], by_domain=False, rows=rows
+        )
         return Trained((stage,), validation, selection_score=accuracy)
 
 

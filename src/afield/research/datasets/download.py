@@ -99,6 +99,7 @@ def _from_hub(route: HubCopy, folder: Path) -> Path:
             repo_type="dataset",
             allow_patterns=list(route.files),
             cache_dir=folder,
+            token=False,
         )
     return Path(copy, route.files[0]).parent
 
@@ -165,14 +166,14 @@ def _unpack(file: Path, folder: Path, pattern: str, limit: float) -> None:
 
 
 def _advice(benchmark: Benchmark, failures: list[str]) -> str:
-    folder = locations.data_folder()
+    folder, archives = locations.data_folder(), locations.downloads() / "archives"
     place = locations.place_in(folder or Path("$AFIELD_DATA"), benchmark)
     return "\n".join(
         [
             f"{benchmark.name} is not on this machine, and could not be downloaded.",
             *(f"  {failure}" for failure in failures),
             f"Its home is {benchmark.home}",
-            f"Get these files by hand, put them in {locations.downloads() / 'archives'} and run again:",
+            f"Get these files by hand, put them in {archives} and run again:",
             *(f"  {name} from {address}" for name, address in benchmark.official.files.items()),
             f"Or {'' if folder else 'set AFIELD_DATA to a folder and '}put a prepared copy at "
             f"{place}, {_LAYOUTS[benchmark.modality]}.",

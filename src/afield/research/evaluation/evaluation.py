@@ -11,8 +11,8 @@ import polars as pl
 from afield.errors import AfieldError
 from afield.io.output.atomic import replacing
 from afield.io.output.tables import csv_text
-from afield.research.evaluation.results import Failure, Logits, Result
-from afield.research.evaluation.tables import Sheet, long_table, paper_table, wide_table
+from afield.research.evaluation.results import Failure, Result, Scores
+from afield.research.evaluation.tables import ResultTable, long_table, paper_table, wide_table
 
 FORMATS = {"table": ".txt", "json": ".json", "csv": ".csv", "markdown": ".md", "latex": ".tex"}
 
@@ -21,7 +21,7 @@ FORMATS = {"table": ".txt", "json": ".json", "csv": ".csv", "markdown": ".md", "
 class Evaluation:
     """Each experiment's scores by its title, and the settings behind them. It prints as tables."""
 
-    experiments: dict[str, Logits]
+    experiments: dict[str, Scores]
     settings: dict[str, Any]
 
     @property
@@ -54,7 +54,7 @@ class Evaluation:
 
     def to_markdown(self) -> str:
         """A table for each experiment, with a column for each target."""
-        return "\n\n".join(sheet.markdown() for sheet in self.sheets())
+        return "\n\n".join(table.markdown() for table in self.tables())
 
     def to_latex(self) -> str:
         """The same tables, set for a paper."""
@@ -64,11 +64,11 @@ class Evaluation:
         """For a terminal. A lone experiment without a title shows both metrics."""
         if "" in self.experiments:
             return long_table("", self.experiments[""]).text()
-        return "\n\n".join(sheet.text() for sheet in self.sheets())
+        return "\n\n".join(table.text() for table in self.tables())
 
     __str__ = __repr__ = to_table
 
-    def sheets(self) -> list[Sheet]:
+    def tables(self) -> list[ResultTable]:
         """The tables as papers print them."""
         return [wide_table(title, scores) for title, scores in self.experiments.items()]
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -12,11 +13,11 @@ from afield.classifier import Classifier
 from afield.encoders.encoder import PRECOMPUTED
 from afield.errors import AfieldError, UntrainableError, listing
 from afield.fitting import check_sources
-from afield.io.classes import class_codes, number_values
+from afield.io.classes import Codes, class_codes, number_values
 from afield.io.dataset import Dataset
 from afield.io.labels import label_key
 from afield.methods.registry import is_registered, place_of
-from afield.research.evaluation.results import Failure, Logits, Result
+from afield.research.evaluation.results import Failure, Result, Scores
 from afield.research.evaluation.selection import (
     ORACLE,
     RULES,
@@ -24,19 +25,19 @@ from afield.research.evaluation.selection import (
     Entry,
     as_in_domainbed,
     changed_settings,
-    drawn,
     find_rule,
-    never_drawn,
+    sample_settings,
     select,
     under_rule,
+    unsearched_settings,
 )
-from afield.research.evaluation.splits import Domains, Rows, in_and_out, source_sets
+from afield.research.evaluation.splits import Domains, Rows, copy_groups, in_and_out, source_sets
 from afield.research.evaluation.tables import find_metric
 from afield.scoring import ScoreCounts
 
 log = logging.getLogger(__name__)
 
-_MOST_FITS = 200_000
+_MAX_FITS = 200_000
 
 
 @dataclass(frozen=True)
@@ -79,26 +80,24 @@ class Experiment:
         self.training = self.testing = Domains.of(source, "source").at_most(rows)
         self._groups = source_sets(protocol, self.training.scorable(), sources)
         if (protocol == "cross") != isinstance(target, Dataset):
-            raise AfieldError("The protocol cross, and no other, takes a data set as its --target.")
+            raise AfieldError("The protocol cross, and no other, takes a data set as `target=`.")
         if isinstance(target, Dataset):
-            if len({source.features_by, target.features_by} - {None}) > 1:
-                raise AfieldError(
-                    "The target's features differ in kind. Run embed with the same options."
-                )
             self.testing = Domains.of(target, "target", self.training.inputs.kind).at_most(rows)
+            if len({self.training.inputs.origin, self.testing.inputs.origin} - {None}) > 1:
+                raise AfieldError("Embed the target with the same options as the source.")
             class_codes(self.testing.labels, number_values(self.training.labels)[0])
         self._targets = _targets(self.testing, None if isinstance(target, Dataset) else target)
 
     def plan(self, entries: Sequence[Entry], seeds: Sequence[int], trials: int = 1) -> list[Fit]:
         """Every model to train. Those that differ in their sources alone follow one another."""
-        if len(entries) * len(seeds) * trials * len(self._groups) > _MOST_FITS:
-            raise AfieldError(f"That would take over {_MOST_FITS:,} fits. Ask for fewer.")
+        if len(entries) * len(seeds) * trials * len(self._groups) > _MAX_FITS:
+            raise AfieldError(f"That would take over {_MAX_FITS:,} fits. Ask for fewer.")
         splits = [
             (group, tuple(n for n in self._targets if self.protocol == "cross" or n not in group))
             for group in self._groups
         ]
         for entry in entries if trials > 1 else ():
-            if names := never_drawn(entry.method, entry.fixed):
+            if names := unsearched_settings(entry.method, entry.fixed):
                 log.warning(
                     "The trials of %s leave %s alone. Give each an afield.setting(search=...).",
                     *(entry.label, ", ".join(names)),
@@ -106,11 +105,13 @@ class Experiment:
         fits, labels = [], [entry.label for entry in entries]
         for (number, entry), seed, trial in product(enumerate(entries), seeds, range(trials)):
             tuned = bool(entry.options.get("tune"))
-            if method := drawn(entry.method, trial, seed, tuned=tuned, fixed=entry.fixed):
+            if method := sample_settings(entry.method, trial, seed, tuned=tuned, fixed=entry.fixed):
                 if tuned and self.protocol == "domainbed":
                     method = as_in_domainbed(method)
-                rivals = trials > 1 or labels.count(entry.label) > 1
-                ready = replace(entry, method=under_rule(method, self.rule, has_rivals=rivals))
+                candidates = trials > 1 or labels.count(entry.label) > 1
+                ready = replace(
+                    entry, method=under_rule(method, self.rule, has_candidates=candidates)
+                )
                 place = labels[:number].count(entry.label) * trials + trial
                 fits += [Fit(ready, place, seed, *split) for split in splits if split[1]]
         return fits
@@ -135,15 +136,14 @@ class Experiment:
 
     def score(self, fit: Fit, model: Classifier) -> list[Result]:
         """A result for each correction and target."""
-        known = {text for name in fit.sources for text in self.training.texts[name]}
         return [
-            self._result(fit, model.set_params(correction=correction), name, known)
+            self._result(fit, model.set_params(correction=correction), name)
             for correction, name in product(self.corrections, fit.targets)
         ]
 
     def conclude(
         self, fits: Sequence[Fit], results: Sequence[Result], failures: Sequence[Failure]
-    ) -> Logits:
+    ) -> Scores:
         """Choose between the trials, and say how the scores came about."""
         encoders = sorted({result.encoder for result in results} - {PRECOMPUTED})
         notes = [f"Encoder: {', '.join(encoders)}."] if encoders else []
@@ -153,7 +153,7 @@ class Experiment:
         if self.protocol == "domainbed" or self.rule == ORACLE:
             notes.append("Scored on four fifths of each target.")
         notes += [f"{note}." for note in dict.fromkeys(self.training.notes + self.testing.notes)]
-        return Logits(
+        return Scores(
             select(results),
             list(failures),
             notes,
@@ -166,25 +166,34 @@ class Experiment:
     def _classifier(self, fit: Fit) -> Classifier:
         return Classifier(method=fit.entry.method, random_state=fit.seed, **fit.entry.options)
 
-    def _result(self, fit: Fit, model: Classifier, name: str, known: set[str]) -> Result:
-        rows, summary = self.testing.rows[name], model.model_.summary
-        set_aside = rows[:0]
+    @cached_property
+    def _copies(self) -> list[Codes]:
+        """The groups of the sources' rows come first, and those of the targets' last."""
+        return copy_groups(*dict.fromkeys([self.training, self.testing]))
+
+    def _result(self, fit: Fit, model: Classifier, name: str) -> Result:
+        rows, summary, groups = self.testing.rows[name], model.model_.summary, self._copies[-1]
+        seen = self._copies[0][np.concatenate([self.training.rows[each] for each in fit.sources])]
+        is_copy = np.isin(groups[rows], seen)
+        if is_copy.all():
+            raise UntrainableError(f"Every row of {name!r} is a copy of a source row.")
+        rows, out_split = rows[~is_copy], rows[:0]
         if self.protocol == "domainbed" or self.rule == ORACLE:
-            rows, set_aside = in_and_out(rows, fit.seed)
-        local = model.adapt(self.testing.inputs[rows])
-        assert local.model_.adaptation is not None
-        applied = local.model_.adaptation.correction
+            rows, out_split = in_and_out(rows, groups, fit.seed)
+        local = model.adapt(self.testing.inputs[rows]).model_
+        assert local.adaptation is not None
+        applied = local.adaptation.correction
 
-        def tally(rows: Rows) -> ScoreCounts:
-            answers = local.predict_details(self.testing.inputs[rows])
-            return ScoreCounts().add(self.testing.labels[rows], answers)
+        def count(rows: Rows) -> ScoreCounts:
+            predictions = local.predict(self.testing.inputs[rows])
+            return ScoreCounts().add(self.testing.labels[rows], predictions)
 
-        scored, selection_score = tally(rows), summary.selection_score
+        scored, selection_score = count(rows), summary.selection_score
         if not scored.rows:
             raise AfieldError(f"The domain {name!r} has too few labelled rows to be scored.")
         if self.rule == ORACLE:
-            aside = tally(set_aside)
-            selection_score = aside.accuracy if aside.rows else None
+            oracle = count(out_split)
+            selection_score = oracle.accuracy if oracle.rows else None
         return Result(
             method=summary.method,
             correction=model.correction,
@@ -201,7 +210,7 @@ class Experiment:
             trial=fit.trial,
             selection_score=selection_score,
             reads_target=CORRECTIONS[applied].reads_target or fit.entry.method.needs.reads_target,
-            overlap=int(np.sum([text in known for text in self.testing.texts[name]])),
+            overlap=int(is_copy.sum()),
         )
 
 

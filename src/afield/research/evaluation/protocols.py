@@ -1,6 +1,7 @@
 """Score methods and corrections on domains that they were not trained on."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, product
 from typing import Any
@@ -119,14 +120,20 @@ def _results(experiment: Experiment, fits: list[Fit], failures: list[Failure]) -
     def round_of(fit: Fit) -> object:
         return fit if fit.entry.options.get("tune") else (fit.entry, fit.seed)
 
+    @contextmanager
+    def noting_failure(fit: Fit) -> Iterator[None]:
+        try:
+            yield
+        except UntrainableError as error:
+            failures.append(fit.failed(error))
+
     with progress_bar("Evaluating", len(fits), "fit") as bar:
         for _, together in groupby(fits, round_of):
             trained = []
             for fit in together:
-                try:
+                with noting_failure(fit):
                     trained.append((fit, experiment.train(fit)))
-                except UntrainableError as error:
-                    failures.append(fit.failed(error))
                 bar.update()
             for fit, model in trained:
-                yield from experiment.score(fit, model)
+                with noting_failure(fit):
+                    yield from experiment.score(fit, model)

@@ -15,7 +15,7 @@ class Result:
         trial: Which of the row's rival settings these were.
         selection_score: What the selection rule saw of it.
         reads_target: Whether the method or the correction read the target's inputs.
-        overlap: How many of the target's texts are also in the sources.
+        overlap: How many of the target's rows were not scored, as they copy a source row.
 
     """
 
@@ -49,7 +49,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Logits:
+class Scores:
     """The results of one protocol on one data set, and how to show them.
 
     `published` has a paper's figures in percent, by a row's label and correction, then by target.

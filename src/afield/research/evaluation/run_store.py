@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ _PACKAGES = ("afield", "numpy", "onnxruntime", "timm", "torch", "transformers")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """A run's results, or its failure. `final`: trying again would not help."""
 
     results: list[Result]
@@ -43,14 +44,12 @@ class RunStore:
         self.has_other_versions = False  # among the runs that were loaded
         try:
             if folder.exists() and not self._runs.is_dir() and _holds_files(folder):
-                raise AfieldError(f"{folder} holds files, and no sweep. Give another name with -o.")
+                raise AfieldError(f"{folder} holds files, and no sweep. Give another name.")
             self._runs.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise AfieldError(
-                f"{folder} cannot be written ({error.strerror}). Give another place with -o."
-            ) from None
+            raise AfieldError(f"{folder} cannot be written ({error.strerror}).") from None
 
-    def load(self, experiment: Experiment, fit: Fit) -> Outcome | None:
+    def load(self, experiment: Experiment, fit: Fit) -> RunOutcome | None:
         """What was stored, under the label that it has now. A damaged run counts as missing."""
         path = self._path(_identity(experiment, fit))
         try:
@@ -65,13 +64,13 @@ class RunStore:
             failure = stored["failure"] and Failure(
                 **stored["failure"] | {"label": fit.entry.label}
             )
-            return Outcome(results, failure, stored["final"], stored["seconds"])
+            return RunOutcome(results, failure, stored["final"], stored["seconds"])
         except AfieldError:
             raise
         except (OSError, ValueError, LookupError, TypeError):
             return None
 
-    def save(self, experiment: Experiment, fit: Fit, outcome: Outcome) -> None:
+    def save(self, experiment: Experiment, fit: Fit, outcome: RunOutcome) -> None:
         """With every setting, defaults too, and the versions in use."""
         identity = _identity(experiment, fit)
         about = {"run": identity, "all_settings": vars(fit.entry.method), "versions": _versions()}
@@ -121,4 +120,5 @@ def _holds_files(folder: Path) -> bool:
 
 @cache
 def _versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    installed = {name: version(name) for name in _PACKAGES if find_spec(name)}
+    return {"python": platform.python_version()} | installed

@@ -1,4 +1,4 @@
-"""DomainBed's three rules for choosing between checkpoints and settings."""
+"""An experiment's candidates: its methods, their random search, and the selection rules."""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -25,7 +25,7 @@ def changed_settings(method: Method) -> dict[str, Any]:
     return {name: value for name, default, value in values if value != default}
 
 
-def drawn(
+def sample_settings(
     method: Method, trial: int, seed: int, *, tuned: bool, fixed: Set[str] = frozenset()
 ) -> Method | None:
     """Trial 0 is the method as given. Later ones draw each setting that the user left alone.
@@ -49,7 +49,7 @@ def drawn(
     return replace(method, **values)
 
 
-def never_drawn(method: Method, fixed: Set[str]) -> list[str]:
+def unsearched_settings(method: Method, fixed: Set[str]) -> list[str]:
     """The numbers that a user's own method adds to its base's settings, and gives no range."""
     if not isinstance(method, Objective) or is_registered(method):
         return []
@@ -79,7 +79,7 @@ _TITLES = {"auto": "auto", "da-coral": "DA-CORAL", "mdsdi": "mDSDI", "itl": "ITL
 
 @dataclass(frozen=True)
 class Entry:
-    """A method with further arguments of `Classifier`. Entries of one label are rivals.
+    """A method with further arguments of `Classifier`. Entries of one label are candidates.
 
     `fixed` names the settings that the user gave, even at their defaults.
     """
@@ -99,10 +99,10 @@ class Entry:
         return title + self.label.removeprefix(name)
 
 
-def labelled(entries: Sequence[Entry], *, rivals: bool = False) -> list[Entry]:
+def labelled(entries: Sequence[Entry], *, candidates: bool = False) -> list[Entry]:
     """Name each entry by what sets it apart from others of its name, and drop repeats.
 
-    With `rivals`, those that differ in their method's settings alone share a name.
+    With `candidates`, those that differ in their method's settings alone share a name.
     """
     distinct = list({(type(entry.method), repr(entry)): entry for entry in entries}.values())
     kinds = list(dict.fromkeys(type(entry.method) for entry in distinct))
@@ -116,7 +116,7 @@ def labelled(entries: Sequence[Entry], *, rivals: bool = False) -> list[Entry]:
         ):
             varied["method"] = kinds.index(type(method)) + 1
         given = changed_settings(method).keys() | entry.fixed
-        for key in () if rivals else sorted(given):
+        for key in () if candidates else sorted(given):
             if any(getattr(other.method, key, None) != getattr(method, key) for other in kin):
                 varied[key] = getattr(method, key)
         details = ", ".join(f"{key}={value}" for key, value in varied.items())
@@ -149,21 +149,21 @@ def find_rule(name: str) -> str:
     return rule
 
 
-def under_rule(method: Method, rule: str, *, has_rivals: bool) -> Method:
+def under_rule(method: Method, rule: str, *, has_candidates: bool) -> Method:
     """The method, set to keep the checkpoint that the rule asks for and to give it a score."""
     if not isinstance(method, Objective):
         return method
     if rule != SOURCE_ROWS:
         return replace(method, keep="last" if rule == ORACLE else "leave-one-out")
-    return replace(method, holdout=0.2) if has_rivals and not method.holdout else method
+    return replace(method, holdout=0.2) if has_candidates and not method.holdout else method
 
 
 def select(results: Iterable[Result]) -> list[Result]:
     """Of each row's trials, the one with the best selection score; of equals, the first."""
-    rivals: dict[tuple[object, ...], list[Result]] = {}
+    candidates: dict[tuple[object, ...], list[Result]] = {}
     for r in results:
-        rivals.setdefault((r.label, r.correction, r.seed, r.target, *r.sources), []).append(r)
+        candidates.setdefault((r.label, r.correction, r.seed, r.target, *r.sources), []).append(r)
     return [
         max(trials, key=lambda result: (result.selection_score or 0, -result.trial))
-        for trials in rivals.values()
+        for trials in candidates.values()
     ]

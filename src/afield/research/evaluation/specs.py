@@ -15,7 +15,7 @@ from afield.io.options import ReadOptions
 from afield.methods.registry import make_methods, names_given, with_settings
 from afield.research.evaluation.experiment import Experiment
 from afield.research.evaluation.selection import SOURCE_ROWS, Entry, find_rule, labelled
-from afield.research.evaluation.splits import check_protocol, open_data, placed
+from afield.research.evaluation.splits import check_protocol, open_data, resolve_path
 from afield.research.evaluation.tables import find_metric
 
 Spec = dict[str, Any]
@@ -103,7 +103,7 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-_MOST_ENTRIES = 1000
+_MAX_ENTRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -144,10 +144,10 @@ def studies_of(experiments: Sequence[Spec], folder: Path) -> list[list[Study]]:
 
 def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[Study]:
     seeds, corrections = spec.get("seeds", 1), listed(spec.get("correction", "auto"))
-    entries = list(islice(_entries(spec, folder, all_methods), _MOST_ENTRIES + 1))
-    if len(entries) > _MOST_ENTRIES:
+    entries = list(islice(_entries(spec, folder, all_methods), _MAX_ENTRIES + 1))
+    if len(entries) > _MAX_ENTRIES:
         raise _too_large()
-    entries = labelled(entries, rivals=spec.get("choose", False))
+    entries = labelled(entries, candidates=spec.get("choose", False))
     for entry, correction in product(entries, corrections):
         Classifier(method=entry.method, correction=correction, **entry.options).check_settings()
     try:
@@ -163,7 +163,9 @@ def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[S
         about.append(count and f"{count} source{'s' * (count > 1)}")
         yield Study(
             ": ".join(filter(None, [spec.get("name"), ", ".join(filter(None, about))])),
-            str(folder / Path(data).expanduser()) if Path(data).suffix else placed(data, folder),
+            str(folder / Path(data).expanduser())
+            if Path(data).suffix
+            else resolve_path(data, folder),
             targets,
             folder,
             reading,
@@ -185,7 +187,7 @@ def _entries(spec: Spec, folder: Path, others: Sequence[str]) -> Iterator[Entry]
     methods, shared = _methods(spec, folder), _flat(spec.get("settings", {}))
     options = {key: spec[key] for key in OPTIONS if key in spec}
     if "encoder" in options:
-        options["encoder"] = [placed(each, folder) for each in listed(options["encoder"])]
+        options["encoder"] = [resolve_path(each, folder) for each in listed(options["encoder"])]
     names = [*(method["name"] for method in methods), *others]
     for chosen, common in product(_grid(options), _grid(shared)):
         bases = make_methods(names, common, tuned=bool(chosen.get("tune")))
@@ -225,10 +227,10 @@ def _grid(axes: Spec) -> Iterator[Spec]:
     lists = [listed(values) for values in axes.values()]
     if not all(lists):
         raise AfieldError("A list in the spec is empty. Give it a value, or leave its key out.")
-    if prod(map(len, lists)) > _MOST_ENTRIES:
+    if prod(map(len, lists)) > _MAX_ENTRIES:
         raise _too_large()
     return (dict(zip(axes, values, strict=True)) for values in product(*lists))
 
 
 def _too_large() -> AfieldError:
-    return AfieldError(f"The grid has over {_MOST_ENTRIES:,} points. Use trials, a random search.")
+    return AfieldError(f"The grid has over {_MAX_ENTRIES:,} points. Use trials, a random search.")

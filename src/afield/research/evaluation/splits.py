@@ -1,4 +1,4 @@
-"""Which domains train and which one tests, under each protocol."""
+"""A labelled data set, domain by domain, and its splits under each protocol."""
 
 import hashlib
 import os
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from afield.encoders.cache import content_key
 from afield.encoders.pixels import image_key
 from afield.errors import AfieldError, listing
-from afield.io.classes import as_column, has_label, rows_of_domains
+from afield.heads.duplicates import duplicate_groups
+from afield.io.classes import Codes, as_column, has_label, rows_of_domains
 from afield.io.dataset import Dataset
 from afield.io.inputs import Inputs, Kind, as_inputs, random_subset
 from afield.io.labels import label_key
@@ -42,7 +43,7 @@ class Domains:
         if not isinstance(data, Dataset):
             raise AfieldError(f"The {role} must be a Dataset. Open a file with afield.read.")
         if data.labels is None:
-            raise AfieldError(f"The {role} has no labels. Name their column with --label.")
+            raise AfieldError(f"The {role} has no labels. Name their column with `label=`.")
         inputs = as_inputs(data.inputs, kind)
         domains = [role] * len(inputs) if data.domains is None else data.domains
         rows = rows_of_domains(as_column(domains, len(inputs), "domains"))
@@ -68,16 +69,6 @@ class Domains:
         return self.inputs[rows], self.labels[rows], domains
 
     @cached_property
-    def texts(self) -> dict[str, list[str]]:
-        """Each domain's texts, without letter case or spacing. Other inputs have none."""
-        if self.inputs.kind not in ("text", "pair"):
-            return {name: [] for name in self.rows}
-        return {
-            name: [_plain(item) for item in self.inputs.items[rows] if item is not None]
-            for name, rows in self.rows.items()
-        }
-
-    @cached_property
     def digests(self) -> dict[str, str]:
         """A hash of each domain's inputs and labels, wherever its files lie."""
         digests = {}
@@ -97,14 +88,9 @@ class Domains:
         return "" if missing else image_key(item)
 
 
-def _plain(item: str | tuple[str, ...]) -> str:
-    texts = (item,) if isinstance(item, str) else item
-    return "\n".join(" ".join(text.casefold().split()) for text in texts)
-
-
 PROTOCOLS = ("lodo", "sdg", "pdg", "cross", "domainbed")
-_SET_ASIDE = 0.2
-_MOST_SOURCE_SETS = 1000
+_OUT_SPLIT = 0.2
+_MAX_SOURCE_SETS = 1000
 
 
 def check_protocol(protocol: str) -> str:
@@ -114,10 +100,24 @@ def check_protocol(protocol: str) -> str:
     return protocol
 
 
-def in_and_out(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+def copy_groups(*sides: Domains) -> list[Codes]:
+    """A number for each row of each data set, which is the same for copies and near copies."""
+    inputs = Inputs.concatenate([side.inputs for side in sides])
+    starts = np.cumsum([0, *(len(side.inputs) for side in sides)])
+    used = [
+        start + rows for start, s in zip(starts, sides, strict=False) for rows in s.rows.values()
+    ]
+    rows = np.intersect1d(np.concatenate(used), np.flatnonzero(inputs.present))
+    groups = len(inputs) + np.arange(len(inputs))
+    groups[rows] = duplicate_groups(inputs[rows])
+    return np.split(groups, starts[1:-1])
+
+
+def in_and_out(rows: Rows, groups: Codes, seed: int) -> tuple[Rows, Rows]:
     """DomainBed's split of a target: the rows to score, and those that the oracle may see."""
-    order, count = np.random.default_rng(seed).permutation(rows), int(_SET_ASIDE * len(rows))
-    return np.sort(order[count:]), np.sort(order[:count])
+    distinct = np.random.default_rng(seed).permutation(np.unique(groups[rows]))
+    is_out = np.isin(groups[rows], distinct[: int(_OUT_SPLIT * len(distinct))])
+    return rows[~is_out], rows[is_out]
 
 
 def source_sets(protocol: str, domains: Sequence[str], size: int | None) -> list[tuple[str, ...]]:
@@ -126,23 +126,23 @@ def source_sets(protocol: str, domains: Sequence[str], size: int | None) -> list
     count = len(domains)
     if protocol != "cross" and count < 2:
         raise AfieldError(
-            "Holding out a domain takes at least two, and the data has one. Name the domain "
-            "column with --domain, give a file for each domain, or use --protocol cross --target."
+            "Holding out a domain takes at least two, and the data has one. Name its column "
+            "with `domain=`, give a file for each domain, or name other data with `target=`."
         )
     fixed = {"lodo": count - 1, "domainbed": count - 1, "sdg": 1}.get(protocol)
     if fixed and size not in (None, fixed):
         raise AfieldError(
-            f"{protocol} sets the number of sources. Use --protocol pdg to choose it."
+            f"{protocol} sets the number of sources. Use `protocol=pdg` to choose it."
         )
     size = fixed or (size if size is not None else {"pdg": 2, "cross": count}[protocol])
     most = count if protocol == "cross" else count - 1
     if not 1 <= size <= most:
         raise AfieldError(
-            f"--sources must be from 1 to {most}: the domains are {listing(domains)}."
+            f"`sources=` must be from 1 to {most}: the domains are {listing(domains)}."
         )
-    if comb(count, size) > _MOST_SOURCE_SETS:
+    if comb(count, size) > _MAX_SOURCE_SETS:
         raise AfieldError(
-            f"{count:,} domains would take over {_MOST_SOURCE_SETS:,} fits. Check --domain, or "
+            f"{count:,} domains would take over {_MAX_SOURCE_SETS:,} fits. Check `domain=`, or "
             "group them into fewer."
         )
     return list(combinations(domains, size))
@@ -165,17 +165,19 @@ def open_data(
         # A domain may share its name with a folder or a benchmark.
         domains = set() if source.domains is None else set(map(label_key, set(source.domains)))
         others = [name for name in targets if label_key(name) not in domains]
-        is_data = any(Path(placed(name, folder)).exists() or is_benchmark(name) for name in others)
+        is_data = any(
+            Path(resolve_path(name, folder)).exists() or is_benchmark(name) for name in others
+        )
         protocol = "cross" if is_data else "lodo"
     if targets and protocol.lower() == "cross":
-        paths = [placed(name, folder) for name in targets]
+        paths = [resolve_path(name, folder) for name in targets]
         return source, read_with(paths, replace(reading, split=None)), "cross"
     if len(targets) > 1:
         raise AfieldError("Name one domain as the target, or none to test on each in turn.")
     return source, targets[0] if targets else None, protocol.lower()
 
 
-def placed(name: str, folder: Path) -> str:
+def resolve_path(name: str, folder: Path) -> str:
     """The file or folder of this name in `folder`, or else the name."""
     path = folder / Path(name).expanduser()
     return str(path) if path.exists() else name

@@ -1,4 +1,4 @@
-"""An experiment's scores, summed up over seeds as a table."""
+"""An experiment's scores as a table of text, Markdown or LaTeX. Users' names stay text."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import mean, pstdev, stdev
 
 from afield.errors import AfieldError, listing
-from afield.research.evaluation.results import Logits, Result
+from afield.research.evaluation.results import Result, Scores
 
 _LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -23,7 +23,7 @@ _LATEX = {
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ResultTable:
     """`lines` starts with the header. The first `names` columns name a row; figures follow."""
 
     title: str
@@ -110,7 +110,7 @@ def find_metric(name: str) -> str:
     return metric
 
 
-def long_table(title: str, scores: Logits) -> Sheet:
+def long_table(title: str, scores: Scores) -> ResultTable:
     """A line for each method and target, with both metrics."""
     lines = [["method", "correction", "target", *METRICS.values()]]
     for row, results in rows_of(scores).items():
@@ -118,10 +118,10 @@ def long_table(title: str, scores: Logits) -> Sheet:
             cells = [_cell(scores, row, results, target, metric) for metric in METRICS]
             name = "(mean)" if target is None else target or "(none)"
             lines.append([*_names(row, results), name, *cells])
-    return Sheet(title, lines, _notes(scores, "In percent"), names=3)
+    return ResultTable(title, lines, _notes(scores, "In percent"), names=3)
 
 
-def wide_table(title: str, scores: Logits) -> Sheet:
+def wide_table(title: str, scores: Scores) -> ResultTable:
     """A line for each method and a column for each target, as papers print it."""
     targets = _targets(scores)
     columns = [*targets, None] if len(targets) > 1 else targets
@@ -137,20 +137,20 @@ def wide_table(title: str, scores: Logits) -> Sheet:
     name = METRICS[scores.metric]
     notes = _notes(scores, f"{name[0].upper()}{name[1:]} in percent")
     notes += ["In brackets: the published figure."] * bool(scores.published and targets)
-    return Sheet(title, lines if targets else [], notes, names=2, failed=not scores.results)
+    return ResultTable(title, lines if targets else [], notes, names=2, failed=not scores.results)
 
 
-def paper_table(title: str, scores: Logits) -> Sheet:
+def paper_table(title: str, scores: Scores) -> ResultTable:
     """The wide table with the methods' proper names, and a column of corrections if it has any."""
-    sheet = wide_table(title, scores)
-    names = 2 if any(line[1] not in ("none", "") for line in sheet.lines[1:]) else 1
-    lines = [[scores.titles.get(line[0], line[0]), *line[3 - names :]] for line in sheet.lines]
+    table = wide_table(title, scores)
+    names = 2 if any(line[1] not in ("none", "") for line in table.lines[1:]) else 1
+    lines = [[scores.titles.get(line[0], line[0]), *line[3 - names :]] for line in table.lines]
     if lines:
         lines[0] = [cell.capitalize() if cell in _HEADINGS else cell for cell in lines[0]]
-    return replace(sheet, lines=lines, names=names)
+    return replace(table, lines=lines, names=names)
 
 
-def rows_of(scores: Logits) -> dict[Row, list[Result]]:
+def rows_of(scores: Scores) -> dict[Row, list[Result]]:
     """The results of each row. A method that always failed has a row with none."""
     rows: dict[Row, dict[tuple[object, ...], Result]] = {}
     for r in scores.results:  # `auto` and the correction that it stands for are one row
@@ -167,7 +167,7 @@ def seed_means(results: Sequence[Result], metric: str) -> list[float]:
     return [100 * mean(getattr(r, metric) for r in results if r.seed == seed) for seed in seeds]
 
 
-def _targets(scores: Logits) -> list[str]:
+def _targets(scores: Scores) -> list[str]:
     failed = {target for failure in scores.failures for target in failure.targets}
     return sorted({result.target for result in scores.results} | failed)
 
@@ -176,7 +176,7 @@ def _names(row: Row, results: list[Result]) -> list[str]:
     return [row[0], row[1] + "*" * any(result.reads_target for result in results)]
 
 
-def _cell(scores: Logits, row: Row, results: list[Result], target: str | None, metric: str) -> str:
+def _cell(scores: Scores, row: Row, results: list[Result], target: str | None, metric: str) -> str:
     """A mean that lacked its hardest runs would flatter, so any run that is missing spoils it."""
     done = {(r.target, r.seed, *sorted(r.sources)) for r in results}
     lacking = [
@@ -194,7 +194,7 @@ def _cell(scores: Logits, row: Row, results: list[Result], target: str | None, m
     return f"{mean(means):.1f} ± {spread:.1f}"
 
 
-def _notes(scores: Logits, units: str) -> list[str]:
+def _notes(scores: Scores, units: str) -> list[str]:
     results, notes = scores.results, []
     if results:
         seeds = len({result.seed for result in results})
@@ -206,7 +206,7 @@ def _notes(scores: Logits, units: str) -> list[str]:
     overlaps = {r.target: r.overlap for r in sorted(results, key=lambda r: r.overlap) if r.overlap}
     if overlaps:
         counts = ", ".join(f"{count:,} of {target}" for target, count in sorted(overlaps.items()))
-        notes.append(f"Texts of the target that the sources also have: {counts}.")
+        notes.append(f"Not scored, as the sources have copies or near copies: {counts}.")
     causes = Counter((failure.label or "all", failure.cause) for failure in scores.failures)
     for (label, cause), count in list(causes.items())[:_FAILURES_NAMED]:
         notes.append(f"Failed, {label}{f' ({count} runs)' * (count > 1)}: {cause}")

@@ -29,7 +29,7 @@ _ROWS_WEIGHED = 128
 
 
 @dataclass(frozen=True)
-class Drawing:
+class FigureInputs:
     """What a figure is made from, and where its picture goes."""
 
     experiment: Experiment
@@ -59,24 +59,24 @@ class Drawing:
         ]
 
 
-def discrepancy(drawing: Drawing) -> Table:
+def discrepancy(given: FigureInputs) -> Table:
     """The target's mean MMD to the sources, before and after the mean shift."""
     lines = [["target", "before", "after"]]
-    for fit, model in drawing.models():
-        features = drawing.features(fit, model, most=20_000)
+    for fit, model in given.models():
+        features = given.features(fit, model, most=20_000)
         for name in fit.targets:
             shift = model.model_.source.centroid - features[name].mean(axis=0)
             sources = [features[source] for source in fit.sources]
             before, after = diagnostics.discrepancy(sources, features[name], shift)
-            lines.append(drawing.line(name, ".4f", before=before, after=after))
+            lines.append(given.line(name, ".4f", before=before, after=after))
     return lines, ["The paper does not give its kernel, so only the fall can be compared."]
 
 
-def domain_maps(drawing: Drawing) -> Table:
+def domain_maps(given: FigureInputs) -> Table:
     """t-SNE by domain after each method's training, and for CO4S also after the shift."""
     panels = {}
-    for fit, model in drawing.models():
-        groups, target = drawing.features(fit, model, _ROWS_MAPPED), fit.targets[0]
+    for fit, model in given.models():
+        groups, target = given.features(fit, model, _ROWS_MAPPED), fit.targets[0]
         if fit.entry.method.name != "co4s":
             panels[fit.entry.label] = dict(
                 zip(groups, diagnostics.tsne([*groups.values()]), strict=True)
@@ -88,15 +88,15 @@ def domain_maps(drawing: Drawing) -> Table:
         *points, moved = diagnostics.tsne([*groups.values(), shifted])
         panels["before the shift"] = dict(zip(groups, points, strict=True))
         panels["after the shift"] = panels["before the shift"] | {target: moved}
-    plots.maps(panels, drawing.picture)
+    plots.maps(panels, given.picture)
     return [], []
 
 
-def centres(drawing: Drawing) -> Table:
+def centres(given: FigureInputs) -> Table:
     """Mean against median, for the pooled sources and for each target."""
     lines = [["rows", "R_mu", "skew", "COS", "A_c"]]
-    for fit, model in drawing.models():
-        features = drawing.features(fit, model, most=20_000)
+    for fit, model in given.models():
+        features = given.features(fit, model, most=20_000)
         pooled = np.vstack([features[name] for name in fit.sources])
         groups = {f"sources of {', '.join(fit.targets)}": pooled}
         for name, rows in (groups | {name: features[name] for name in fit.targets}).items():
@@ -105,12 +105,12 @@ def centres(drawing: Drawing) -> Table:
     return lines, ["Published: R_mu near 0.002, skew near 0.1, COS over 0.99, A_c 0.01 to 0.08."]
 
 
-def cost(drawing: Drawing) -> Table:
+def cost(given: FigureInputs) -> Table:
     """Parameters, file size, memory and time."""
     lines = [["method", "trained, millions", "their KB", "model KB", "peak GB", "encoding s"]]
     lines[0].append("epoch s")
-    for fit in drawing.fits:
-        lines.append(drawing.line(fit.entry.label, ".4g", **measure_cost(drawing.experiment, fit)))
+    for fit in given.fits:
+        lines.append(given.line(fit.entry.label, ".4g", **measure_cost(given.experiment, fit)))
     return lines, [
         "Memory is the GPU's if one is used, else the whole process's. The sources are encoded "
         "once, and that time is estimated from 32 rows. The paper encodes them in every epoch, on "
@@ -118,10 +118,10 @@ def cost(drawing: Drawing) -> Table:
     ]
 
 
-def class_maps(drawing: Drawing) -> Table:
+def class_maps(given: FigureInputs) -> Table:
     """t-SNE of the sources by class, with how tight the classes are and how even the spread."""
-    lines, panels, data = [["method", "alignment", "uniformity"]], {}, drawing.experiment.training
-    for fit, model in drawing.models():
+    lines, panels, data = [["method", "alignment", "uniformity"]], {}, given.experiment.training
+    for fit, model in given.models():
         rows = np.concatenate([data.at_most(_ROWS_MAPPED).rows[name] for name in fit.sources])
         features, labels = model.model_.head_inputs(data.inputs[rows]), data.labels[rows]
         (points,) = diagnostics.tsne([features])
@@ -131,18 +131,18 @@ def class_maps(drawing: Drawing) -> Table:
         alignment = squares[(labels[:, None] == labels)[pairs]].mean()
         uniformity = np.log(np.exp(-2 * squares).mean())
         lines.append([fit.entry.label, f"{alignment:.3f}", f"{uniformity:.3f}"])
-    plots.maps(panels, drawing.picture)
+    plots.maps(panels, given.picture)
     return lines, ["Lower is better for both."]
 
 
-def expert_weights(drawing: Drawing) -> Table:
+def expert_weights(given: FigureInputs) -> Table:
     """The weight on each source's expert, for some rows of each target."""
-    data, panels = drawing.experiment.testing, {}
-    for fit, model in drawing.models():
+    data, panels = given.experiment.testing, {}
+    for fit, model in given.models():
         for name in fit.targets:
             weights = model.expert_weights(data.inputs[data.at_most(_ROWS_WEIGHED).rows[name]])
             panels[name] = dict(zip(model.domains_, weights.T, strict=True))
-    plots.weight_boxes(panels, drawing.picture)
+    plots.weight_boxes(panels, given.picture)
     sources = sorted({source for weights in panels.values() for source in weights})
     lines = [
         [name, *(f"{np.nanmean(weights[s]):.2f}" if s in weights else "" for s in sources)]
@@ -152,7 +152,7 @@ def expert_weights(drawing: Drawing) -> Table:
     return [["target", *sources], *lines], [note]
 
 
-FIGURES: dict[str, Callable[[Drawing], Table]] = {
+FIGURES: dict[str, Callable[[FigureInputs], Table]] = {
     figure.__name__: figure
     for figure in (discrepancy, domain_maps, centres, cost, class_maps, expert_weights)
 }

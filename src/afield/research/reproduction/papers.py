@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
-from afield.errors import AfieldError
+from afield.errors import AfieldError, require_extra
 from afield.methods.registry import method_class
 from afield.research.evaluation.evaluation import Evaluation, write_text
-from afield.research.evaluation.results import Logits
+from afield.research.evaluation.results import Scores
 from afield.research.evaluation.run_store import RunStore
 from afield.research.evaluation.specs import (
     Spec,
@@ -21,9 +21,9 @@ from afield.research.evaluation.specs import (
     studies_of,
 )
 from afield.research.evaluation.sweeps import Spread, one_by_one, run_studies, write_tables
-from afield.research.evaluation.tables import Sheet
+from afield.research.evaluation.tables import ResultTable
 from afield.research.reproduction import plots
-from afield.research.reproduction.figures import FIGURES, Drawing
+from afield.research.reproduction.figures import FIGURES, FigureInputs
 
 log = logging.getLogger(__name__)
 
@@ -49,34 +49,39 @@ def tables_of(paper: str) -> list[str]:
     return list(dict.fromkeys(each["table"] for each in _experiments(paper)))
 
 
-def reproduce(paper: str, folder: Path, part: Part, spread: Spread = one_by_one) -> list[Sheet]:
+def reproduce(
+    paper: str, folder: Path, part: Part, spread: Spread = one_by_one
+) -> list[ResultTable]:
     """Return the tables. The runs, and each table as it is finished, go into a folder."""
+    require_extra("train", "Reproducing a paper")
     chosen = list(_chosen(paper, part))
     if not chosen:
         raise AfieldError(f"No table of {paper} has that data and method. Ask for more.")
     store, published = RunStore(folder), read_spec(_HOME / f"{paper.lower()}_published.toml")
-    sheets = []
-    for table, group in groupby(chosen, lambda pair: pair[0]["table"]):
-        experiments: dict[str, Logits] = {}
-        drawn = []
+    tables = []
+    for name, group in groupby(chosen, lambda pair: pair[0]["table"]):
+        experiments: dict[str, Scores] = {}
+        figures = []
         for spec, study in group:
             picture = folder / f"{re.sub(r'[^a-z0-9]+', '-', study.title.lower())}.png"
             if "figure" in spec:
                 log.info("%s: drawing.", study.title)
-                drawn.append(
+                figures.append(
                     _figure(spec["figure"], study, picture, published.get(study.title, {}))
                 )
-                write_text(folder / f"{table}.md", "\n\n".join(sheet.markdown() for sheet in drawn))
+                write_text(
+                    folder / f"{name}.md", "\n\n".join(table.markdown() for table in figures)
+                )
                 continue
             experiments |= run_studies([study], store, spread)
             if spec.get("plot") and experiments[study.title].results:
                 plots.score_bars(study.title, experiments[study.title], picture)
         if experiments:
             evaluation = Evaluation(_beside(experiments, published), {"paper": paper} | vars(part))
-            write_tables(evaluation, folder / table)
-            sheets += evaluation.sheets()
-        sheets += drawn
-    return sheets
+            write_tables(evaluation, folder / name)
+            tables += evaluation.tables()
+        tables += figures
+    return tables
 
 
 def _experiments(paper: str) -> list[Spec]:
@@ -86,14 +91,14 @@ def _experiments(paper: str) -> list[Spec]:
 
 
 def _chosen(paper: str, part: Part) -> Iterator[tuple[Spec, Study]]:
-    tables, data = ({name.lower() for name in names} for names in (part.tables, part.data))
-    if unknown := tables - set(known := tables_of(paper)):
+    names, data = ({name.lower() for name in given} for given in (part.tables, part.data))
+    if unknown := names - set(known := tables_of(paper)):
         raise AfieldError(f"{paper} has no table {min(unknown)!r}. Choose from {', '.join(known)}.")
     methods = {method_class(name).name for name in part.methods}
     specs = [spec for whole in _experiments(paper) if (spec := _sized(whole, part))]
     keys = [{k: v for k, v in spec.items() if k not in _OWN_KEYS} for spec in specs]
     for spec, studies in zip(specs, studies_of(keys, Path()), strict=True):
-        for study in studies if not tables or spec["table"] in tables else ():
+        for study in studies if not names or spec["table"] in names else ():
             entries = [e for e in study.entries if not methods or e.method.name in methods]
             if entries and (not data or study.data in data):
                 yield spec, replace(study, entries=entries)
@@ -110,25 +115,25 @@ def _sized(whole: Spec, part: Part) -> Spec | None:
     return {"name": spec["table"]} | spec
 
 
-def _figure(name: str, study: Study, picture: Path, published: Spec) -> Sheet:
+def _figure(name: str, study: Study, picture: Path, published: Spec) -> ResultTable:
     """A figure shows the first seed, with the settings as they are given."""
     try:
         experiment = study.open()
         fits = experiment.plan(study.entries, study.seeds[:1])
-        lines, notes = FIGURES[name](Drawing(experiment, fits, picture, published))
+        lines, notes = FIGURES[name](FigureInputs(experiment, fits, picture, published))
     except Exception as error:  # such as too little memory; the other figures go on
-        return Sheet(study.title, [], [f"Failed: {error}"], failed=True)
+        return ResultTable(study.title, [], [f"Failed: {error}"], failed=True)
     notes += [f"{note}." for note in experiment.training.notes]
     notes += ["In brackets: the published figure."] * bool(published)
-    return Sheet(study.title, lines, notes + [f"See {picture.name}."] * picture.exists())
+    return ResultTable(study.title, lines, notes + [f"See {picture.name}."] * picture.exists())
 
 
-def _beside(experiments: dict[str, Logits], published: Spec) -> dict[str, Logits]:
+def _beside(experiments: dict[str, Scores], published: Spec) -> dict[str, Scores]:
     every = experiments | _cross_dataset_means(experiments, published)
     return {title: replace(s, published=published.get(title, {})) for title, s in every.items()}
 
 
-def _cross_dataset_means(experiments: dict[str, Logits], published: Spec) -> dict[str, Logits]:
+def _cross_dataset_means(experiments: dict[str, Scores], published: Spec) -> dict[str, Scores]:
     """For most methods the CO4S paper gives only the mean over the targets of two experiments."""
     joined = {}
     for title in (title for title in published if title.endswith("cross-dataset targets")):

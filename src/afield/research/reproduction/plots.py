@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from afield.io.output.atomic import replacing
-from afield.research.evaluation.results import Logits
+from afield.research.evaluation.results import Scores
 from afield.research.evaluation.tables import METRICS, rows_of
 
 Panels = Mapping[str, Mapping[str, NDArray[Any]]]
 """By a panel's title, then by a group's name."""
 
-_MOST_COLUMNS = 4
+_MAX_COLUMNS = 4
 
 
 def maps(panels: Panels, path: Path) -> None:
@@ -38,7 +37,7 @@ def weight_boxes(panels: Panels, path: Path) -> None:
         every[0].set_ylabel("weight on the source's expert")
 
 
-def score_bars(title: str, scores: Logits, path: Path) -> None:
+def score_bars(title: str, scores: Scores, path: Path) -> None:
     """Each row's mean on each target, with the deviation over source sets and seeds."""
     rows = {row: results for row, results in rows_of(scores).items() if results}
     targets, width = sorted({result.target for result in scores.results}), 0.8 / len(rows)
@@ -60,7 +59,9 @@ def score_bars(title: str, scores: Logits, path: Path) -> None:
 def _panels(
     titles: list[str], path: Path, *, width: float = 3.4, shared: bool = False
 ) -> Iterator[list[Any]]:
-    columns = min(len(titles), _MOST_COLUMNS)
+    from matplotlib.figure import Figure
+
+    columns = min(len(titles), _MAX_COLUMNS)
     rows = -(-len(titles) // columns)
     figure = Figure((width * columns, 3.4 * rows + 0.5), dpi=130, layout="constrained")
     every: list[Any] = []

@@ -87,8 +87,8 @@ class DANN(Objective):
     def update(self, model: TrainableModel, batch: Batch, optimiser: Optimiser) -> None:
         """Both sides' turns count as steps."""
         if batch.step % (self.critic_steps + 1) < self.critic_steps:
-            # Not under no_grad, where MPS's attention has no dropout.
-            features = model.embed(batch.inputs).detach()
+            with torch.no_grad():
+                features = model.embed(batch.inputs)
             optimiser.minimise(self.critic_loss(model, batch, features), model.critic)
         else:
             optimiser.minimise(self.loss(model, batch), model.encoder, model.adapter, model.head)

@@ -90,10 +90,10 @@ def nt_xent(views: Tensor, temperature: float, groups: Tensor | None = None) -> 
 
 
 @torch.no_grad()
-def sinkhorn(similarity: Tensor, is_quantized: int = 3) -> Tensor:
+def sinkhorn(similarity: Tensor, iterations: int = 3) -> Tensor:
     """Soft assignments of the rows that use all prototypes equally."""
     codes = (similarity / 0.05).exp()
-    for _ in range(is_quantized):
+    for _ in range(iterations):
         codes = codes / codes.sum(dim=0)
         codes = codes / codes.sum(dim=1, keepdim=True)
     return codes
