@@ -16,8 +16,7 @@ from afield.io.images import BrokenImage, open_image
 from afield.io.options import ReadOptions
 from afield.io.reading import read
 from afield.research.datasets import is_benchmark
-from afield.research.datasets import locations as places
-from afield.research.datasets import locations as stored
+from afield.research.datasets import locations
 
 SHARED = os.environ.get("AFIELD_DATA")
 
@@ -88,7 +87,7 @@ def test_a_model_is_no_data(data):
 
 def test_an_image_folder_is_not_a_text_benchmark(data):
     jpeg(data / "images/amazon/mug/1.jpg")
-    assert places.own_copy("amazon") is None
+    assert locations.local_copy("amazon") is None
 
 
 def test_a_slip_gets_the_close_name_and_a_path_is_no_name(data):
@@ -163,7 +162,7 @@ def test_ordinary_files_do_not_load_the_benchmarks(data):
 @pytest.mark.parametrize("name", ["amazon", "sst2", "mnli", "snli", "sick", "pheme", "pacs"])
 def test_the_table_agrees_with_real_copies(name, monkeypatch):
     monkeypatch.setenv("AFIELD_DATA", SHARED or "")
-    if (path := places.own_copy(name)) is None:
+    if (path := locations.local_copy(name)) is None:
         pytest.skip(f"AFIELD_DATA holds no {name}")
-    places.find_benchmark(name).check(stored.outline(stored.stored_table(path, ReadOptions())))
+    locations.find_benchmark(name).check(locations.metadata(locations.stored_table(path, ReadOptions())))
     assert read(name).note is None

@@ -22,28 +22,29 @@ from PIL import Image
 
 from afield.errors import AfieldError
 from afield.io.reading import read
-from afield.research.datasets import catalog
-from afield.research.datasets import locations as places
+from afield.research.datasets import catalog, locations
+
+COMMIT = "a" * 40
 
 
 class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
+    def do_HEAD(self):
         site, path = self.server, self.path.partition("?")[0]
         site.asked.append(path)
         if path not in site.files:
             self.send_error(404)
         elif (body := site.files[path]) is not None:  # None hangs up
-            version, start = f'"{zlib.crc32(body)}"', 0
-            if site.resumes and self.headers["If-Range"] == version:
-                start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-            self.send_response(206 if start else 200)
-            if site.resumes:
-                self.send_header("ETag", version)
-            if (length := site.lengths.get(path, len(body) - start)) is not None:
+            self.send_response(200)
+            self.send_header("ETag", f'"{zlib.crc32(body)}"')
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("Content-Type", "text/html" if b"<!DOCTYPE" in body else "any/thing")
+            if (length := site.lengths.get(path, len(body))) is not None:
                 self.send_header("Content-Length", str(length))
             self.end_headers()
-            site.starts.append(start)
-            self.wfile.write(body[start:][: site.cuts.pop(0) if site.cuts else None])
+        return site.files.get(path)
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD() or b"")
 
     def log_message(self, *_):
         pass
@@ -54,24 +55,27 @@ class Site(TCPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root = f"http://127.0.0.1:{self.server_address[1]}"
         self.files, self.lengths, self.asked = {}, {}, []
-        self.resumes, self.starts = False, []
-        self.cuts = []  # after how many bytes each next reply breaks off
 
     def expect(self, name, **facts):
-        known = places.find_benchmark(name)
-        places.BENCHMARKS[places.BENCHMARKS.index(known)] = replace(known, **facts)
+        known = locations.find_benchmark(name)
+        locations.BENCHMARKS[locations.BENCHMARKS.index(known)] = replace(known, **facts)
 
     def official(self, name, **files):
         """Serve each content under the one of the set's file names that starts with its key."""
         for start, content in files.items():
-            (file,) = (f for f in places.find_benchmark(name).official.files if f.startswith(start))
+            (file,) = (
+                f for f in locations.find_benchmark(name).official.files if f.startswith(start)
+            )
             self.files[f"/{file}"] = packed(file, content) if isinstance(content, dict) else content
 
     def hub(self, repository, files):
-        listed = {"id": repository, "siblings": [{"rfilename": path} for path in files]}
-        self.files[f"/api/datasets/{repository}"] = json.dumps(listed).encode()
+        api = f"/api/datasets/{repository}"
+        listed = {"id": repository, "sha": COMMIT, "siblings": [{"rfilename": p} for p in files]}
+        tree = [{"type": "file", "path": p, "size": len(c), "oid": "0"} for p, c in files.items()]
+        self.files[api] = self.files[f"{api}/revision/main"] = json.dumps(listed).encode()
+        self.files[f"{api}/tree/{COMMIT}"] = json.dumps(tree).encode()
         for path, content in files.items():
-            self.files[f"/datasets/{repository}/resolve/main/{quote(path)}"] = content
+            self.files[f"/datasets/{repository}/resolve/{COMMIT}/{quote(path)}"] = content
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +93,7 @@ def site(monkeypatch, empty_cache, tmp_path):
             return replace(known, official=replace(known.official, files=files))
 
         monkeypatch.setattr(socket, "getaddrinfo", only_ours)
-        monkeypatch.setattr(places, "BENCHMARKS", list(map(local, catalog.BENCHMARKS)))
+        monkeypatch.setattr(locations, "BENCHMARKS", list(map(local, catalog.BENCHMARKS)))
         monkeypatch.setattr(constants, "ENDPOINT", server.root)
         address = server.root + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address)
@@ -145,9 +149,13 @@ def rows(name, **options):
     return sorted(zip(found.inputs, found.labels, found.domains, strict=True))
 
 
+def downloaded(name):
+    return locations.place_in(locations.downloads(), locations.find_benchmark(name))
+
+
 def files(name):
     """The images of a set, as `domain/class/file`."""
-    root = places.downloaded_path(places.find_benchmark(name))
+    root = downloaded(name)
     paths = [Path(path) for path in read(name).inputs]
     assert {path.read_bytes() for path in paths} == {JPEG}
     return [path.relative_to(root).as_posix() for path in paths]
@@ -196,10 +204,9 @@ def sst2(site):
     site.official("sst2", train=TREES)
 
 
-def test_sst2_is_stored_in_the_usual_layout_and_fetched_once(site, sst2, empty_cache, caplog):
+def test_sst2_is_stored_in_the_usual_layout_and_fetched_once(site, sst2, empty_cache):
     assert rows("SST-2") == rows("sst2", split="test") == SST2
     assert site.asked == [ARCHIVE]
-    assert caplog.messages == [f"Downloading {site.root}{ARCHIVE} (0.0 MB)."]
     assert left_in(empty_cache) == ["benchmarks/text/sst2.parquet"]
     stored = pl.read_parquet(empty_cache / "benchmarks/text/sst2.parquet")
     assert stored.columns == ["text", "label", "domain", "split"]
@@ -257,14 +264,14 @@ def test_mnli_is_the_same_subset_by_either_route(site):
     held_out = read("mnli", split="dev")
     assert (len(held_out), held_out.note) == (15, None)
 
-    places.downloaded_path(places.find_benchmark("mnli")).unlink()
+    downloaded("mnli").unlink()
     site.files.clear()
     shards = {"train": hub_train, "validation_matched": hub_dev}
     site.hub("nyu-mll/multi_nli", {f"data/{s}-00000-of-00001.parquet": shards[s] for s in shards})
     copy = read("mnli")
     assert (copy.inputs, list(copy.labels)) == (official.inputs, list(official.labels))
 
-    places.downloaded_path(places.find_benchmark("mnli")).unlink()
+    downloaded("mnli").unlink()
     site.expect("mnli", other_rows=16)
     with pytest.raises(AfieldError, match="its other splits have 15 rows, not 16"):
         read("mnli")
@@ -372,7 +379,7 @@ def test_terra_incognita(site):
         )
 
     domains = {"location_100": 2, "location_38": 2}
-    site.expect("terraincognita", domains=domains, classes=("cat", "dog"), slack=1)
+    site.expect("terraincognita", domains=domains, classes=("cat", "dog"), tolerance=1)
     parts = {
         "train": part(("a", 38, "cat dog dog"), ("b", 38, "deer"), ("c", 7, "cat")),
         "trans_test": part(("d", "100", "dog")),
@@ -388,8 +395,8 @@ def test_terra_incognita(site):
 
 
 def test_domain_net(site):
-    domains = list(places.find_benchmark("domainnet").domains)
-    site.expect("domainnet", domains=dict.fromkeys(domains, 2), classes=2, slack=0)
+    domains = list(locations.find_benchmark("domainnet").domains)
+    site.expect("domainnet", domains=dict.fromkeys(domains, 2), classes=2, tolerance=0)
     images = {d: {f"{d}/{label}/1.jpg": JPEG for label in ("axe", "bat")} for d in domains}
     wanted = [path for members in images.values() for path in members]
     images["real"]["real/axe/again.jpg"] = JPEG
@@ -405,21 +412,22 @@ def test_the_order_is_own_copy_earlier_download_official_hub(site, sst2, tmp_pat
     site.hub("SetFit/sst2", {"test.jsonl": SST2_ON_HUB})
     del site.files[ARCHIVE]
     assert rows("sst2") == SST2
-    assert site.asked[::2] == [ARCHIVE, "/datasets/SetFit/sst2/resolve/main/test.jsonl"]
+    assert site.asked[0] == ARCHIVE
+    site.asked.clear()
     (tmp_path / "data/text").mkdir(parents=True)
     monkeypatch.setenv("AFIELD_DATA", str(tmp_path / "data"))
     assert rows("sst2") == SST2
     pl.DataFrame({"text": ["my own copy"]}).write_parquet(tmp_path / "data/text/sst2.parquet")
     assert read("sst2").inputs == ["my own copy"]
-    assert len(site.asked) == 3
+    assert not site.asked
 
 
 WHOLE = packed(ARCHIVE, TREES)
 FAULTS = {
-    "cut off": (WHOLE[:50], len(WHOLE), "was cut off at 50 of"),
+    "cut off": (WHOLE[:50], len(WHOLE), "files: no file came"),
     "cut off, of no stated size": (WHOLE[:50], None, "is damaged"),
-    "hung up": (None, None, "no file came from 127.0.0.1"),
-    "a page": (b"\n<!DOCTYPE html><title>Quota exceeded</title>", None, "sent a web page"),
+    "hung up": (None, None, "files: no file came"),
+    "a page": (b"\n<!DOCTYPE html><title>Quota exceeded</title>", None, "a web page came"),
     "too large": (WHOLE, 10**12, "is larger than 4 GB"),
     "too few rows": ({"trees/test.txt": "(4 (4 Good))"}, None, "'sst2' has 1 rows, not 2"),
     "a class missing": ({"trees/test.txt": "(4 (4 Good))\n" * 2}, None, "classes are 'positive',"),
@@ -437,27 +445,10 @@ def test_a_bad_download_is_not_used_and_the_hub_is_next(
     site.lengths[ARCHIVE] = length
     with pytest.raises(AfieldError, match=cause) as refused:
         read("sst2")
-    assert "SetFit/sst2: no file came from" in str(refused.value)
+    assert "SetFit/sst2: no file came" in str(refused.value)
     site.hub("SetFit/sst2", {"test.jsonl": SST2_ON_HUB})
     assert rows("sst2") == SST2
     assert left_in(empty_cache) == ["benchmarks/text/sst2.parquet"]
-
-
-def test_a_broken_connection_is_resumed_at_once(site, sst2):
-    site.resumes, site.cuts = True, [50, 30]
-    assert rows("sst2") == SST2
-    assert site.starts == [0, 49, 78]
-
-
-@pytest.mark.parametrize("changed", [False, True])
-def test_the_next_run_resumes_unless_the_file_has_changed(site, sst2, changed):
-    site.resumes, site.cuts = True, [50, 0]
-    with pytest.raises(AfieldError, match="was cut off"):
-        read("sst2")
-    if changed:
-        site.official("sst2", train={"README": "New", **TREES})
-    assert rows("sst2") == SST2
-    assert site.starts == [0, 49, 0 if changed else 48]
 
 
 def test_a_mistyped_data_folder_starts_no_download(site, sst2, monkeypatch):
@@ -477,7 +468,7 @@ VLCS = {f"VLCS/{path}": JPEG for path in PICTURES}
         ({"classes": ("cat", "cow")}, "its classes are 'cat', 'dog', not 'cat', 'cow'"),
         ({"classes": {"cat": 2, "dog": 1}}, "'cat' has 1 rows, not 2"),
         ({"domains": {"Art": 3}}, "its domains are 'Art', 'Real World', not 'Art'"),
-        ({"domains": {"Art": 4, "Real World": 1}, "slack": 1}, "'Art' has 2 rows, not 4"),
+        ({"domains": {"Art": 4, "Real World": 1}, "tolerance": 1}, "'Art' has 2 rows, not 4"),
     ],
 )
 def test_wrong_counts(site, empty_cache, facts, cause):
@@ -507,18 +498,15 @@ def test_a_hub_copy_cannot_name_a_folder_outside(site):
 
 
 def test_sizes_are_bounded(site):
-    site.expect("vlcs", **SMALL, most_gigabytes=0.0001)
+    site.expect("vlcs", **SMALL, max_gigabytes=0.0001)
     site.official("vlcs", VLCS={**VLCS, "VLCS/zeros": bytes(200_000)})
     with pytest.raises(AfieldError, match=r"VLCS\.tar\.gz unpacks to over"):
-        read("vlcs")
-    site.files["/VLCS.tar.gz"], site.lengths["/VLCS.tar.gz"] = bytes(100_001), None
-    with pytest.raises(AfieldError, match=r"VLCS\.tar\.gz is larger than"):
         read("vlcs")
 
 
 @pytest.mark.parametrize("name", ["vlcs", "pheme"])
 def test_a_damaged_tar(site, name):
-    (file,) = places.find_benchmark(name).official.files
+    (file,) = locations.find_benchmark(name).official.files
     whole = packed(
         file, {f"x/source-tweet/{n}": random.Random(n).randbytes(30_000) for n in range(3)}
     )

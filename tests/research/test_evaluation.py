@@ -1,11 +1,15 @@
 """Protocols and scores."""
 
 import re
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from samples import World, reviews
 from sklearn.metrics import accuracy_score, f1_score
 
@@ -14,7 +18,8 @@ from afield import Dataset, make_method
 from afield.methods.registry import METHODS, find_method
 from afield.methods.settings import one_of, setting
 from afield.research.evaluation.experiment import Experiment
-from afield.research.evaluation.selection import Entry, drawn
+from afield.research.evaluation.selection import Entry, sample_settings
+from afield.research.evaluation.splits import in_and_out
 from afield.scoring import ScoreCounts
 
 
@@ -65,7 +70,9 @@ def test_scrambling_the_targets_labels_changes_no_prediction(
     protocol, selection, source, monkeypatch
 ):
     predictions, add = [], ScoreCounts.add
-    monkeypatch.setattr(ScoreCounts, "add", lambda *a: predictions.append(a[2]) or add(*a))
+    monkeypatch.setattr(
+        ScoreCounts, "add", lambda *a: predictions.append(a[2].probabilities) or add(*a)
+    )
     methods = ["auto"]
     if (protocol, selection) != ("sdg", "leave-one-domain-out"):
         methods += [make_method("ddn", **QUICK), make_method("arm", **QUICK)]
@@ -120,13 +127,15 @@ def test_each_rule_picks_by_its_own_rows_and_is_named(selection, turn, source):
 
 
 def test_random_search_draws_alike_for_all_methods_and_leaves_given_settings():
-    coral, irm = (drawn(make_method(n, dropout=0.2), 3, 0, tuned=False) for n in ("coral", "irm"))
+    coral, irm = (
+        sample_settings(make_method(n, dropout=0.2), 3, 0, tuned=False) for n in ("coral", "irm")
+    )
     assert coral.learning_rate == irm.learning_rate != make_method("erm").learning_rate
     assert coral.dropout == 0.2
     assert 0.1 <= coral.penalty <= 10
-    assert drawn(make_method("coral"), 3, 1, tuned=False).penalty != coral.penalty
+    assert sample_settings(make_method("coral"), 3, 1, tuned=False).penalty != coral.penalty
     for trial, name in enumerate(set(METHODS) - {"auto"}, 1):
-        tuned = drawn(make_method(name), trial, 0, tuned=True)
+        tuned = sample_settings(make_method(name), trial, 0, tuned=True)
         assert 1e-5 <= tuned.encoder_rate == tuned.learning_rate <= 10**-3.5
 
 
@@ -167,7 +176,7 @@ def test_a_method_that_diverges_is_shown_as_failed_beside_the_others(source):
     assert "diverged" in str(found)
 
 
-def test_texts_on_both_sides_are_counted(tiny):
+def test_copies_of_source_rows_are_counted(tiny):
     table = reviews(60).unique("text", maintain_order=True)
     copies = table.filter(domain="books").head(4)
     copies = copies.with_columns(pl.col("text").str.to_uppercase() + " ", domain=pl.lit("films"))
@@ -215,3 +224,58 @@ def test_tuning_under_domainbed_takes_its_defaults_unless_told_otherwise(source)
 
     assert planned("erm") == planned("auto") == (5000, 5e-5, "last")
     assert planned(make_method("erm", steps=9, learning_rate=1e-3)) == (9, 1e-3, "last")
+
+
+@pytest.mark.parametrize("prefix", ["", "RT "])
+def test_copies_of_source_rows_are_not_scored(prefix, tiny):
+    table = reviews(240).unique("text", maintain_order=True)
+    books, films = table.filter(domain="books"), table.filter(domain="films")
+    copies = books.with_columns(text=prefix + pl.col("text"), domain=pl.lit("films"))
+
+    def result(*parts):
+        data = afield.read(pl.concat(parts))
+        options = {"encoder": tiny("bert"), "target": "films", "corrections": "none"}
+        return afield.evaluate(data, **options).results[0]
+
+    disjoint, cumulative = result(books, films), result(books, films, copies)
+    assert cumulative.overlap == disjoint.overlap + len(books)
+    assert cumulative.macro_f1 == disjoint.macro_f1
+    with pytest.raises(afield.AfieldError, match="Every row of 'films' is a copy"):
+        result(books, copies)
+
+
+@given(st.lists(st.integers(0, 30), min_size=1), st.integers(0, 9))
+def test_copies_stay_on_one_side_of_the_oracles_split(groups, seed):
+    groups = np.array(groups)
+    scored, seen = in_and_out(np.arange(len(groups)), groups, seed)
+    assert sorted([*scored, *seen]) == list(range(len(groups)))
+    assert not set(groups[scored]) & set(groups[seen])
+    assert len(set(groups[seen])) == len(set(groups)) // 5
+
+
+def test_auto_is_evaluated_without_the_extra_and_a_named_method_asks_for_it(source, tmp_path):
+    table = {"features": source.inputs, "label": source.labels, "domain": source.domains}
+    pl.DataFrame(table).write_parquet(tmp_path / "data.parquet")
+    (tmp_path / "spec.toml").write_text('data = "data.parquet"')
+    program = """
+import sys
+for name in ("torch", "torchvision", "transformers", "timm", "matplotlib", "onnxscript"):
+    sys.modules[name] = None
+import afield
+from afield.research.reproduction.papers import Part, reproduce
+
+data = afield.read("data.parquet")
+print(len(afield.evaluate(data).results), len(afield.sweep("spec.toml", "out").results))
+for job in (
+    lambda: afield.evaluate(data, methods=["auto", "ddn"]),
+    lambda: afield.evaluate(data, methods=[afield.Objective()]),
+    lambda: reproduce("ddn", "ddn", Part()),
+):
+    try:
+        job()
+    except afield.AfieldError as error:
+        print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert said.startswith("4 4")
+    assert said.count('pip install ".[train]"') == 3

@@ -36,8 +36,8 @@ def stand_ins(tmp_path, photos, monkeypatch):
 
 @pytest.mark.parametrize("paper", papers.PAPERS)
 def test_every_published_figure_belongs_to_a_row_of_the_spec(paper):
-    studies = {study.title: study for _, study in papers._chosen(paper, papers.Part())}
-    assert list(papers._chosen(paper, papers.Part(small=True)))
+    studies = {study.title: study for _, study in papers.chosen_studies(paper, papers.Part())}
+    assert list(papers.chosen_studies(paper, papers.Part(small=True)))
     for title, rows in tomllib.loads((HOME / f"{paper}_published.toml").read_text()).items():
         study = studies[title.replace("all four cross-dataset targets", "mnli to sick, snli")]
         labels = [entry.label for entry in study.entries]

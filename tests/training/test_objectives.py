@@ -10,19 +10,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import World, reviews
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy, normalize, one_hot
 from torch.testing import assert_close
 
 from afield import Classifier, make_method
 from afield.training import ddn
-from afield.training.baselines import alignment, pda
-from afield.training.baselines import augmentation as sagnet
-from afield.training.baselines import contrastive as selfreg
-from afield.training.baselines import meta_learning as itl
-from afield.training.baselines import meta_learning as mdsdi
-from afield.training.baselines import risk as invariance
-from afield.training.baselines import self_supervised as two_views
-from afield.training.layers import Queue, reversed_gradient, unit
+from afield.training.baselines import (
+    alignment,
+    augmentation,
+    contrastive,
+    meta_learning,
+    pda,
+    self_supervised,
+)
+from afield.training.baselines import risk as risk_methods
+from afield.training.layers import Queue, reverse_gradient
 
 SOURCE = World(3, width=8).sources(60)
 seeds = st.integers(0, 1000)
@@ -77,7 +79,7 @@ def test_irm_is_the_product_of_two_half_batches_slopes():
         even, odd = (torch.autograd.grad(risk, scale, retain_graph=True)[0] for risk in halves)
         wanted += even[0] * odd[0] / 3
     assert_close(method.loss(model, batch), batch.risk(scores) + 7 * wanted)
-    assert method.difference(model, batch, None, 0 * scores) == 0
+    assert method.regularizer(model, batch, None, 0 * scores) == 0
 
 
 def test_vrex_penalises_the_variance_of_the_risks_once_warm():
@@ -100,7 +102,7 @@ def test_fishr_matches_the_variances_of_each_rows_gradient():
         weight, bias = torch.autograd.grad(loss, list(model.head.parameters()), retain_graph=True)
         gradients.append(torch.column_stack([weight, bias]))
     wanted = batch.by_domain(torch.stack(gradients)).var(dim=1, correction=0)
-    assert_close(invariance.gradient_variances(batch, features, scores), wanted)
+    assert_close(risk_methods.gradient_variances(batch, features, scores), wanted)
     assert_close(method.loss(model, alike(batch)), batch.risks(scores)[0])
     assert method.loss(model, batch) > batch.risk(scores)
 
@@ -116,13 +118,9 @@ def test_groupdro_moves_toward_the_worst_domain():
 
 def test_mixup_blends_rows_of_different_domains(monkeypatch):
     method, model, batch, _ = inside("mixup")
-    monkeypatch.setattr(
-        "afield.training.baselines.augmentation.beta", lambda _, count: torch.ones(count)
-    )
+    monkeypatch.setattr(augmentation, "sample_beta", lambda _, count: torch.ones(count))
     assert_close(method.loss(model, batch), batch.risk(model(batch.inputs)))
-    monkeypatch.setattr(
-        "afield.training.baselines.augmentation.beta", lambda _, n: torch.full([n], 0.25)
-    )
+    monkeypatch.setattr(augmentation, "sample_beta", lambda _, n: torch.full([n], 0.25))
     seen = []
     model.adapter.register_forward_pre_hook(lambda _, rows: seen.append(rows[0]))
     loss = method.loss(model, batch)
@@ -240,8 +238,8 @@ def test_da_coral_learns_its_summary_first_and_then_leaves_it():
 
 def test_sagnet_swaps_mean_and_spread_and_makes_three_updates():
     rows, others = normal(0, 2, 5, 40)
-    assert_close(sagnet.restyle(rows, rows, 0.3), rows)
-    restyled = sagnet.restyle(rows, 3 * others + 1, 1.0)
+    assert_close(augmentation.restyle(rows, rows, 0.3), rows)
+    restyled = augmentation.restyle(rows, 3 * others + 1, 1.0)
     assert_close(torch.std_mean(restyled, 1), torch.std_mean(3 * others + 1, 1), atol=1e-3, rtol=0)
     method, model, batch, optimiser = inside("sagnet", penalty=1)
     minimise, steps = optimiser.minimise, []
@@ -254,7 +252,7 @@ def test_sagnet_swaps_mean_and_spread_and_makes_three_updates():
 def test_rsc_hides_the_most_telling_features_of_some_rows():
     method, model, batch, _ = inside("rsc", feature_share=0.25)
     features = model.embed(batch.inputs)
-    hidden = method.hidden(model.head, features, batch.labels)
+    hidden = method.mask(model.head, features, batch.labels)
     assert sorted(hidden.sum(dim=1).tolist()) == [0] * 24 + [4] * 12
     (slopes,) = torch.autograd.grad(model.head(features)[range(36), batch.labels].sum(), features)
     for slope, mask in zip(slopes, hidden, strict=True):
@@ -264,7 +262,7 @@ def test_rsc_hides_the_most_telling_features_of_some_rows():
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=30))
 def test_selfreg_shuffles_within_classes(labels):
-    partners = selfreg.classmates(torch.tensor(labels))
+    partners = contrastive.same_class_shuffle(torch.tensor(labels))
     assert [labels[partner] for partner in partners] == labels
     assert sorted(partners.tolist()) == list(range(len(labels)))
 
@@ -283,11 +281,12 @@ def test_mdsdi_meta_learns_the_specific_features_alone():
     assert moved == {"specific", "head"}
     one, other = (rows - rows.mean(0) for rows in normal(0, 2, 7, 4))
     assert_close(
-        mdsdi.entanglement(one + 2, other), (one[:, None] * other[..., None]).square().mean()
+        meta_learning.disentanglement_loss(one + 2, other),
+        (one[:, None] * other[..., None]).square().mean(),
     )
-    assert mdsdi.entanglement(torch.ones(7, 4), other) == 0
+    assert meta_learning.disentanglement_loss(torch.ones(7, 4), other) == 0
     rows = torch.ones(2, requires_grad=True)
-    reversed_gradient(rows, 0.5).sum().backward()
+    reverse_gradient(rows, 0.5).sum().backward()
     assert rows.grad.tolist() == [-0.5, -0.5]
 
 
@@ -309,7 +308,9 @@ def test_itls_outer_gradient_matches_finite_differences():
         return (curvature * weights.square() / 2 - pull.sin() * weights).sum()
 
     best = (pull.sin() / curvature).requires_grad_()
-    found = itl.implicit_gradient(inner, outer, best, pull.clone().requires_grad_(), 0.3, terms=80)
+    found = meta_learning.implicit_gradient(
+        inner, outer, best, pull.clone().requires_grad_(), 0.3, terms=80
+    )
     ahead, behind = (
         torch.stack([outer((pull + step).sin() / curvature) for step in sign * 1e-6 * torch.eye(3)])
         for sign in (1, -1)
@@ -318,9 +319,9 @@ def test_itls_outer_gradient_matches_finite_differences():
 
 
 def test_pcl_sets_the_proxy_against_like_rows_of_other_classes():
-    contrast, rows = make_method("pcl").contrast, unit(normal(0, 6, 4))
+    contrast, rows = make_method("pcl").contrast, normalize(normal(0, 6, 4))
     assert contrast(rows, rows, torch.zeros(6, dtype=int)) == 0
-    rows = unit(torch.tensor([[1.0, 0], [1, 1], [-1, 0]]))
+    rows = normalize(torch.tensor([[1.0, 0], [1, 1], [-1, 0]]))
     wanted = 2 * math.log1p(math.exp(12 * (0.5**0.5 - 1))) / 3
     assert contrast(rows, rows, torch.arange(3)).item() == pytest.approx(wanted, rel=1e-4)
 
@@ -340,29 +341,33 @@ def test_mscl_remembers_the_latest_rows_and_skips_a_row_with_no_classmate():
 def test_eagle_prefers_matched_views():
     method, model, batch, _ = inside("eagle")
     assert 0 < (batch.inputs != batch.second_view).float().mean() < 0.2
-    views = unit(model.project(two_views.embed_views(model, batch)))
+    views = normalize(model.project(self_supervised.embed_views(model, batch)))
     shuffled = torch.cat([views[:36], views[36:].roll(1, 0)])
-    assert two_views.view_contrast(views, 0.5) < two_views.view_contrast(shuffled, 0.5)
+    assert self_supervised.nt_xent(views, 0.5) < self_supervised.nt_xent(shuffled, 0.5)
     assert method.loss(model, batch) > replace(method, penalty=0).loss(model, batch)
 
 
 @given(seeds)
 def test_swavs_codes_use_every_prototype_alike(seed):
-    likeness = unit(normal(seed, 24, 30)) @ unit(normal(seed + 1, 6, 30)).T
-    assert_close(two_views.assignments(likeness).sum(dim=1), torch.ones(24).double())
-    assert (two_views.assignments(likeness, is_quantized=500).sum(dim=0) - 4).abs().max() < 0.05
+    likeness = normalize(normal(seed, 24, 30)) @ normalize(normal(seed + 1, 6, 30)).T
+    assert_close(self_supervised.sinkhorn(likeness).sum(dim=1), torch.ones(24).double())
+    assert (self_supervised.sinkhorn(likeness, iterations=500).sum(dim=0) - 4).abs().max() < 0.05
 
 
 def test_domclp_contrasts_and_clusters_within_each_domain():
-    views, groups = unit(normal(0, 8, 5)), torch.tensor([0, 0, 1, 1] * 2)
-    apart = [two_views.view_contrast(views[groups == group], 0.07) for group in (0, 1)]
-    assert_close(two_views.view_contrast(views, 0.07, groups), sum(apart) / 2)
+    views, groups = normalize(normal(0, 8, 5)), torch.tensor([0, 0, 1, 1] * 2)
+    apart = [self_supervised.nt_xent(views[groups == group], 0.07) for group in (0, 1)]
+    assert_close(self_supervised.nt_xent(views, 0.07, groups), sum(apart) / 2)
     method, model, batch, _ = inside("domclp")
     method.loss(model, batch)
-    assert [tuple(each.spreads.shape) for each in model.clusterings] == [(3, 3), (3, 6), (3, 12)]
+    assert [tuple(each.temperatures.shape) for each in model.clusterings] == [
+        (3, 3),
+        (3, 6),
+        (3, 12),
+    ]
     for each in model.clusterings:
-        assert_close(each.spreads.mean(dim=1), torch.full([3], 0.2))
-        assert_close(each.centres.norm(dim=2), torch.ones_like(each.spreads))
+        assert_close(each.temperatures.mean(dim=1), torch.full([3], 0.2))
+        assert_close(each.centres.norm(dim=2), torch.ones_like(each.temperatures))
 
 
 def test_pda_starts_as_the_language_model_answers_its_prompt(tiny):

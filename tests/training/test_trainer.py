@@ -64,6 +64,19 @@ def test_batches_are_balanced_and_leave_the_held_out_rows_alone(monkeypatch):
     assert large.max() < small.min()
 
 
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_copies_in_another_domain_never_validate_a_run(noise):
+    random = np.random.default_rng(0)
+    features, labels = random.normal(size=(150, 64)), random.integers(0, 3, 150)
+    both = np.vstack([features, features + noise * random.normal(size=features.shape)])
+    source = both, np.tile(labels, 2), np.repeat(["a", "b"], 150)
+    model = Classifier(method=make_method("erm", steps=150)).fit(*source)
+    assert model.score(features, labels) > 0.5  # it has memorised them
+    assert model.expected_score_ < 0.5
+    with pytest.raises(AfieldError, match="copy of others"):
+        Classifier(method=make_method("erm", steps=2, keep="leave-one-out")).fit(*source)
+
+
 def test_a_run_leaves_the_callers_torch_state_alone():
     before, threads = torch.get_rng_state(), torch.get_num_threads()
     with torch.no_grad():

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 import uuid
 from functools import cache
 from importlib import import_module
@@ -30,6 +31,14 @@ def load_object(spec: str) -> Any:
         is_missing = isinstance(error, ModuleNotFoundError) and error.name == path.name
         remedy = f" Give the path of its file, as in folder/mine.py:{name}." * is_missing
         raise AfieldError(f"{spec} does not load ({error}).{remedy}") from error
+
+
+def failing_line(error: Exception, defined: Any) -> str | None:
+    """The last line of a class's or a function's module that the error came through."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__") == defined.__module__:
+            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return None
 
 
 @cache

@@ -16,7 +16,7 @@ from filelock import FileLock
 from afield.errors import AfieldError
 from afield.io.options import ReadOptions
 from afield.io.output.atomic import replacing
-from afield.research.datasets import image_formats, locations, text_formats
+from afield.research.datasets import converters, locations
 from afield.research.datasets.catalog import Benchmark, HubCopy, Official
 
 _DAMAGED = (EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
@@ -81,9 +81,8 @@ def _convert(benchmark: Benchmark, route: Official | HubCopy, folder: Path, targ
         for file in [_fetch(*each, folder, limit) for each in route.files.items()]:
             _unpack(file, work, route.members, limit)
         files = work / route.root
-    formats = text_formats if benchmark.modality == "text" else image_formats
     try:
-        getattr(formats, route.prepare)(files, target, benchmark)
+        getattr(converters, route.prepare)(files, target, benchmark)
         benchmark.check(locations.metadata(locations.stored_table(target, ReadOptions())))
     except (*_OTHER_LAYOUT, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0].replace(str(target.parent), "...")
@@ -141,7 +140,7 @@ def _unpack(file: Path, folder: Path, pattern: str, limit: float) -> None:
 
     def wanted(name: str, size: int) -> bool:
         nonlocal total
-        image_formats.inside(folder, name)
+        converters.inside(folder, name)
         if (total := total + size + 4096) > limit:  # an empty file takes room too
             raise AfieldError(f"{file.name} unpacks to over {limit / 1e9:g} GB")
         return fnmatchcase(name, pattern)

@@ -16,7 +16,8 @@ from afield.fitting import check_sources
 from afield.io.classes import Codes, class_codes, number_values
 from afield.io.dataset import Dataset
 from afield.io.labels import label_key
-from afield.methods.registry import is_registered, place_of
+from afield.methods.plugins import failing_line
+from afield.methods.registry import is_registered
 from afield.research.evaluation.results import Failure, Result, Scores
 from afield.research.evaluation.selection import (
     ORACLE,
@@ -53,7 +54,7 @@ class Fit:
     def failed(self, error: Exception) -> Failure:
         """How a table shows that it could not be done."""
         cause = str(error) if isinstance(error, AfieldError) else f"{type(error).__name__}: {error}"
-        if place := place_of(error, type(self.entry.method)):
+        if place := failing_line(error, type(self.entry.method)):
             cause += "" if is_registered(self.entry.method) else f" ({place})"
         return Failure(self.entry.label, list(self.sources), list(self.targets), self.seed, cause)
 

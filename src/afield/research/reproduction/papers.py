@@ -11,7 +11,6 @@ from afield.errors import AfieldError, require_extra
 from afield.methods.registry import method_class
 from afield.research.evaluation.evaluation import Evaluation, write_text
 from afield.research.evaluation.results import Scores
-from afield.research.evaluation.run_store import RunStore
 from afield.research.evaluation.specs import (
     Spec,
     Study,
@@ -20,10 +19,15 @@ from afield.research.evaluation.specs import (
     read_spec,
     studies_of,
 )
-from afield.research.evaluation.sweeps import Spread, one_by_one, run_studies, write_tables
+from afield.research.evaluation.sweeps import (
+    RunStore,
+    Spread,
+    one_by_one,
+    run_studies,
+    write_tables,
+)
 from afield.research.evaluation.tables import ResultTable
-from afield.research.reproduction import plots
-from afield.research.reproduction.figures import FIGURES, FigureInputs
+from afield.research.reproduction.figures import FIGURES, FigureInputs, score_bars
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +58,7 @@ def reproduce(
 ) -> list[ResultTable]:
     """Return the tables. The runs, and each table as it is finished, go into a folder."""
     require_extra("train", "Reproducing a paper")
-    chosen = list(_chosen(paper, part))
+    chosen = list(chosen_studies(paper, part))
     if not chosen:
         raise AfieldError(f"No table of {paper} has that data and method. Ask for more.")
     store, published = RunStore(folder), read_spec(_HOME / f"{paper.lower()}_published.toml")
@@ -75,7 +79,7 @@ def reproduce(
                 continue
             experiments |= run_studies([study], store, spread)
             if spec.get("plot") and experiments[study.title].results:
-                plots.score_bars(study.title, experiments[study.title], picture)
+                score_bars(study.title, experiments[study.title], picture)
         if experiments:
             evaluation = Evaluation(_beside(experiments, published), {"paper": paper} | vars(part))
             write_tables(evaluation, folder / name)
@@ -90,7 +94,8 @@ def _experiments(paper: str) -> list[Spec]:
     return experiments_of(read_spec(_HOME / f"{paper.lower()}.toml"))
 
 
-def _chosen(paper: str, part: Part) -> Iterator[tuple[Spec, Study]]:
+def chosen_studies(paper: str, part: Part) -> Iterator[tuple[Spec, Study]]:
+    """Those that a part asks for, each with its experiment's keys."""
     names, data = ({name.lower() for name in given} for given in (part.tables, part.data))
     if unknown := names - set(known := tables_of(paper)):
         raise AfieldError(f"{paper} has no table {min(unknown)!r}. Choose from {', '.join(known)}.")
