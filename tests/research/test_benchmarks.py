@@ -15,8 +15,7 @@ from afield.errors import AfieldError
 from afield.io.images import BrokenImage, open_image
 from afield.io.options import ReadOptions
 from afield.io.reading import read
-from afield.research.datasets import is_benchmark
-from afield.research.datasets import locations
+from afield.research.datasets import is_benchmark, locations
 
 SHARED = os.environ.get("AFIELD_DATA")
 
@@ -105,7 +104,7 @@ def test_mnli_means_its_training_rows(data):
         assert (len(train), train.note) == (4, "mnli: a subset, 4 of 12,988 rows")
     dev = read("mnli", split="dev")
     assert (len(dev), dev.note) == (2, None)
-    assert len(read(data / "text/mnli.parquet")) == 6
+    assert len(read(data / "text/mnli.parquet", split="all")) == 6
     table(data, "mnli", 6)
     assert len(read("mnli")) == 6
 
@@ -164,5 +163,7 @@ def test_the_table_agrees_with_real_copies(name, monkeypatch):
     monkeypatch.setenv("AFIELD_DATA", SHARED or "")
     if (path := locations.local_copy(name)) is None:
         pytest.skip(f"AFIELD_DATA holds no {name}")
-    locations.find_benchmark(name).check(locations.metadata(locations.stored_table(path, ReadOptions())))
+    locations.find_benchmark(name).check(
+        locations.metadata(locations.stored_table(path, ReadOptions()))
+    )
     assert read(name).note is None

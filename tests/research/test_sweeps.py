@@ -194,14 +194,37 @@ def test_a_changed_encoder_is_run_again(tmp_path, runs):
     assert len(runs) == 2
 
 
+def test_a_table_that_was_changed_is_replaced_only_by_force(spec, run, runs, tmp_path):
+    spec.write_text('data = "data.parquet"\ntarget = "a"')
+    run("sweep", spec, "-o", "first")
+    (tmp_path / "first").rename("moved")
+    run("sweep", spec, "-o", "moved")
+    (table := tmp_path / "moved" / "results.md").write_text("my notes")
+    spec.write_text('data = "data.parquet"\ntarget = "b"')
+    assert "--force" in run("sweep", spec, "-o", "moved", status=2).err
+    assert (table.read_text(), len(runs)) == ("my notes", 1)
+    run("sweep", spec, "-o", "moved", "--force")
+    assert "| auto |" in table.read_text()
+
+    command = ["evaluate", spec.with_name("data.parquet"), "--target", "a", "-o", "mine.csv"]
+    for _ in range(2):
+        run(*command)
+    (tmp_path / "mine.csv").write_text("my notes")
+    assert "--force" in run(*command, status=2).err
+    run(*command, "--force")
+    assert len(pl.read_csv("mine.csv")) == 1
+
+
 def test_a_folder_of_other_files_is_left_alone(spec, run):
     assert "holds files" in run("sweep", spec, "-o", spec.parent, status=2).err
 
 
 def test_sweep_format_1_still_opens(tmp_path, runs):
     folder = shutil.copytree(SWEEP_1, tmp_path / "sweep")
+    (folder / "results.md").write_text("an earlier table")
     found = afield.sweep(folder / "spec.toml", folder)
     assert not runs
+    assert (folder / "afield-runs/tables/backup-results.md").read_text() == "an earlier table"
     (record,) = (json.loads(path.read_text()) for path in stored(folder))
     assert [{k: vars(r)[k] for k in record["results"][0]} for r in found.results] == record[
         "results"

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option, echo
+from typer import Option
 
 from afield.cli import options
 from afield.cli.reading_options import reading_options
@@ -48,10 +48,11 @@ def evaluate(
     output: Annotated[
         str | None, Option("--output", "-o", help="A .json, .csv, .md, .tex or .txt file to write.")
     ] = None,
+    force: options.Force = False,
 ) -> None:
     """Score methods on domains that they were not trained on."""
-    from afield.io.output.atomic import check_writable
-    from afield.io.reading.sparing import check_spares_labels
+    from afield.io.output.overwrite import check_replaceable
+    from afield.io.output.tables import write_stdout
     from afield.methods.registry import make_methods
     from afield.research.evaluation import protocols
     from afield.research.evaluation.evaluation import find_format
@@ -62,8 +63,7 @@ def evaluate(
     asked = "json" if as_json else format
     shown = find_format(asked or (Path(output).suffix if output else "table"))
     if output:
-        check_writable(output, [*data, *(target or [])])
-        check_spares_labels(output, reading)
+        check_replaceable(output, [*data, *(target or [])], force=force)
     source, other, protocol = open_data(data, target or [], protocol, reading)
     evaluation = protocols.evaluate(
         source,
@@ -83,6 +83,8 @@ def evaluate(
         tune=layers,
         **encoding,
     )
-    echo(evaluation.formatted("table" if output else shown))
-    if output:
-        evaluation.save(output, shown)
+    try:
+        write_stdout(evaluation.formatted("table" if output else shown) + "\n")
+    finally:
+        if output:
+            evaluation.save(output, shown, force=force)

@@ -31,12 +31,14 @@ def reproduce(
     settings: options.MethodSettings = None,
     device: options.Device = "auto",
     ray: Ray = None,
+    force: options.Force = False,
 ) -> None:
     """Make a paper's tables and figures.
 
     The published values stand beside ours.
     """
     from afield.deploy.cluster import connected, spread
+    from afield.io.output.tables import write_stdout
     from afield.research.reproduction import papers
 
     tables = papers.tables_of(paper)
@@ -55,7 +57,7 @@ def reproduce(
     )
     folder = Path(output or f"reproduce-{paper.lower()}").expanduser()
     with connected(ray):
-        made = papers.reproduce(paper, folder, part, spread)
+        made = papers.reproduce(paper, folder, part, spread, force=force)
     if all(each.failed for each in made):
         raise AfieldError(f"Nothing could be run. {made[0].notes[-1]}")
-    echo("\n\n".join([*(each.text() for each in made), f"Saved to {folder}."]))
+    write_stdout("\n\n".join([*(each.text() for each in made), f"Saved to {folder}.\n"]))

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from afield.errors import AfieldError
-from afield.io.output.atomic import replacing
+from afield.io.output.overwrite import replacing_output
 from afield.io.output.tables import csv_text
 from afield.research.evaluation.results import Failure, Result, Scores
 from afield.research.evaluation.tables import ResultTable, long_table, paper_table, wide_table
@@ -76,9 +76,13 @@ class Evaluation:
         """In the format of this name."""
         return str(getattr(self, f"to_{find_format(name)}")())
 
-    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
-        """Write it whole or not at all, by default in the format of the file's extension."""
-        write_text(path, self.formatted(format or Path(path).suffix))
+    def save(
+        self, path: str | os.PathLike[str], format: str | None = None, *, force: bool = False
+    ) -> None:
+        """By default in the format of its extension. `force` replaces a file that may hold work."""
+        text = self.formatted(format or Path(path).suffix)
+        with replacing_output(path, force=force) as new:
+            new.write_text(f"{text}\n", encoding="utf-8", errors="replace")
 
     def _records(self, part: str) -> list[dict[str, Any]]:
         return [
@@ -95,12 +99,6 @@ def find_format(name: str) -> str:
             return known
     choices = ", ".join(f"{known} ({suffix})" for known, suffix in FORMATS.items())
     raise AfieldError(f"There is no format {name!r}. Choose from {choices}.")
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """Whole or not at all."""
-    with replacing(path) as new:
-        new.write_text(f"{text}\n", encoding="utf-8", errors="replace")
 
 
 def _csv_cell(value: Any) -> Any:

@@ -1,10 +1,12 @@
-"""Run a spec's experiments, doing only what its folder lacks."""
+"""Run a spec's experiments, doing only the runs that its folder lacks."""
 
+import filecmp
 import hashlib
 import json
 import logging
 import os
 import platform
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,10 +19,11 @@ from typing import Any
 
 from afield.encoders.checkpoint import find_checkpoint
 from afield.errors import AfieldError, UntrainableError
-from afield.io.output.atomic import PARTIAL_PREFIX
+from afield.io.output.atomic import PARTIAL_PREFIX, replacing
+from afield.io.output.overwrite import check_replaceable, replacing_output
 from afield.methods.plugins import code_digest
 from afield.methods.registry import is_registered
-from afield.research.evaluation.evaluation import FORMATS, Evaluation, write_text
+from afield.research.evaluation.evaluation import FORMATS, Evaluation
 from afield.research.evaluation.experiment import Experiment, Fit
 from afield.research.evaluation.results import Failure, Result, Scores
 from afield.research.evaluation.selection import changed_settings
@@ -42,15 +45,21 @@ class RunOutcome:
 
 
 class RunStore:
-    """Runs are written whole, so that a killed sweep, or two at once, spoil nothing."""
+    """A sweep's folder: its tables, and a file for each run, named by all that decides its results.
 
-    def __init__(self, folder: Path) -> None:
-        self._runs = folder / _RUNS
+    Files are written whole, so that a killed sweep, or two at once, spoil nothing. A copy of each
+    table shows that it is unchanged, also after the folder has moved.
+    """
+
+    def __init__(self, folder: Path, *, force: bool = False) -> None:
+        self._folder, self._force = folder, force
+        self._runs, self._copies = folder / _RUNS, folder / _RUNS / "tables"
         self.has_other_versions = False  # among the runs that were loaded
         try:
             if folder.exists() and not self._runs.is_dir() and _holds_files(folder):
                 raise AfieldError(f"{folder} holds files, and no sweep. Give another name.")
-            self._runs.mkdir(parents=True, exist_ok=True)
+            if not self._copies.is_dir():
+                _migrate_tables(folder, self._copies)
         except OSError as error:
             raise AfieldError(f"{folder} cannot be written ({error.strerror}).") from None
 
@@ -80,7 +89,28 @@ class RunStore:
         identity = _stored_identity(_identity(experiment, fit))
         about = {"run": identity, "all_settings": vars(fit.entry.method), "versions": _versions()}
         record = {"format_version": FORMAT} | about | asdict(outcome)
-        write_text(self._path(identity), json.dumps(record, indent=1, default=str))
+        with replacing(self._path(identity)) as new:
+            new.write_text(json.dumps(record, indent=1, default=str))
+
+    def check_tables(self, stem: str) -> None:
+        """Refuse, before any run, to replace a table that someone has changed."""
+        for name in (stem + suffix for suffix in FORMATS.values()):
+            check_replaceable(self._folder / name, force=self._may_replace(name))
+
+    def write_tables(self, stem: str, evaluation: Evaluation) -> None:
+        """In every format."""
+        for suffix in FORMATS.values():
+            self.write_table(stem + suffix, evaluation.formatted(suffix))
+
+    def write_table(self, name: str, text: str) -> None:
+        """Under the overwrite rule."""
+        with replacing_output(self._folder / name, force=self._may_replace(name)) as new:
+            new.write_text(f"{text}\n", encoding="utf-8", errors="replace")
+        shutil.copyfile(self._folder / name, self._copies / name)
+
+    def _may_replace(self, name: str) -> bool:
+        same, _, _ = filecmp.cmpfiles(self._folder, self._copies, [name], shallow=False)
+        return self._force or bool(same)
 
     def _path(self, identity: dict[str, Any]) -> Path:
         text = json.dumps(identity, sort_keys=True, default=str)
@@ -117,6 +147,14 @@ def _stored_identity(identity: dict[str, Any]) -> dict[str, Any]:
     return identity | {"settings": {k: v for k, v in settings.items() if k != "warm_up" or v}}
 
 
+def _migrate_tables(folder: Path, copies: Path) -> None:
+    """Earlier versions kept no copies. Their tables may be replaced, since a backup stays."""
+    copies.mkdir(parents=True, exist_ok=True)
+    for table in (path for suffix in FORMATS.values() for path in folder.glob(f"*{suffix}")):
+        for name in (table.name, f"backup-{table.name}"):
+            shutil.copyfile(table, copies / name)
+
+
 def _holds_files(folder: Path) -> bool:
     return any(not item.name.startswith(PARTIAL_PREFIX) for item in folder.iterdir())
 
@@ -142,11 +180,16 @@ def one_by_one(
 
 
 def sweep(
-    spec: str | os.PathLike[str], folder: str | os.PathLike[str], *, spread: Spread = one_by_one
+    spec: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    *,
+    spread: Spread = one_by_one,
+    force: bool = False,
 ) -> Evaluation:
     """Run a TOML spec, keeping each run and the tables in a folder. See docs/evaluation.md.
 
-    Pass `afield.deploy.cluster.spread` to have Ray do the runs.
+    Pass `afield.deploy.cluster.spread` to have Ray do the runs. `force` replaces tables that
+    someone has changed.
     """
     path = Path(spec).expanduser()
     keys = read_spec(path)
@@ -154,8 +197,10 @@ def sweep(
     folder = Path(folder).expanduser()
     if any(folder.resolve() == Path(s.data).resolve() for s in studies if not folder.exists()):
         raise AfieldError(f"A folder {folder} would hide the data of that name. Give another name.")
-    evaluation = Evaluation(run_studies(studies, RunStore(folder), spread), keys)
-    write_tables(evaluation, folder / "results")
+    store = RunStore(folder, force=force)
+    store.check_tables("results")
+    evaluation = Evaluation(run_studies(studies, store, spread), keys)
+    store.write_tables("results", evaluation)
     return evaluation
 
 
@@ -178,12 +223,6 @@ def run_studies(studies: Sequence[Study], store: RunStore, spread: Spread) -> di
     if store.has_other_versions:
         log.warning("Some runs were stored by other versions of afield or its libraries.")
     return found
-
-
-def write_tables(evaluation: Evaluation, stem: Path) -> None:
-    """In every format."""
-    for suffix in FORMATS.values():
-        evaluation.save(stem.with_suffix(suffix))
 
 
 def _outcomes(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from afield.errors import AfieldError, require_extra
 from afield.methods.registry import method_class
-from afield.research.evaluation.evaluation import Evaluation, write_text
+from afield.research.evaluation.evaluation import Evaluation
 from afield.research.evaluation.results import Scores
 from afield.research.evaluation.specs import (
     Spec,
@@ -24,7 +24,6 @@ from afield.research.evaluation.sweeps import (
     Spread,
     one_by_one,
     run_studies,
-    write_tables,
 )
 from afield.research.evaluation.tables import ResultTable
 from afield.research.reproduction.figures import FIGURES, FigureInputs, score_bars
@@ -54,14 +53,17 @@ def tables_of(paper: str) -> list[str]:
 
 
 def reproduce(
-    paper: str, folder: Path, part: Part, spread: Spread = one_by_one
+    paper: str, folder: Path, part: Part, spread: Spread = one_by_one, *, force: bool = False
 ) -> list[ResultTable]:
     """Return the tables. The runs, and each table as it is finished, go into a folder."""
     require_extra("train", "Reproducing a paper")
     chosen = list(chosen_studies(paper, part))
     if not chosen:
         raise AfieldError(f"No table of {paper} has that data and method. Ask for more.")
-    store, published = RunStore(folder), read_spec(_HOME / f"{paper.lower()}_published.toml")
+    store = RunStore(folder, force=force)
+    for name in {spec["table"] for spec, _ in chosen}:
+        store.check_tables(name)
+    published = read_spec(_HOME / f"{paper.lower()}_published.toml")
     tables = []
     for name, group in groupby(chosen, lambda pair: pair[0]["table"]):
         experiments: dict[str, Scores] = {}
@@ -73,16 +75,14 @@ def reproduce(
                 figures.append(
                     _figure(spec["figure"], study, picture, published.get(study.title, {}))
                 )
-                write_text(
-                    folder / f"{name}.md", "\n\n".join(table.markdown() for table in figures)
-                )
+                store.write_table(f"{name}.md", "\n\n".join(each.markdown() for each in figures))
                 continue
             experiments |= run_studies([study], store, spread)
             if spec.get("plot") and experiments[study.title].results:
                 score_bars(study.title, experiments[study.title], picture)
         if experiments:
             evaluation = Evaluation(_beside(experiments, published), {"paper": paper} | vars(part))
-            write_tables(evaluation, folder / name)
+            store.write_tables(name, evaluation)
             tables += evaluation.tables()
         tables += figures
     return tables
