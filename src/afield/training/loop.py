@@ -84,11 +84,11 @@ class Run:
         method.build(model)
         model.to(model.encoder.device)
         check_parts(model)
-        rate = method.learning_rate or model.encoder.usual.learning_rate
+        rate = method.learning_rate or model.encoder.defaults.learning_rate
         self._optimiser = Optimiser(
             model,
             rate,
-            method.encoder_rate or min(rate, model.encoder.usual.encoder_rate),
+            method.encoder_rate or min(rate, model.encoder.defaults.encoder_rate),
             method.clip,
             betas=method.betas,
             weight_decay=method.weight_decay,

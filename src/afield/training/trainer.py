@@ -7,6 +7,7 @@ from dataclasses import FrozenInstanceError, replace
 import numpy as np
 import torch
 
+from afield.encoders.pytorch.runtime import clear_memory_error
 from afield.encoders.readout import Floats, joined
 from afield.errors import AfieldError, DivergedError, UntrainableError
 from afield.heads.calibration import fit_inverse_temperature
@@ -30,7 +31,7 @@ def train(method: Algorithm, data: TrainingData, seed: int) -> Trained:
     """An interrupted run leaves its checkpoint behind, and the same call goes on from there."""
     trainer = _Trainer(method, data, seed)
     try:
-        with _isolated(trainer.backbone):
+        with _isolated(trainer.backbone), clear_memory_error():
             trained = trainer.train()
     except DivergedError:
         trainer.checkpoints.remove()
@@ -53,9 +54,11 @@ class _Trainer:
         self._training = [np.flatnonzero(~held & (data.domains == n)) for n in numbers]
         self._held_out = [np.flatnonzero(held & (data.domains == n)) for n in numbers]
         epoch = self._sources(self._training).steps_per_epoch
-        usual = np.clip(_DEFAULT_EPOCHS * epoch, self.backbone.usual.min_steps, _MAX_DEFAULT_STEPS)
+        usual = np.clip(
+            _DEFAULT_EPOCHS * epoch, self.backbone.defaults.min_steps, _MAX_DEFAULT_STEPS
+        )
         self._steps = method.steps or (method.epochs * epoch if method.epochs else int(usual))
-        arrays = (self.backbone.lots, data.labels, data.domains)
+        arrays = (self.backbone.content_hashes, data.labels, data.domains)
         self.checkpoints = Checkpoints(
             method,
             f"{seed} {self.backbone.identity} {self.backbone.device} {data.class_names}",
@@ -95,7 +98,7 @@ class _Trainer:
     def _sources(self, domains: Sequence[Rows]) -> Sources:
         method = self._method
         domains = [np.sort(np.concatenate(domains))] if method.pooled else domains
-        size = method.batch_size or self.backbone.usual.batch_size
+        size = method.batch_size or self.backbone.defaults.batch_size
         return Sources(self.backbone, self._data.labels, domains, size, self._seed)
 
     def _run(self, method: Algorithm, training: Sequence[Rows], held_out: Sequence[Rows]) -> Run:
