@@ -124,7 +124,7 @@ def _fingerprint(model: Model) -> bytes:
     arrays += [stage.head.bias]
     if context:
         arrays += [array for layer in context.layers for array in (layer.bias, layer.weight)]
-        arrays += [context.usual, context.weight]
+        arrays += [context.source_mean, context.weight]
     if experts:
         arrays += [experts.biases, experts.prototypes, experts.shift, experts.weights]
     facts = json.dumps([stage.readout, model.classes.tolist(), model.encoder.spec.digest])
