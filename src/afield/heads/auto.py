@@ -17,13 +17,11 @@ from afield.encoders.threads import one_blas_thread
 from afield.errors import AfieldError
 from afield.heads.calibration import fit_inverse_temperature
 from afield.heads.discriminant import Moments, row_blocks
-from afield.heads.duplicates import duplicate_groups
 from afield.heads.exits import choose_exits
 from afield.heads.folds import Folds, make_folds
 from afield.heads.head import Head, Logits, Stage
 from afield.heads.method import Needs, Trained, TrainingData, Validation
 from afield.heads.metrics import soft_f1
-from afield.io.inputs import Inputs
 from afield.io.limits import MAX_FEATURES
 from afield.progress import progress_bar
 
@@ -70,9 +68,7 @@ class Auto:
             return self._search(data)
 
     def _search(self, data: TrainingData) -> Trained:
-        given = Inputs("features", data.features[data.default_readout[-1]])
-        groups = data.groups if len(data.groups) else duplicate_groups(given)
-        folds = make_folds(data.labels, data.domains, groups)
+        folds = make_folds(data.labels, data.domains, data.groups)
         prior_strength = _PRIOR_STRENGTH * (1 + _PRIOR_ROWS / (len(folds.scored) + 1))
 
         def penalised_score(candidate: _Candidate) -> float:

@@ -1,6 +1,6 @@
 """What a method declares, is given and returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
@@ -41,8 +41,8 @@ class TrainingData:
     default_readout: Readout  # the one to take when the data cannot tell
     labels: Codes
     domains: Codes
+    groups: Codes  # of duplicates, which no split may separate
     exact: bool
-    groups: Codes = field(default_factory=lambda: np.zeros(0, np.intp))  # of duplicates
     class_names: tuple[str, ...] = ()
     backbone: "Backbone | None" = None
     views: Floats | None = None  # the default readout of each row's second view
