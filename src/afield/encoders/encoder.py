@@ -9,7 +9,7 @@ import platform
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -77,16 +77,6 @@ class Delegate(Protocol):
 
 current_delegate: ContextVar[Delegate | None] = ContextVar("delegate", default=None)
 """Set by `with connected():`. A public call reads it once, and passes it to `Encoder.using`."""
-
-
-@contextmanager
-def delegating(delegate: Delegate) -> Iterator[None]:
-    """Deprecated: set `current_delegate`."""
-    token = current_delegate.set(delegate)
-    try:
-        yield
-    finally:
-        current_delegate.reset(token)
 
 
 class RunOptions(TypedDict, total=False):
@@ -175,7 +165,7 @@ class Encoder:
     @property
     def traits(self) -> RuntimeInfo:
         """Those of the runtime that `encode` uses."""
-        if delegate := self.options.get("delegate", current_delegate.get()):
+        if delegate := self.options.get("delegate"):
             return delegate.traits(self)
         return RuntimeInfo(self.runtime.layers, self.runtime.is_quantized)
 
@@ -207,7 +197,7 @@ class Encoder:
         return features or dict.fromkeys(taps, np.empty((len(inputs), 0), np.float32))
 
     def _pieces(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Features]]:
-        if delegate := self.options.get("delegate", current_delegate.get()):
+        if delegate := self.options.get("delegate"):
             return delegate.pieces(self, inputs, taps)
         return (
             (place, reading.read(taps, np.arange(len(reading))))

@@ -1,9 +1,6 @@
 """Images that could not be read, named in one warning however the job was divided."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 log = logging.getLogger(__name__)
@@ -32,21 +29,8 @@ class Problems:
 
     def report(self, to: "Problems | None" = None) -> None:
         """Warn of them, or add them to those of a larger job, which will."""
-        if (to := to or _gathering.get()) is not None:
+        if to is not None:
             to.add(self)
         elif self.broken:
             named = "\n".join(self.reasons)
             log.warning("%d of %d images could not be read:\n%s", self.broken, self.rows, named)
-
-
-_gathering: ContextVar[Problems | None] = ContextVar("gathering", default=None)
-
-
-@contextmanager
-def gathered_problems() -> Iterator[Problems]:
-    """Deprecated: `Encoder.using(problems=...)`."""
-    token = _gathering.set(problems := Problems())
-    try:
-        yield problems
-    finally:
-        _gathering.reset(token)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -107,9 +106,6 @@ class EncodedReading:
 @contextmanager
 def through_cache(rows: Iterable[Row], taps: Readout, identity: str) -> Iterator[None]:
     """Give rows the features that are cached, and store those that they gain in the block."""
-    if not _caching.get():
-        yield
-        return
     suffixes = {tap: cache.content_key(identity, str(tuple(tap)))[:12] for tap in taps}
     places = {row.key + suffixes[tap]: (row, tap) for row in rows for tap in taps}
     for key, value in cache.fetch(list(places)).items():
@@ -126,16 +122,3 @@ def _stacked(vectors: list[Floats | None]) -> Floats:
     blank = np.full(width, np.nan, dtype=np.float32)
     filled = [blank if vector is None else vector for vector in vectors]
     return np.array(filled, dtype=np.float32).reshape(len(vectors), width)
-
-
-_caching = ContextVar("caching", default=True)
-
-
-@contextmanager
-def features_uncached() -> Iterator[None]:
-    """Deprecated: `Encoder.using(cache=False)`."""
-    token = _caching.set(False)
-    try:
-        yield
-    finally:
-        _caching.reset(token)

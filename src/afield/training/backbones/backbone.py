@@ -1,7 +1,7 @@
 """An encoder as the trainer sees it; here, one whose features are cached."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -36,9 +36,6 @@ class Backbone(nn.Module):
     identity: str  # with the hashes, all that sets its features apart
     mean: Tensor | None = None  # with `deviation`, what standardises its features
     deviation: Tensor
-
-    lots: Any = property(lambda self: self.content_hashes)  # deprecated
-    usual: Any = property(lambda self: self.defaults)  # deprecated
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """The inputs of one step, or a second view of them. On the CPU, from any thread."""

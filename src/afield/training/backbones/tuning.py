@@ -56,11 +56,6 @@ class TunedBackbone(Backbone):
         for block in self.network.blocks[depth_of(readout) :]:
             block.requires_grad_(False)
         self._pretrained = {name: array.copy() for name, array in self._trainable().items()}
-        self._open(encoder)
-        self.width = self.features(np.arange(1)).shape[1]
-
-    def _open(self, encoder: Encoder) -> None:
-        raise NotImplementedError
 
     def train(self, mode: bool = True) -> "TunedBackbone":
         """Dropout acts in the trained layers alone."""
@@ -117,11 +112,18 @@ def _stages(model: Any) -> list[nn.Module]:
 _MAX_STATE_BYTES = 4 * 2**30
 
 
-def open_tuned(encoder: Encoder, inputs: Inputs, readout: Readout, layers: int | None) -> Backbone:
+def open_tuned(
+    encoder: Encoder,
+    inputs: Inputs,
+    readout: Readout,
+    layers: int | None,
+    *,
+    cache_states: bool = True,
+) -> Backbone:
     """A copy of the encoder that trains this many layers, down from the readout's; None is all."""
-    return (TunedImageBackbone if inputs.kind == "image" else TunedTextBackbone)(
-        encoder, inputs, readout, layers
-    )
+    if inputs.kind == "image":
+        return TunedImageBackbone(encoder, inputs, readout, layers)
+    return TunedTextBackbone(encoder, inputs, readout, layers, cache_states=cache_states)
 
 
 class TunedImageBackbone(TunedBackbone):
@@ -129,10 +131,14 @@ class TunedImageBackbone(TunedBackbone):
 
     defaults = TrainingDefaults(learning_rate=1e-3, encoder_rate=5e-5, batch_size=32, min_steps=100)
 
-    def _open(self, encoder: Encoder) -> None:
+    def __init__(
+        self, encoder: Encoder, inputs: Inputs, readout: Readout, layers: int | None
+    ) -> None:
+        super().__init__(encoder, inputs, readout, layers)
         self._reader = ImagePreprocessor(encoder.checkpoint)
         keys = in_parallel(image_key, self._inputs.items)  # a path says nothing of what is there
         self.content_hashes = np.frombuffer(b"".join(key[:8] for key in keys), dtype="<u8")
+        self.width = self.features(np.arange(1)).shape[1]
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """Pixels, augmented if there is a seed."""
@@ -157,13 +163,23 @@ class TunedTextBackbone(TunedBackbone):
 
     defaults = TrainingDefaults(learning_rate=1e-3, encoder_rate=2e-5, batch_size=8, min_steps=100)
 
-    def _open(self, encoder: Encoder) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        inputs: Inputs,
+        readout: Readout,
+        layers: int | None,
+        *,
+        cache_states: bool,
+    ) -> None:
+        super().__init__(encoder, inputs, readout, layers)
         self._tokenize = encoder.tokenize
         self._rows: dict[int, Row] = {}
         self._batch_tokens = 768 if self.device.type == "cpu" else 16384
         self._cached_depth = min(self._frozen_layers, *(tap.layer for tap in self._readout))
-        if self._cached_depth and not self._can_cache():
+        if self._cached_depth and not (cache_states and self._can_cache()):
             self._cached_depth = 0
+        self.width = self.features(np.arange(1)).shape[1]
 
     def prepare(self, rows: Rows, seed: Sequence[int], *, second: bool = False) -> Tensor:
         """Row numbers, where second views count on from the last row."""
