@@ -37,6 +37,7 @@ class OnlineCorrection:
         half_life = float(arrays["half_life"][0])
         online = cls(model, half_life if math.isfinite(half_life) else None)
         state = {name: array.copy() for name, array in arrays.items()}
+        state["cusum"] = state.pop("surprise")  # its stored name
         online._reservoir.rows[: len(arrays["rows"])] = state.pop("rows")
         vars(online._reservoir).update(state)
         return online
@@ -44,7 +45,9 @@ class OnlineCorrection:
     def arrays(self, *, compact: bool = False) -> storage.Arrays:
         """All that it has learnt. `compact` leaves out the reservoir's empty slots."""
         rows = self._reservoir.rows[: self.rows_seen if compact else None]
-        return vars(self._reservoir) | {"rows": rows}
+        state = vars(self._reservoir) | {"rows": rows}
+        state["surprise"] = state.pop("cusum")
+        return state
 
     @property
     def rows_seen(self) -> int:

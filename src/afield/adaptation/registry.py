@@ -23,7 +23,6 @@ class Correction:
     correct: Callable[[Head, SourceStatistics, Target], Head]
     rows_wanted: Callable[[SourceStatistics], int] = lambda _: MAX_ROWS
     reads_target: bool = True  # whether the domain's rows decide anything
-    copies: bool = False
 
 
 def _mean_shift(head: Head, source: SourceStatistics, target: Target) -> Head:

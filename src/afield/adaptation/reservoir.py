@@ -10,7 +10,7 @@ from afield.adaptation import safe
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Target
 from afield.encoders.readout import Floats
-from afield.heads.head import Head, Logits, softmax
+from afield.heads.head import Head, softmax
 
 _CAPACITY = 1024
 _MAX_REFIT_INTERVAL = 256  # rows between two fits
@@ -27,7 +27,7 @@ class Reservoir:
     bias: Floats
     shares: NDArray[np.float64]
     mean_probabilities: NDArray[np.float64]
-    surprise: NDArray[np.float64]  # for each class, the evidence that it has taken the stream over
+    cusum: NDArray[np.float64]  # for each class, the evidence that it has taken the stream over
     half_life: NDArray[np.float64]
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
     next_fit: NDArray[np.int64] = field(default_factory=lambda: np.ones(1, np.int64))
@@ -52,21 +52,13 @@ class Reservoir:
         """The source model's head, as corrected so far."""
         return Head(self.weight, self.bias, head.experts)
 
-    def answer(self, rows: Floats, head: Head, source: SourceStatistics, seed: int) -> Logits:
-        """Each row's probabilities as corrected by those before it. A row of NaN is passed over."""
-        probabilities = np.full((len(rows), len(head.bias)), np.nan)
-        for place in np.flatnonzero(np.isfinite(rows[:, 0])):
-            probabilities[place] = softmax(self.corrected(head).logits(rows[place]))
-            self.add(rows[place], head, source, seed)
-        return probabilities
-
     def add(self, row: Floats, head: Head, source: SourceStatistics, seed: int) -> None:
         """Take in one row. `head` is the source model's."""
         probabilities = 0.98 * softmax(head.logits(row)) + 0.02 / len(head.bias)
         # A stream that is sorted by class has no one balance: when a class takes over, start anew.
         odds = probabilities / (probabilities @ self.mean_probabilities)
-        self.surprise = np.maximum(self.surprise + np.log(odds) - _CUSUM_SLACK, 0)
-        if self.surprise.max() > _CUSUM_THRESHOLD:
+        self.cusum = np.maximum(self.cusum + np.log(odds) - _CUSUM_SLACK, 0)
+        if self.cusum.max() > _CUSUM_THRESHOLD:
             vars(self).update(vars(self.empty(head, self.half_life[0])))
         self.seen += 1
         seen, size = int(self.seen[0]), len(self.rows)
