@@ -1,0 +1,1 @@
+"""Which answers to trust: unknown rows, expected accuracy, thresholds and class shares."""
