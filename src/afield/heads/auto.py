@@ -1,12 +1,12 @@
 """The default method: linear discriminant analysis, tuned by leave-one-domain-out validation.
 
 It searches the encoder's depth first, and then the layers to stack and the shrinkage. The held-out
-logits also calibrate the head, and choose which shallower heads become early exits.
+logits then calibrate the head, weigh the n-grams beside it, and choose the early exits.
 """
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -15,13 +15,21 @@ from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
 from afield.encoders.threads import one_blas_thread
 from afield.errors import AfieldError
-from afield.heads.calibration import fit_inverse_temperature
 from afield.heads.discriminant import Moments, row_blocks
 from afield.heads.exits import choose_exits
-from afield.heads.folds import Folds, make_folds
-from afield.heads.head import Head, Logits, Stage
+from afield.heads.folds import make_folds
+from afield.heads.head import Head, sigmoid
 from afield.heads.method import Needs, Trained, TrainingData, Validation
-from afield.heads.metrics import soft_f1
+from afield.heads.multilabel import choose_thresholds
+from afield.heads.ngrams import NGRAM_LOGITS
+from afield.heads.stacking import (
+    Candidate,
+    HeldOut,
+    choose_ngram_weight,
+    fit_ngrams,
+    platt_scaled,
+    refitted,
+)
 from afield.io.limits import MAX_FEATURES
 from afield.progress import progress_bar
 
@@ -34,16 +42,9 @@ _DROPPED_LAYER_PENALTY = 0.004
 # Held-out scores are noisy, the more so on few rows, so a prior favours the default settings.
 _PRIOR_STRENGTH = 0.0006
 _PRIOR_ROWS = 300  # on so many held-out rows, the prior is twice as strong
-
-
-@dataclass(frozen=True, eq=False)
-class _Candidate:
-    readout: Readout
-    shrinkage: float
-    shrinkage_factor: float
-    head: Head  # trained on every row, and calibrated
-    held_out: Logits  # of the folds' scored rows
-    score: float  # their soft macro-F1
+# Below either size, held-out scores cannot tell depths apart.
+_MIN_ROWS_TO_SEARCH = 400
+_MIN_ROWS_A_CLASS_TO_SEARCH = 12
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Auto:
     """See docs/defaults.md. `shrinkage` fixes what is otherwise searched for."""
 
     name: ClassVar[str] = "auto"
-    needs: ClassVar[Needs] = Needs(SEARCHED, correction="safe")
+    needs: ClassVar[Needs] = Needs(SEARCHED, correction="safe", ngrams=True, multilabel=True)
 
     shrinkage: float | None = None
 
@@ -60,76 +61,129 @@ class Auto:
             raise AfieldError("The setting shrinkage must be between 0.001 and 1000.")
 
     def train(self, data: TrainingData, seed: int) -> Trained:
-        """Choose the depth, then the stack and the shrinkage. Nothing here is random."""
+        """Nothing here is random."""
         import scipy.linalg  # noqa: F401 (its BLAS must be loaded to be limited)
 
         narrow = _width(data, data.default_readout) <= _MAX_SINGLE_THREAD_WIDTH
         with one_blas_thread() if narrow else nullcontext():
-            return self._search(data)
+            return _Search(data, self.shrinkage).run()
 
-    def _search(self, data: TrainingData) -> Trained:
-        folds = make_folds(data.labels, data.domains, data.groups)
-        prior_strength = _PRIOR_STRENGTH * (1 + _PRIOR_ROWS / (len(folds.scored) + 1))
 
-        def penalised_score(candidate: _Candidate) -> float:
-            depth = depth_of(candidate.readout)
-            deviation = (10 * (depth / depth_of(data.default_readout) - 1)) ** 2
-            deviation += math.log(candidate.shrinkage_factor) ** 2 / 2
-            return candidate.score - _DEPTH_PENALTY * math.log(depth) - prior_strength * deviation
+class _Search:
+    def __init__(self, data: TrainingData, shrinkage: float | None) -> None:
+        self.data, self.fixed_shrinkage = data, shrinkage
+        self.folds = make_folds(data.labels, data.domains, data.groups)
+        self.held = HeldOut(data, self.folds)
 
-        by_depth: list[_Candidate] = []
+    def run(self) -> Trained:
+        data = self.data
+        if not len(self.folds.scored):
+            return self._unvalidated()
+        enough = max(_MIN_ROWS_TO_SEARCH, _MIN_ROWS_A_CLASS_TO_SEARCH * data.classes)
+        if len(data.labels) < enough and len(data.readouts) > 1:
+            return self._stacked(*self._averaged_over_depths(), shallow=[])
+        by_depth: list[Candidate] = []
         with progress_bar("Choosing the head", len(data.readouts) + 1, "step") as bar:
             for readout in data.readouts if len(data.readouts) > 1 else ():
-                by_depth += self._cross_validate(data, folds, _stacks(data, readout)[0], (1.0,))
+                (candidate,) = self._cross_validate(_stacks(data, readout)[0])
+                by_depth.append(self.held.calibrated(candidate))
                 bar.update()
-            chosen = by_depth.index(max(by_depth, key=penalised_score)) if by_depth else 0
-            factors = (1.0,) if self.shrinkage else _SHRINKAGE_FACTORS
-            finalists = [
-                (penalised_score(candidate) - dropped * _DROPPED_LAYER_PENALTY, candidate)
-                for dropped, stack in enumerate(_stacks(data, data.readouts[chosen]))
-                for candidate in self._cross_validate(data, folds, stack, factors)
-            ]
-        _, best = max(finalists, key=lambda finalist: finalist[0])
-        final, rows = Stage(best.readout, best.head), folds.scored
-        if not len(rows):
-            return Trained((final,), None, best.shrinkage)
-        labels = data.labels[rows]
-        shallow = [(Stage(each.readout, each.head), each.held_out) for each in by_depth[:chosen]]
-        exits = [] if data.exact else choose_exits(shallow, best.held_out, labels)
-        validation = Validation(best.held_out, labels, folds.of_row[rows], folds.by_domain, rows)
-        return Trained((*exits, final), validation, best.shrinkage, best.score)
+            chosen = by_depth.index(max(by_depth, key=self._penalised_score)) if by_depth else 0
+            return self._stacked(*self._best_at(data.readouts[chosen]), shallow=by_depth[:chosen])
+
+    def _unvalidated(self) -> Trained:
+        """With nothing to hold out, as with one row a class, the top layer is the most general."""
+        data = self.data
+        readout = _stacks(data, data.readouts[-1])[-1]
+        # Claim little: raw logits grow with the features' width.
+        candidate = self._cross_validate(readout)[0].rescaled(_width(data, readout) ** -0.5)
+        thresholds = np.full(data.classes, 0.5) if data.multilabel else None
+        return Trained((candidate.stage,), None, self._shrinkage(readout), thresholds=thresholds)
+
+    def _averaged_over_depths(self) -> tuple[Candidate, float]:
+        """The mean of a head on each layer from the default depth up."""
+        data = self.data
+        deeper = data.readouts[data.readouts.index(data.default_readout) :]
+        layers = [_stacks(data, readout)[-1 if len(deeper) > 1 else 0] for readout in deeper]
+        parts = [self._cross_validate(layer)[0].rescaled(1 / len(layers)) for layer in layers]
+        weight = np.vstack([part.head.weight for part in parts])
+        head = Head.of(weight, np.sum([part.head.bias for part in parts], axis=0))
+        held_out = np.sum([part.held_out for part in parts], axis=0)
+        averaged = Candidate(sum(layers, ()), head, held_out)
+        return self.held.calibrated(averaged), self._shrinkage(layers[-1])
+
+    def _best_at(self, readout: Readout) -> tuple[Candidate, float]:
+        """The best stack of layers at one depth, and its shrinkage."""
+        factors = (1.0,) if self.fixed_shrinkage else _SHRINKAGE_FACTORS
+        finalists = []
+        for dropped, stack in enumerate(_stacks(self.data, readout)):
+            candidates = map(self.held.calibrated, self._cross_validate(stack, factors))
+            for factor, candidate in zip(factors, candidates, strict=True):
+                score = self._penalised_score(candidate, factor) - dropped * _DROPPED_LAYER_PENALTY
+                finalists.append((score, candidate, factor * self._shrinkage(stack)))
+        return max(finalists, key=lambda finalist: finalist[0])[1:]
+
+    def _stacked(self, final: Candidate, shrinkage: float, shallow: list[Candidate]) -> Trained:
+        """Add the n-grams to the chosen head, and the shallower heads as its exits."""
+        data, held, rows = self.data, self.held, self.folds.scored
+        ngrams, ngram_logits = fit_ngrams(data, self.folds) or (None, None)
+        scored = None if ngram_logits is None else ngram_logits[rows]
+        exits, thresholds = [], None
+        if data.multilabel:
+            final = platt_scaled(final, scored, held)
+            thresholds = choose_thresholds(held.labels, sigmoid(final.held_out))
+        else:
+            final = refitted(final, held)
+            if scored is not None and (weight := choose_ngram_weight(final, scored, held)):
+                final = held.calibrated(final.with_ngrams(weight, scored))
+                shallow = [each.with_ngrams(weight, scored) for each in shallow]
+            stages = [(each.stage, each.held_out) for each in shallow]
+            exits = [] if data.exact else choose_exits(stages, final.held_out, held.labels)
+        validation = Validation(
+            final.held_out, held.labels, held.folds, held.by_domain, rows, thresholds
+        )
+        trained = Trained(
+            (*exits, final.stage), validation, shrinkage, held.score(final), thresholds=thresholds
+        )
+        if ngram_logits is None or not final.ngram_columns:
+            return trained
+        # Held-out logits stand for the source's: on its own rows, the n-gram head is overconfident.
+        features = final.stage.join(data.features | {NGRAM_LOGITS: ngram_logits})
+        return replace(trained, ngrams=ngrams, features=features)
+
+    def _penalised_score(self, candidate: Candidate, shrinkage_factor: float = 1.0) -> float:
+        depth = depth_of(candidate.readout)
+        deviation = (10 * (depth / depth_of(self.data.default_readout) - 1)) ** 2
+        deviation += math.log(shrinkage_factor) ** 2 / 2
+        prior = _PRIOR_STRENGTH * (1 + _PRIOR_ROWS / len(self.folds.scored)) * deviation
+        return self.held.score(candidate) - _DEPTH_PENALTY * math.log(depth) - prior
+
+    def _shrinkage(self, readout: Readout) -> float:
+        """The default, which grows as features outnumber rows."""
+        data = self.data
+        targets = len(data.labels) * (2 if data.multilabel else data.classes)
+        return self.fixed_shrinkage or 0.2 + 3 * _width(data, readout) / targets
 
     def _cross_validate(
-        self, data: TrainingData, folds: Folds, readout: Readout, factors: tuple[float, ...]
-    ) -> list[_Candidate]:
-        """A calibrated head on this readout for each factor on the default shrinkage."""
+        self, readout: Readout, factors: tuple[float, ...] = (1.0,)
+    ) -> list[Candidate]:
+        """An uncalibrated discriminant on this readout for each factor on the default shrinkage."""
+        data, folds = self.data, self.folds
         if (width := _width(data, readout)) > MAX_FEATURES:
             raise AfieldError(
                 f"A row has {width:,} features, and the limit is {MAX_FEATURES:,}. Read fewer "
                 "layers with `readout=`, or reduce precomputed features."
             )
-        default = self.shrinkage or 0.2 + 3 * width / (len(data.labels) * data.classes)
-        shrinkages = tuple(default * factor for factor in factors)
+        shrinkages = tuple(self._shrinkage(readout) * factor for factor in factors)
         moments = Moments(data.features, readout, data.labels, folds.of_row)
-        labels, scored_folds = data.labels[folds.scored], folds.of_row[folds.scored]
-        members = {fold: np.flatnonzero(scored_folds == fold) for fold in np.unique(scored_folds)}
-        held_out = np.zeros((len(shrinkages), len(labels), data.classes))
-        for fold, rows in members.items():
-            fold_heads = moments.heads(shrinkages, without=int(fold))
+        held_out = np.zeros((len(shrinkages), len(folds.scored), data.classes))
+        for fold, rows in self.held.members.items():
+            heads = moments.heads(shrinkages, without=fold)
             for block in row_blocks(rows, width):
                 features = joined(data.features, readout, folds.scored[block])
-                held_out[:, block] = [features @ head.weight + head.bias for head in fold_heads]
-        candidates = []
-        for factor, head, logits in zip(factors, moments.heads(shrinkages), held_out, strict=True):
-            # With nothing to hold out, claim little: raw logits grow with the features' width.
-            scale = fit_inverse_temperature(logits, labels) if members else 1 / width**0.5
-            logits = logits * scale
-            scores = [soft_f1(labels[rows], logits[rows]) for rows in members.values()]
-            score = float(np.mean(scores or 0.0))
-            candidates.append(
-                _Candidate(readout, default * factor, factor, head.rescaled(scale), logits, score)
-            )
-        return candidates
+                held_out[:, block] = [features @ head.weight + head.bias for head in heads]
+        heads = moments.heads(shrinkages)
+        return [Candidate(readout, *each) for each in zip(heads, held_out, strict=True)]
 
 
 def _stacks(data: TrainingData, readout: Readout) -> list[Readout]:

@@ -36,9 +36,16 @@ def shrink_variances(variances: np.ndarray, rows: int) -> np.ndarray:
 
 
 class Moments:
-    """Each fold's class sums and scatter, so that any fold is left out without another pass."""
+    """Each fold's class sums and scatter, so that any fold is left out without another pass.
 
-    def __init__(self, features: Features, readout: Readout, labels: Codes, folds: Codes) -> None:
+    With several labels a row, each label is set against all rows, under their one covariance.
+    """
+
+    def __init__(
+        self, features: Features, readout: Readout, labels: np.ndarray, folds: Codes
+    ) -> None:
+        tags = labels if labels.ndim == 2 else np.zeros((len(labels), 0), bool)
+        labels = labels if labels.ndim == 1 else np.zeros(len(labels), np.intp)
         sizes = np.bincount(labels)
         self._weights = 1 / sizes  # every class weighs the same
         # Sums of squares about a point near the data keep their precision in float32.
@@ -48,10 +55,13 @@ class Moments:
         np.add.at(self._counts, (folds, labels), 1)
         self._sums = np.zeros((count, len(sizes), width))
         self._scatter = np.zeros((count, width, width), dtype=np.float32)
+        self._tag_counts = class_sums(tags, folds, count)
+        self._tag_sums = np.zeros((count, tags.shape[1], width))
         for fold in range(count):
             for rows in row_blocks(np.flatnonzero(folds == fold), width):
                 block = joined(features, readout, rows) - self._origin
                 self._sums[fold] += class_sums(block, labels[rows], len(sizes))
+                self._tag_sums[fold] += tags[rows].T @ block
                 block *= np.sqrt(self._weights, dtype=np.float32)[labels[rows], None]
                 self._scatter[fold] += block.T @ block
         self._all_scatter = self._scatter.sum(axis=0)
@@ -76,6 +86,10 @@ class Moments:
         scatter /= total  # now the pooled within-class covariance
         ridge = np.maximum(shrink_variances(ridge, int(counts.sum())), np.diagonal(scatter) / 4)
         centre = means[seen].mean(axis=0)
+        if self._tag_counts.size:
+            counts = self._tag_counts[kept].sum(axis=0)[:, None]
+            tag_means = self._tag_sums[kept].sum(axis=0) / np.maximum(counts, 1)
+            means, seen = np.where(counts > 0, tag_means, centre), np.ones(len(counts), bool)
         offsets = np.where(seen[:, None], means - centre, 0)
         heads = []
         for shrinkage in shrinkages:

@@ -23,11 +23,14 @@ class Folds:
     by_domain: bool
 
 
-def make_folds(labels: Codes, domains: Codes, groups: Codes) -> Folds:
+def make_folds(labels: np.ndarray, domains: Codes, groups: Codes) -> Folds:
     """Hold out whole domains, or rows where there is one domain or the domains share too little.
 
     A group of duplicates stays in one fold. The groups' numbers are the only source of chance.
     """
+    limit = min(_MAX_SCORED_ROWS, _MAX_LOGITS // (int(labels.max()) + 1))
+    if labels.ndim == 2:  # a rare label's threshold needs all its rows
+        limit, labels = _MAX_LOGITS // labels.shape[1], _rarest_labels(labels)
     size_rank = np.argsort(np.argsort(-np.bincount(domains), kind="stable"))[domains]
     # A group that spans domains goes to the smallest, so that nested domains become disjoint.
     assigned = _group_maximum(size_rank, groups)
@@ -43,8 +46,13 @@ def make_folds(labels: Codes, domains: Codes, groups: Codes) -> Folds:
         folds = np.unique(stratified, return_inverse=True)[1] % _ROW_FOLDS
         scorable = _scorable(labels, folds)
     rows = np.flatnonzero(scorable)
-    limit = min(_MAX_SCORED_ROWS, _MAX_LOGITS // (int(labels.max()) + 1))
     return Folds(folds, rows[np.lexsort((labels[rows], groups[rows]))[:limit]], by_domain)
+
+
+def _rarest_labels(labels: np.ndarray) -> Codes:
+    """Strata for rows with several labels: each row's rarest label, or one more for none."""
+    rarity = labels / np.maximum(labels.sum(axis=0), 1).astype(np.float32)
+    return np.asarray(np.where(labels.any(axis=1), rarity.argmax(axis=1), labels.shape[1]))
 
 
 def _group_maximum(values: Codes, groups: Codes) -> Codes:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.encoders.readout import Floats, Readout
+from afield.encoders.readout import Features, Floats, Readout, joined
 from afield.heads.network import Context, Layer, run_layers, unit
+from afield.heads.ngrams import NGRAM_LOGITS
 
 Logits = NDArray[np.float64]
 """A row for each input and a column for each class: log-probabilities, up to a constant."""
@@ -27,10 +28,17 @@ class Experts:
     biases: Floats
     prototypes: Floats  # each of length 1 / temperature
     shift: Floats  # added to every row
+    projections: tuple[tuple[Layer, ...], ...] = ()  # of a row, which replace the prototypes
+    temperature: float = 1.0  # of the cosines with those projections
 
     def shares(self, features: NDArray[Any]) -> Probabilities:
         """Each row's weight on each expert."""
-        return softmax(unit(features.astype(np.float64) + self.shift) @ self.prototypes.T)
+        rows = features.astype(np.float64) + self.shift
+        if not self.projections:
+            return softmax(unit(rows) @ self.prototypes.T)
+        projected = (unit(run_layers(layers, rows)) for layers in self.projections)
+        cosines = [(unit(rows) * each).sum(axis=-1) for each in projected]
+        return softmax(np.stack(cosines, axis=-1) / self.temperature)
 
     def logits(self, features: NDArray[Any]) -> Logits:
         """The log of the mixed probabilities."""
@@ -61,7 +69,7 @@ class Head:
         linear = features.astype(np.float64) @ self.weight + self.bias
         return np.asarray(linear + self.experts.logits(features) if self.experts else linear)
 
-    def rescaled(self, scale: float, offset: Any = 0.0) -> "Head":
+    def rescaled(self, scale: Any, offset: Any = 0.0) -> "Head":
         """The head whose linear logits are `scale` times these, plus `offset`."""
         return Head.of(self.weight * scale, self.bias * scale + offset, self.experts)
 
@@ -83,11 +91,17 @@ class Stage:
     margin_factor: float = 0.0  # `margin` over the error with which it predicts the final margin
     adapter: tuple[Layer, ...] = ()
     context: Context | None = None
+    ngram_columns: int = 0  # how many of its last features are the n-gram head's logits
 
     @property
     def width(self) -> int:
         """How many features it reads."""
         return len((self.adapter[0] if self.adapter else self.head).weight)
+
+    def join(self, features: Features, rows: Any = slice(None)) -> Floats:
+        """What it reads of these rows, as one matrix."""
+        taps = (*self.readout, NGRAM_LOGITS) if self.ngram_columns else self.readout
+        return joined(features, taps, rows)
 
     def embed(self, features: Floats) -> Floats:
         """The head's input, which is what a correction works on."""
@@ -126,6 +140,11 @@ def softmax(logits: NDArray[Any]) -> Probabilities:
     """Along the last axis."""
     odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+
+
+def sigmoid(logits: NDArray[Any]) -> Probabilities:
+    """Each label's own probability, where a row may have several."""
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
 
 
 def top2_margin(logits: Logits) -> Logits:

@@ -1,15 +1,18 @@
 """What a method declares, is given and returns."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from afield.encoders.checkpoint import TunedWeights
 from afield.encoders.choice import PUBLISHED, ReadingStyle
 from afield.encoders.readout import Features, Floats, Readout
-from afield.heads.head import Logits, Stage
+from afield.heads.head import Logits, Probabilities, Stage, sigmoid
 from afield.heads.metrics import macro_f1, soft_f1
+from afield.heads.ngrams import NGRAM_LOGITS, NgramHead, Ngrams
 from afield.io.classes import Codes
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ class Needs:
     adapter: bool = False  # something to train below the head
     views: bool = False  # a second view of each input
     reads_target: bool = False  # whether `adapt` shows it the new domain's inputs
+    ngrams: bool = False  # the hashed n-grams of texts
+    multilabel: bool = False  # whether it can learn several labels a row
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +44,7 @@ class TrainingData:
     features: Features
     readouts: tuple[Readout, ...]  # those to choose from, shallowest first
     default_readout: Readout  # the one to take when the data cannot tell
-    labels: Codes
+    labels: NDArray[Any]  # class numbers; or with several labels a row, rows x labels, boolean
     domains: Codes
     groups: Codes  # of duplicates, which no split may separate
     exact: bool
@@ -47,11 +52,32 @@ class TrainingData:
     backbone: "Backbone | None" = None
     views: Floats | None = None  # the default readout of each row's second view
     masked_words: "MaskedLMHead | None" = None
+    ngrams: Ngrams | None = None  # of texts, if the method needs them
+    callback: Callable[[dict[str, Any]], None] | None = None  # gets each training step's metrics
+    also_keep: tuple[str, ...] = ()  # further rules, as `keep` names them, to keep checkpoints by
+    encoder_name: str = ""  # or, for embedded features, their origin
+
+    @property
+    def multilabel(self) -> bool:
+        """Whether a row may have several labels, or none."""
+        return self.labels.ndim == 2
 
     @property
     def classes(self) -> int:
         """How many classes there are."""
-        return int(self.labels.max()) + 1
+        return int(self.labels.shape[1] if self.multilabel else self.labels.max() + 1)
+
+    def subset(self, rows: Any) -> "TrainingData":
+        """These rows, with domains and groups numbered anew. To train on, they need every class."""
+        return replace(
+            self,
+            features={tap: matrix[rows] for tap, matrix in self.features.items()},
+            labels=self.labels[rows],
+            domains=np.unique(self.domains[rows], return_inverse=True)[1],
+            groups=np.unique(self.groups[rows], return_inverse=True)[1],
+            views=None if self.views is None else self.views[rows],
+            ngrams=None if self.ngrams is None else self.ngrams[rows],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,15 +85,23 @@ class Validation:
     """Calibrated logits of source rows, each from a head that was trained without its fold."""
 
     logits: Logits
-    labels: Codes
+    labels: NDArray[Any]
     folds: Codes
     by_domain: bool
     rows: Codes | None = None  # their numbers in the training data
+    thresholds: Probabilities | None = None  # with several labels a row, from which each is given
 
     def fold_scores(self) -> list[float]:
         """The macro-F1 of each fold."""
+        predicted = self.predicted(self.logits)
         folds = (self.folds == fold for fold in np.unique(self.folds))
-        return [macro_f1(self.labels[rows], self.logits[rows].argmax(axis=1)) for rows in folds]
+        return [macro_f1(self.labels[rows], predicted[rows]) for rows in folds]
+
+    def predicted(self, logits: Logits) -> NDArray[Any]:
+        """The answers that these logits give, in the form of `labels`."""
+        if self.thresholds is None:
+            return np.asarray(logits.argmax(axis=1))
+        return sigmoid(logits) >= self.thresholds
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +113,18 @@ class Trained:
     shrinkage: float | None = None
     selection_score: float | None = None  # by which to choose between settings, on source rows
     tuned: TunedWeights | None = None
-    features: Floats | None = None  # what the last stage reads of each row, if tuning changed it
+    features: Floats | None = None  # what the last stage reads of each row, if not the encoder's
     parameters: int | None = None  # how many were trained
+    ngrams: NgramHead | None = None  # whose logits the stages read
+    checkpoints: Mapping[str, "Trained"] = field(default_factory=dict)  # for `also_keep`
+    thresholds: Probabilities | None = None  # with several labels a row, from which each is given
+
+    def logits(self, data: TrainingData) -> Logits:
+        """The last stage's logits for other rows."""
+        features, final = data.features, self.stages[-1]
+        if self.ngrams and data.ngrams is not None:
+            features = features | {NGRAM_LOGITS: self.ngrams.logits(data.ngrams)}
+        return final.logits(final.join(features))
 
 
 @runtime_checkable
@@ -111,5 +155,7 @@ def quantization_cost(validation: Validation, errors: Logits) -> float:
     labels, logits = validation.labels, validation.logits
     errors = errors - errors.mean(axis=0)  # a constant error is learnt with the bias
     draws = np.random.default_rng(0).choice(errors, (_ERROR_DRAWS, len(labels)))
+    if validation.thresholds is not None:
+        logits = logits - np.log(validation.thresholds / (1 - validation.thresholds))
     noisy = [soft_f1(labels, logits + sign * draw) for draw in draws for sign in (1, -1)]
     return soft_f1(labels, logits) - float(np.mean(noisy))
