@@ -1,5 +1,6 @@
 """Output is whole or absent, and users' text never runs."""
 
+import contextlib
 import io
 import json
 import os
@@ -62,7 +63,7 @@ def test_a_workbook_never_cuts_text(tmp_path):
 
 
 def test_standard_output_has_one_header(capsys):
-    with open_output(None) as writer:
+    with open_output(None) as writer, contextlib.redirect_stdout(sys.stderr):
         for text in ("é", "b"):
             writer.write(pl.DataFrame({"text": [text], "tags": [[1]], "raw": [b"hi"]}))
     assert capsys.readouterr().out == "text,tags,raw\né,[1],aGk=\nb,[1],aGk=\n"

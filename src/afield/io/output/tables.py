@@ -11,7 +11,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import polars as pl
 
@@ -68,7 +68,7 @@ def open_output(
     """
     style = style or Style()
     if path is None:
-        with _delimited(write_stdout, style) as write:
+        with _delimited(partial(write_stdout, stream=sys.stdout), style) as write:
             yield Writer(write)
         return
     open_format = _format_of(Path(path), style)
@@ -90,16 +90,20 @@ def csv_text(frame: pl.DataFrame) -> str:
     return "".join(parts)
 
 
-def write_stdout(text: str) -> None:
-    """Write all of a text to standard output, as UTF-8 whatever the locale, or fail."""
-    if not hasattr(sys.stdout, "buffer"):  # as in a notebook
-        sys.stdout.write(text)
+def write_stdout(text: str, stream: TextIO | None = None) -> None:
+    """Write all of a text to standard output, as UTF-8 whatever the locale, or fail.
+
+    `stream` is an earlier `sys.stdout`, for a caller that has redirected it since.
+    """
+    stream = stream or sys.stdout
+    if not hasattr(stream, "buffer"):  # as in a notebook
+        stream.write(text)
         return
     remaining = memoryview(text.encode())
-    sys.stdout.flush()
+    stream.flush()
     while remaining:  # An unbuffered stream may take only a part.
-        remaining = remaining[sys.stdout.buffer.write(remaining) or 0 :]
-    sys.stdout.flush()
+        remaining = remaining[stream.buffer.write(remaining) or 0 :]
+    stream.flush()
 
 
 def _format_of(path: Path, style: Style) -> Callable[[Path], AbstractContextManager[Write]]:
