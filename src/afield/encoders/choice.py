@@ -30,7 +30,13 @@ class EncoderOptions:
     exact: bool = False
     device: str = "auto"
     image_size: int | None = None
-    tune: int | Literal["all"] = 0
+    tune: int | Literal["all"] = 0  # the layers that the method itself trains
+    auto_tune: bool = False  # whether `training.auto_tune` follows a frozen fit
+
+
+def trains_layers(tune: object) -> bool:
+    """Whether this value of `tune` has the trainer train the encoder's layers."""
+    return bool(tune) and tune != "auto"
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,8 @@ def open_encoder(
         raise AfieldError(
             f"This method prompts a language model, so it takes no {KIND_NAMES[kind]}."
         )
-    if options.tune and kind == "features":
+    tunes = options.tune or options.auto_tune
+    if tunes and kind == "features":
         raise AfieldError("Precomputed features have no layers to tune. Leave `tune=` at 0.")
     name = options.encoder
     if name == "auto":  # the encoders for pairs are those that fill in masks
@@ -72,8 +79,8 @@ def open_encoder(
         )
     if kind == "features":
         return Encoder(EncoderSpec(PRECOMPUTED, kind, exact=True))
-    if options.tune or options.device not in ("auto", "cpu"):
-        require_extra("train", "Fine-tuning" if options.tune else f"The device {options.device!r}")
+    if tunes or options.device not in ("auto", "cpu"):
+        require_extra("train", "Fine-tuning" if tunes else f"The device {options.device!r}")
     checkpoint = find_checkpoint(name, check=require_torch)
     spec = EncoderSpec(
         checkpoint.name,
