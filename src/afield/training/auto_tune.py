@@ -9,7 +9,7 @@ head, its calibration and its exits are refitted on them.
 import logging
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
