@@ -284,7 +284,7 @@ class _Comparison(NamedTuple):
             f"{self.frozen:.1%} frozen"
         )
         unclear = self.tuned > self.frozen and not self.tuned_wins
-        return scores + ", which is no clear gain" * unclear
+        return f"{scores}, which is no clear gain" if unclear else scores
 
 
 def _compare(
