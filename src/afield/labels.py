@@ -1,19 +1,48 @@
 """What a model's labels are, and how they are written as numbers and back."""
 
-from dataclasses import dataclass
+import importlib
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
-from afield.io.classes import UNLABELLED, Codes, as_column, class_codes, value_array
+from afield.errors import AfieldError
+from afield.io.classes import (
+    UNLABELLED,
+    Codes,
+    as_column,
+    class_codes,
+    is_collection,
+    match_classes,
+    number_values,
+    value_array,
+)
+from afield.io.inputs import is_missing
+
+Form = Literal["values", "lists", "matrix", "pandas", "polars"]
+"""How a caller gives labels: one value a row, a list a row, or a 0/1 matrix or frame."""
 
 
 @dataclass(frozen=True)
 class LabelSpace:
-    """The classes, in the order of a head's logits. Each row has one of them."""
+    """The classes, in the order of a head's logits, and how many of them a row has."""
 
     values: tuple[Any, ...]
+    multi_label: bool = False  # any number of them, rather than exactly one
+    thresholds: tuple[float, ...] = ()  # if so, the probability from which each is predicted
+    form: Form = "values"
+    columns: tuple[Any, ...] = ()  # of a matrix or a frame, with any that no row had
+
+    @classmethod
+    def of(cls, labels: NDArray[Any]) -> "LabelSpace":
+        """The space of a column from `label_column`. Lists that all hold one label are classes."""
+        lists = [each for each in labels if is_collection(each)] if is_multi_label(labels) else []
+        multi_label = any(len(each) != 1 for each in lists)
+        values = number_values(flattened(labels)[0])[0]
+        return cls(tuple(values.tolist()), multi_label)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -23,9 +52,42 @@ class LabelSpace:
         """The values as an array."""
         return value_array(list(self.values))
 
-    def encode(self, labels: Any, rows: int) -> Codes:
-        """A caller's labels as class numbers; `UNLABELLED` where there is none."""
-        return class_codes(as_column(labels, rows, "labels"), self.classes)
+    def extended(self, values: list[Any]) -> "LabelSpace":
+        """With these new classes at the end."""
+        thresholds = (0.5,) * len(values) if self.multi_label else ()
+        return replace(
+            self, values=(*self.values, *values), thresholds=self.thresholds + thresholds
+        )
+
+    def column(self, labels: Any, rows: int) -> NDArray[Any]:
+        """A caller's labels as this space has them: a value a row, or a list. None is no label."""
+        column = label_column(labels, rows)[0]
+        if self.multi_label:
+            return _objects([_as_list(each) for each in column])
+        if not is_multi_label(column):
+            return column
+        lists = [_as_list(each) or [None] for each in column]
+        if several := [each for each in lists if len(each) > 1]:
+            raise AfieldError(
+                f"A row has the labels {several[0]!r:.60}, but this model gives a row one class. "
+                "Keep one, or fit on rows that have several."
+            )
+        return _objects([each[0] for each in lists])
+
+    def encode(self, labels: Any, rows: int) -> NDArray[Any]:
+        """Class numbers, with `UNLABELLED` in gaps; for several labels a row, `indicators`."""
+        column = self.column(labels, rows)
+        codes = class_codes(flattened(column)[0], self.classes)  # which refuses an unknown label
+        return self.indicators(column)[0] if self.multi_label else codes
+
+    def indicators(self, column: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+        """Whether each row has each class, and every label in the column that is no class."""
+        labels, rows = flattened(column)
+        codes, _ = match_classes(labels, self.classes)
+        matrix = np.zeros((len(column), len(self)), dtype=bool)
+        matrix[rows[codes != UNLABELLED], codes[codes != UNLABELLED]] = True
+        others = [label for label in labels[codes == UNLABELLED] if not is_missing(label)]
+        return matrix, _objects(others)
 
     def decode(self, codes: Codes) -> NDArray[Any]:
         """The labels that these class numbers stand for; None for `UNLABELLED`."""
@@ -34,3 +96,78 @@ class LabelSpace:
             labels = labels.astype(object)
             labels[missing] = None
         return labels
+
+    def lists(self, indicators: NDArray[np.bool_], present: NDArray[np.bool_]) -> NDArray[Any]:
+        """Each row's labels as a list; None where it is not present."""
+        rows = zip(indicators.tolist(), present.tolist(), strict=True)
+        return _objects([list(compress(self.values, row)) if has else None for row, has in rows])
+
+    def table(self, indicators: NDArray[np.bool_]) -> Any:
+        """The 0/1 matrix or frame, with the columns that `fit` was given and any new classes."""
+        names = list(dict.fromkeys((*self.columns, *self.values)))
+        matrix = np.zeros((len(indicators), len(names)), dtype=np.int64)
+        matrix[:, [names.index(value) for value in self.values]] = indicators
+        if self.form == "matrix":
+            return matrix
+        return importlib.import_module(self.form).DataFrame(dict(zip(names, matrix.T, strict=True)))
+
+
+def label_column(given: Any, rows: int) -> tuple[NDArray[Any], Form, tuple[Any, ...]]:
+    """A value, a list or None for each row; the form that they came in; and its columns."""
+    if hasattr(given, "toarray"):
+        given = given.toarray()
+    if (matrix := _indicator_matrix(given)) is None:
+        column = as_column(given, rows, "labels", lists=True)
+        return column, "lists" if is_multi_label(column) else "values", ()
+    names = tuple(getattr(given, "columns", range(matrix.shape[1])))
+    lists = [None if np.isnan(row).all() else list(compress(names, row == 1)) for row in matrix]
+    form: Form = "pandas" if hasattr(given, "iloc") else "polars"
+    column = as_column(_objects(lists), rows, "labels", lists=True)
+    return column, form if hasattr(given, "columns") else "matrix", names
+
+
+def is_multi_label(column: NDArray[Any]) -> bool:
+    """Whether a column holds lists of labels."""
+    return column.dtype == object and any(map(is_collection, column))
+
+
+def flattened(column: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+    """Every label of a column, one after the other, and the row of each."""
+    if not is_multi_label(column):
+        return column, np.arange(len(column))
+    lists = [_as_list(each) or [] for each in column]
+    rows = np.repeat(np.arange(len(lists)), list(map(len, lists)))
+    return _objects([label for each in lists for label in each]), rows
+
+
+def _indicator_matrix(given: Any) -> NDArray[np.float64] | None:
+    """Rows of two or more numbers that are all 0 or 1. A row of None or NaN has no labels."""
+    if hasattr(given, "columns"):
+        given = given.to_numpy()
+    if isinstance(given, np.ndarray) and given.dtype.kind in "biuf":
+        rows: Any = given
+    elif isinstance(given, list | tuple | np.ndarray):
+        first = next((row for row in given if not is_missing(row)), None)
+        if not isinstance(first, list | tuple | np.ndarray) or any(
+            isinstance(x, str) for x in first
+        ):
+            return None
+        rows = [[None] * len(first) if is_missing(row) else row for row in given]
+    else:
+        return None
+    try:
+        matrix = np.asarray(rows, dtype=np.float64)
+    except (TypeError, ValueError):  # lists of other lengths, or of names
+        return None
+    wide = matrix.ndim == 2 and matrix.shape[1] > 1
+    return matrix if wide and np.isin(matrix[~np.isnan(matrix)], (0, 1)).all() else None
+
+
+def _as_list(labels: Any) -> list[Any] | None:
+    if is_collection(labels):
+        return [label for label in dict.fromkeys(labels) if not is_missing(label)]
+    return None if is_missing(labels) else [labels]
+
+
+def _objects(values: list[Any]) -> NDArray[Any]:
+    return np.fromiter(values, dtype=object, count=len(values))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.heads.metrics import f1_of_counts
-from afield.io.classes import UNLABELLED, has_label, match_classes
+from afield.io.classes import has_label
 from afield.io.labels import label_text
 from afield.predictions import Predictions
 
@@ -27,7 +27,7 @@ class ScoreCounts:
         self._true: Counter[str] = Counter()
         self._predicted: Counter[str] = Counter()
         self.unknown: Counter[str] = Counter()
-        self.rows = self.empty = 0
+        self.rows = self.empty = self._right = 0
 
     def __iadd__(self, other: "ScoreCounts") -> "ScoreCounts":
         for name, count in vars(other).items():
@@ -35,25 +35,31 @@ class ScoreCounts:
         return self
 
     def add(self, labels: NDArray[Any] | None, predictions: Predictions) -> "ScoreCounts":
-        """Count some more rows."""
+        """Count some more rows. Those whose answer is the user's own label are left out."""
         self.empty += int((~predictions.present).sum())
         if labels is None:
             return self
-        rows = has_label(labels) & predictions.present
-        true, _ = match_classes(labels[rows], predictions.classes)
-        predicted = predictions.codes[rows]
-        names = np.array([label_text(value) for value in predictions.classes], dtype=object)
+        rows = has_label(labels) & predictions.present & ~predictions.labelled
+        space, predicted = predictions.label_space, predictions.indicators[rows]
+        true, others = space.indicators(labels[rows])
         self.rows += len(true)
-        self._hits.update(names[true[true == predicted]])
-        self._true.update(names[true[true != UNLABELLED]])
-        self._predicted.update(names[predicted])
-        self.unknown.update(map(label_text, labels[rows][true == UNLABELLED]))
+        self._right += int((true == predicted).all(axis=1).sum())
+        names = list(map(label_text, space.values))
+        for counter, matrix in zip(
+            self._counters, (true & predicted, true, predicted), strict=True
+        ):
+            counter.update(dict(zip(names, matrix.sum(axis=0).tolist(), strict=True)))
+        self.unknown.update(map(label_text, others))
         return self
 
     @property
+    def _counters(self) -> tuple[Counter[str], ...]:
+        return self._hits, self._true, self._predicted
+
+    @property
     def accuracy(self) -> float:
-        """The share of rows that are right."""
-        return self._hits.total() / self.rows
+        """The share of rows that are right; with several labels a row, wholly right."""
+        return self._right / self.rows
 
     @property
     def macro_f1(self) -> float:

@@ -15,6 +15,8 @@ from afield.io.limits import MAX_CLASSES
 
 Codes = NDArray[np.intp]
 UNLABELLED = -1
+NO_CLASS = "(none)"
+"""The label by which a user says that no class fits a row."""
 _MOST_ROWS_OF_SLIP = 3
 _LEAST_ROWS_MEANT = 30
 _MOST_SLIPS_SOUGHT = 20  # more tiny classes than this are a long tail
@@ -22,8 +24,8 @@ _MOST_SLIPS_SOUGHT = 20  # more tiny classes than this are a long tail
 log = logging.getLogger(__name__)
 
 
-def as_column(given: Any, rows: int, what: str) -> NDArray[Any]:
-    """One value a row, each of its own type."""
+def as_column(given: Any, rows: int, what: str, *, lists: bool = False) -> NDArray[Any]:
+    """One value a row, each of its own type. With `lists`, a value may be a list."""
     if hasattr(given, "__array__") and not hasattr(given, "__len__"):
         given = np.asarray(given)
     if isinstance(given, str | bytes | dict | set) or not hasattr(given, "__len__"):
@@ -37,7 +39,8 @@ def as_column(given: Any, rows: int, what: str) -> NDArray[Any]:
         column = column.astype("datetime64[us]").astype(object)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
-    if column.ndim != 1 or (column.dtype == object and any(map(_is_collection, column))):
+    several = not lists and column.dtype == object and any(map(is_collection, column))
+    if column.ndim != 1 or several:
         raise AfieldError(f"A row has several {what}. Give one for each input.")
     if len(column) != rows:
         raise AfieldError(f"There are {rows:,} inputs but {len(column):,} {what}.")
@@ -57,7 +60,9 @@ def number_values(column: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
 
 
 def has_label(column: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which rows have a label."""
+    """Which rows have a label, or a list of labels, which may be empty."""
+    if column.dtype == object:
+        return ~np.fromiter(map(is_missing, column), dtype=bool, count=len(column))
     return np.asarray(number_values(column)[1] != UNLABELLED)
 
 
@@ -143,8 +148,9 @@ def class_codes(column: NDArray[Any], classes: NDArray[Any]) -> Codes:
     return codes
 
 
-def _is_collection(value: object) -> bool:
-    return isinstance(value, list | tuple | set | dict | np.ndarray)
+def is_collection(value: object) -> bool:
+    """Whether this is several labels rather than one."""
+    return isinstance(value, list | tuple | set | frozenset | np.ndarray)
 
 
 def _plain(value: Any) -> Any:
