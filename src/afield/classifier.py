@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -14,19 +14,20 @@ from numpy.typing import NDArray
 
 from afield import storage
 from afield.adaptation.registry import balance_shares, check_correction, find_correction
-from afield.encoders.choice import EncoderOptions
+from afield.encoders.choice import EncoderOptions, trains_layers
 from afield.encoders.encoder import PRECOMPUTED, current_delegate
 from afield.encoders.readout import format_readout
 from afield.errors import AfieldError
 from afield.estimator import Estimator, warn_of_column_vector
+from afield.heads.auto import Auto
 from afield.heads.method import Method
 from afield.io.classes import (
     UNLABELLED,
     as_column,
     has_label,
-    match_classes,
 )
 from afield.io.inputs import Kind, as_inputs, feature_names
+from afield.labels import label_column
 from afield.methods.objective import Objective
 from afield.methods.registry import (
     find_method,
@@ -41,6 +42,8 @@ from afield.stream import Stream
 
 log = logging.getLogger(__name__)
 
+Callback = Callable[[dict[str, Any]], None]
+
 
 class Classifier(Estimator):
     """Classifies texts, pairs of texts, images or precomputed features, on new domains too.
@@ -50,7 +53,8 @@ class Classifier(Estimator):
         method: A name such as "auto", "co4s" or "ddn", or a method object with its settings.
         correction: What `adapt` does: "auto", "safe", "none", "mean", "median", "random" or
             "random-scaled".
-        tune: How many of the encoder's upper layers are trained: a number, or "all".
+        tune: How many of the encoder's upper layers are trained: a number, "all", or "auto",
+            which fine-tunes and keeps the result only where it pays.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         random_state: The seed.
         readout: "auto", or layers and pooling, such as "8:mean" or "last:first".
@@ -89,23 +93,46 @@ class Classifier(Estimator):
         self.exact = exact
         self.image_size = image_size
 
-    def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
-        """Train on labelled inputs. `domains` names each row's domain, and may be left out."""
-        from afield.fitting import FitPlan, fit_model
+    def fit(self, X: Any, y: Any, domains: Any = None, *, callback: Callback | None = None) -> Self:
+        """Train on labelled inputs.
+
+        `y` has a label for each row; or for several labels a row a list, or it is a 0/1 matrix or
+        frame. `domains` names each row's domain, and may be left out. `callback` is given the
+        metrics of each training step, where the method has steps.
+        """
+        self.fit_checkpoints(X, y, domains, callback=callback)
+        return self
+
+    def fit_checkpoints(
+        self,
+        X: Any,
+        y: Any,
+        domains: Any = None,
+        *,
+        also_keep: tuple[str, ...] = (),
+        callback: Callback | None = None,
+    ) -> dict[str, Self]:
+        """Fit, and return the classifiers that the trainer's other selection rules would keep."""
+        from afield.fitting import FitPlan, fit_models
 
         method = self.check_settings()
         inputs = as_inputs(X, "features" if self.encoder == PRECOMPUTED else None)
         if y is None:
             raise AfieldError("Classifier requires y to be passed, but the target y is None.")
-        labels = as_column(y, len(inputs), "labels")
-        warn_of_column_vector(y)
-        groups = np.zeros(len(inputs), int) if domains is None else domains
+        labels, form, columns = label_column(y, len(inputs))
+        if form == "values":
+            warn_of_column_vector(y)
+        domains = np.zeros(len(inputs), int) if domains is None else domains
         seed = secrets.randbits(31) if self.random_state is None else int(self.random_state)
-        plan = FitPlan(method, self._encoder_options(), seed, current_delegate.get())
-        model = fit_model(inputs, labels, as_column(groups, len(inputs), "domains"), plan)
+        options, delegate = self._encoder_options(), current_delegate.get()
+        plan = FitPlan(method, options, seed, delegate, callback, also_keep, columns)
+        models = fit_models(inputs, labels, as_column(domains, len(inputs), "domains"), plan)
         names = feature_names(X) if inputs.kind == "features" else None
-        summary = replace(model.summary, feature_names=names)
-        return self._take(replace(model, summary=summary))
+        for rule, model in models.items():
+            space = replace(model.label_space, form=form, columns=columns)
+            models[rule] = replace(model, label_space=space).with_summary(feature_names=names)
+        self._take(models.pop(""))
+        return {rule: self.with_model(model) for rule, model in models.items()}
 
     def adapt(self, X: Any, y: Any = None, *, balance: Mapping[Any, float] | None = None) -> Self:
         """Return a new classifier, corrected for the domain that these inputs come from.
@@ -120,7 +147,7 @@ class Classifier(Estimator):
         correction = self.applied_correction(informed=bool(informed))
         return self.with_model(model.adapt(inputs, correction, labels, shares))
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """Each row's label, whatever the other rows are; None where it has no input."""
         answers = self.predict_details(X)
         if empty := (~answers.present).sum():
@@ -132,14 +159,14 @@ class Classifier(Estimator):
         return self.predict_details(X).probabilities
 
     def predict_details(self, X: Any) -> Predictions:
-        """Each row's label, probabilities and confidence."""
+        """Each row's label, probabilities, confidence, and chance that no class fits."""
         return self._fitted.predict(self._fitted.inputs(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, over the rows that have an input and a label."""
         answers = self.predict_details(X)
-        labels = as_column(y, len(answers), "labels")
-        right = answers.codes == match_classes(labels, self.classes_)[0]
+        labels = answers.label_space.column(y, len(answers))
+        right = (answers.indicators == answers.label_space.indicators(labels)[0]).all(axis=1)
         if not (scored := has_label(labels) & answers.present).any():
             raise AfieldError("No row has both an input and a label, so there is no score.")
         weights = scored if sample_weight is None else scored * np.asarray(sample_weight)
@@ -204,8 +231,12 @@ class Classifier(Estimator):
     def check_settings(self) -> Method:
         """Refuse a setting that cannot work, and return the method."""
         check_correction(self.correction)
-        if self.tune != "all" and not (isinstance(self.tune, Integral) and int(self.tune) >= 0):
-            raise AfieldError(f"tune must be a number of layers, or 'all', not {self.tune!r}.")
+        if self.tune not in ("all", "auto") and not (
+            isinstance(self.tune, Integral) and int(self.tune) >= 0
+        ):
+            raise AfieldError(
+                f"tune must be a number of layers, 'all' or 'auto', not {self.tune!r}."
+            )
         for name, least in (("max_length", 1), ("image_size", 16), ("random_state", 0)):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Integral) and int(value) >= least):
@@ -215,8 +246,13 @@ class Classifier(Estimator):
                 raise AfieldError(f"{name} must be a string, such as 'auto', not {value!r}.")
         if not isinstance(self.encoder, str | os.PathLike):
             raise AfieldError(f"encoder must be a name or a folder, not {self.encoder!r:.60}.")
-        method = find_method(self.method, tuned=bool(self.tune))
-        if self.tune and not isinstance(method, Objective):
+        method = find_method(self.method, tuned=trains_layers(self.tune))
+        if self.tune == "auto" and not isinstance(method, Auto):
+            raise AfieldError(
+                f"`tune=auto` is a recipe of the method auto. For {method.name}, give a number of "
+                "layers, or `tune=all`."
+            )
+        if trains_layers(self.tune) and not isinstance(method, Objective):
             raise AfieldError(
                 f"{method.name} cannot tune an encoder, as it is no afield.Objective."
             )
@@ -233,13 +269,14 @@ class Classifier(Estimator):
         nested = {key: params.pop(key) for key in list(params) if key.startswith("method__")}
         if nested:
             own = {key.removeprefix("method__"): value for key, value in nested.items()}
-            tuned = bool(params.get("tune", self.tune))
+            tuned = trains_layers(params.get("tune", self.tune))
             method = find_method(params.get("method", self.method), tuned=tuned)
             params["method"] = with_settings(method, own)
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
         tags.input_tags.string = self.encoder != PRECOMPUTED
         return tags
 
@@ -270,7 +307,8 @@ class Classifier(Estimator):
             bool(self.exact),
             self.device,
             self.image_size and int(self.image_size),
-            "all" if self.tune == "all" else int(self.tune),
+            "all" if self.tune == "all" else 0 if self.tune == "auto" else int(self.tune),
+            auto_tune=self.tune == "auto",
         )
 
     def _settings(self) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Supply a method with what it needs, and wrap its result as a model."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +23,12 @@ from afield.io.images import BrokenImage, open_image
 from afield.io.inputs import Inputs, Kind
 from afield.io.labels import label_text
 from afield.io.languages import languages_of
-from afield.labels import LabelSpace
+from afield.labels import LabelSpace, flattened
 from afield.methods.objective import Objective
 from afield.model import FitSummary, Model
+
+if TYPE_CHECKING:
+    from afield.training.auto_tune import Tuning
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,10 @@ class FitPlan:
     options: EncoderOptions
     seed: int
     delegate: Delegate | None = None
+    callback: Callable[[dict[str, Any]], None] | None = None
+    also_keep: tuple[str, ...] = ()  # further rules to select a trainer's checkpoint by
+    class_order: tuple[Any, ...] = ()  # the columns of a frame of labels
+    tuning: "Tuning | None" = None  # the encoder that `tune="auto"` has trained
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +56,18 @@ class _Rows:
 
     inputs: Inputs
     label_space: LabelSpace
-    labels: Codes
+    labels: NDArray[Any]  # class numbers, or a 0/1 matrix
     domain_names: list[str]
     domains: Codes
 
 
-def fit_model(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan: FitPlan) -> Model:
-    """Fit on the rows that have an input and a label. Mistakes are refused before encoding."""
+def fit_models(
+    inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan: FitPlan
+) -> dict[str, Model]:
+    """Fit on the rows that have an input and a label. Mistakes are refused before encoding.
+
+    The model is under "", beside any others that the rules of `also_keep` select.
+    """
     labelled, has_input = has_label(labels), inputs.present
     for lacking, what in ((~has_input, "input"), (has_input & ~labelled, "label")):
         if lacking.any():
@@ -67,6 +80,9 @@ def fit_model(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan:
     options, style = plan.options, plan.method.needs.reading
     encoder = open_encoder(inputs.kind, languages, options, style).using(delegate=plan.delegate)
     readouts, default_readout = readouts_of(encoder, options, style)
+    if plan.tuning:
+        encoder, readouts = encoder.variant(plan.tuning.weights), plan.tuning.readouts
+        default_readout = readouts[-1]
     masked_words = _masked_words(encoder) if style.prompt else None
     features = {} if options.tune else encoder.encode(inputs, taps_of(readouts))
     if not (usable := readable(features) if features else _decodable(inputs)).all():
@@ -84,22 +100,50 @@ def fit_model(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan:
         exact=encoder.spec.exact,
         class_names=tuple(map(label_text, rows.label_space.values)),
         masked_words=masked_words,
+        callback=plan.callback,
+        also_keep=plan.also_keep,
+        encoder_name=inputs.origin or encoder.spec.name,
     )
     trained = plan.method.train(_with_training_inputs(data, encoder, inputs, plan), plan.seed)
     if _quantization_cost(encoder, inputs, trained) > _MAX_QUANTIZATION_COST:
         log.info("int8 would lower F1 on this data, so the model runs in float32.")
-        return fit_model(
-            inputs, labels, domains, replace(plan, options=replace(options, exact=True))
-        )
-    return _model_of(trained, data, rows, encoder, _summary(trained, rows, languages, plan))
+        exact = replace(plan, options=replace(options, exact=True))
+        return fit_models(inputs, labels, domains, exact)
+    models = {
+        rule: _model_of(each, data, rows, encoder, _summary(each, rows, languages, plan))
+        for rule, each in {"": trained, **trained.checkpoints}.items()
+    }
+    if not options.auto_tune:
+        return models
+    from afield.training.auto_tune import tune_encoder
+
+    tuning = tune_encoder(encoder, inputs, data, trained.validation, plan.seed)
+    return {"": _tuned_or_frozen(models[""], tuning, (inputs, labels, domains), plan)}
+
+
+def _tuned_or_frozen(
+    frozen: Model, tuning: "Tuning", source: tuple[Any, ...], plan: FitPlan
+) -> Model:
+    """A tuned encoder that is kept gets the default head, fitted on rows that it did not see."""
+    if tuning.rows is None:
+        return replace(frozen, summary=replace(frozen.summary, tuning=tuning.reason))
+    options = replace(plan.options, encoder=frozen.encoder.spec.name, auto_tune=False)
+    inputs, labels, domains = (column[tuning.rows] for column in source)
+    tuned = fit_models(inputs, labels, domains, replace(plan, options=options, tuning=tuning))[""]
+    whole_source = {name: vars(frozen.summary)[name] for name in ("rows", "domains", "languages")}
+    # Tuning saw every domain, so the held-out score is that of new rows, not of a new domain.
+    summary = replace(tuned.summary, **whole_source, tuning=tuning.reason, held_out_domains=False)
+    return replace(tuned, summary=summary)
 
 
 def _numbered(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan: FitPlan) -> _Rows:
-    classes, codes = number_values(labels)
+    space = LabelSpace.of(labels, plan.class_order)
+    check_classes(*number_values(flattened(labels)[0]))
     names, domain_codes = number_domains(domains)
-    check_classes(classes, codes)
-    check_sources(plan.method, classes, len(names), tuned=bool(plan.options.tune))
-    return _Rows(inputs, LabelSpace(tuple(classes.tolist())), codes, names, domain_codes)
+    check_sources(plan.method, space, len(names), tuned=bool(plan.options.tune))
+    if space.multi_label and plan.options.auto_tune:
+        raise AfieldError("Fine-tuning takes one label a row. Leave `tune=` at 0.")
+    return _Rows(inputs, space, space.encode(labels, len(labels)), names, domain_codes)
 
 
 def _with_training_inputs(
@@ -147,11 +191,19 @@ def _model_of(
         encoder = encoder.variant(trained.tuned)
     if rows.inputs.origin:
         encoder = encoder.variant(revision=rows.inputs.origin)
-    return Model(encoder, rows.label_space, trained.stages, source, summary)
+    thresholds = () if trained.thresholds is None else tuple(trained.thresholds.tolist())
+    return Model(
+        encoder, replace(rows.label_space, thresholds=thresholds), trained.stages, source, summary
+    )
 
 
-def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned: bool) -> None:
+def check_sources(method: Method, space: LabelSpace, domains: int, *, tuned: bool) -> None:
     """Refuse a method that cannot work with these classes and this many source domains."""
+    if space.multi_label and not method.needs.multilabel:
+        raise AfieldError(
+            f"{method.name}{' with `tune=`' * tuned} takes one label a row, and these rows have "
+            "several. Use `method=auto` on a frozen encoder."
+        )
     if domains < method.needs.sources:
         raise AfieldError(
             f"{method.name} compares source domains, so it needs {method.needs.sources} of them, "
@@ -159,7 +211,7 @@ def check_sources(method: Method, classes: NDArray[Any], domains: int, *, tuned:
             "or use another method."
         )
     if isinstance(method, Objective):
-        method.check(list(map(label_text, classes)), domains, tuned=tuned)
+        method.check(list(map(label_text, space.values)), domains, tuned=tuned)
 
 
 def check_encoder(method: Method, kind: Kind, options: EncoderOptions) -> None:

@@ -37,12 +37,12 @@ class LabelSpace:
     columns: tuple[Any, ...] = ()  # of a matrix or a frame, with any that no row had
 
     @classmethod
-    def of(cls, labels: NDArray[Any]) -> "LabelSpace":
-        """The space of a column from `label_column`. Lists that all hold one label are classes."""
+    def of(cls, labels: NDArray[Any], order: tuple[Any, ...] = ()) -> "LabelSpace":
+        """The labels that occur, sorted or in this order. Lists of one label each are classes."""
         lists = [each for each in labels if is_collection(each)] if is_multi_label(labels) else []
         multi_label = any(len(each) != 1 for each in lists)
-        values = number_values(flattened(labels)[0])[0]
-        return cls(tuple(values.tolist()), multi_label)
+        values = number_values(flattened(labels)[0])[0].tolist()
+        return cls(tuple(sorted(values, key=order.index) if order else values), multi_label)
 
     def __len__(self) -> int:
         return len(self.values)

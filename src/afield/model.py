@@ -18,6 +18,7 @@ from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
 from afield.heads.head import Probabilities, Stage, softmax
 from afield.io.classes import UNLABELLED, Codes
 from afield.io.inputs import Inputs, Kind, as_inputs, check_kind, feature_names
+from afield.io.label_format import LabelFormat
 from afield.io.languages import languages_of
 from afield.labels import LabelSpace
 from afield.predictions import Predictions
@@ -47,6 +48,8 @@ class FitSummary:
     held_out_domains: bool
     selection_score: float | None = None  # what the selection rule saw of it, on source rows
     parameters: int | None = None  # how many the trainer trained
+    tuning: str | None = None  # which encoder `tune="auto"` kept, and why
+    label_format: LabelFormat | None = None  # how a file gave several labels a row
     feature_names: list[str] | None = None  # if precomputed features came in a frame
     columns: dict[str, Any] = field(default_factory=dict)  # fit's options, as {"label": "stars"}
 
@@ -143,9 +146,9 @@ class Model:
             raise AfieldError("This model has no experts. Fit one with the method ddn.")
         return experts.shares(self.head_inputs(inputs))
 
-    def with_columns(self, columns: dict[str, Any]) -> "Model":
-        """The model, remembering the columns that its source was read from."""
-        return replace(self, summary=replace(self.summary, columns=columns))
+    def with_summary(self, **changes: Any) -> "Model":
+        """The model, remembering more of its source, such as the columns that it was read from."""
+        return replace(self, summary=replace(self.summary, **changes))
 
     def sample_size(self, correction: str) -> int:
         """How many distinct inputs of a domain a correction looks at."""

@@ -29,13 +29,14 @@ def fit(
     """Train a model on labelled data."""
     from afield.classifier import Classifier
     from afield.deploy.cluster import connected
+    from afield.encoders.choice import trains_layers
     from afield.io.reading import read_with
     from afield.methods.registry import make_methods
     from afield.storage import check_model_folder
 
     pairs, layers = options.parse_settings(settings), options.parse_tune(tune)
     model = Classifier(
-        method=make_methods([method], pairs, tuned=bool(layers))[0] if pairs else method,
+        method=make_methods([method], pairs, tuned=trains_layers(layers))[0] if pairs else method,
         correction=correction or "auto",
         tune=layers,
         random_state=seed,
@@ -46,6 +47,8 @@ def fit(
     source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
         model.fit(source.inputs, source.labels, source.domains)
-    model = model.with_model(model.model_.with_columns(source.role_columns))
+    model = model.with_model(
+        model.model_.with_summary(columns=source.role_columns, label_format=source.label_format)
+    )
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

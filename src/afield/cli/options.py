@@ -43,7 +43,7 @@ Force = Annotated[
 Format = Annotated[str | None, Option(help="table, json, csv, markdown or latex.")]
 Rows = Annotated[int | None, Option(min=1, help="Use at most this many rows of each domain.")]
 Seed = Annotated[int, Option(help="The random seed.")]
-Tune = Annotated[str, Option(help="How many of the encoder's upper layers to train, or all.")]
+Tune = Annotated[str, Option(help="How many upper layers to train, all, or auto: where it pays.")]
 WithEncoder = Annotated[
     bool, Option("--with-encoder", help="Save the encoder too, for a machine with no network.")
 ]
