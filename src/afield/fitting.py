@@ -13,11 +13,13 @@ from afield.adaptation.strengths import with_strengths
 from afield.encoders.choice import EncoderOptions, open_encoder, readouts_of
 from afield.encoders.encoder import Delegate, Encoder
 from afield.encoders.problems import Problems
-from afield.encoders.readout import joined, readable, taps_of
+from afield.encoders.readout import Floats, joined, readable, taps_of
 from afield.encoders.threads import in_parallel
 from afield.errors import AfieldError
 from afield.heads.duplicates import duplicate_groups
+from afield.heads.head import Stage
 from afield.heads.method import Method, Trained, TrainingData, quantization_cost
+from afield.heads.ngrams import NGRAM_LOGITS, hash_ngrams
 from afield.io.classes import Codes, check_classes, has_label, number_domains, number_values
 from afield.io.images import BrokenImage, open_image
 from afield.io.inputs import Inputs, Kind
@@ -26,6 +28,7 @@ from afield.io.languages import languages_of
 from afield.labels import LabelSpace, flattened
 from afield.methods.objective import Objective
 from afield.model import FitSummary, Model
+from afield.uncertainty.leave_out import fit_detectors
 
 if TYPE_CHECKING:
     from afield.training.auto_tune import Tuning
@@ -90,6 +93,7 @@ def fit_models(
         inputs, labels, domains = inputs[usable], labels[usable], domains[usable]
         rows = _numbered(inputs, labels, domains, plan)
 
+    reads_ngrams = plan.method.needs.ngrams and inputs.kind in ("text", "pair")
     data = TrainingData(
         features=features,
         readouts=readouts,
@@ -100,6 +104,7 @@ def fit_models(
         exact=encoder.spec.exact,
         class_names=tuple(map(label_text, rows.label_space.values)),
         masked_words=masked_words,
+        ngrams=hash_ngrams(encoder, inputs) if reads_ngrams else None,
         callback=plan.callback,
         also_keep=plan.also_keep,
         encoder_name=inputs.origin or encoder.spec.name,
@@ -140,7 +145,10 @@ def _numbered(inputs: Inputs, labels: NDArray[Any], domains: NDArray[Any], plan:
     space = LabelSpace.of(labels, plan.class_order)
     check_classes(*number_values(flattened(labels)[0]))
     names, domain_codes = number_domains(domains)
-    check_sources(plan.method, space, len(names), tuned=bool(plan.options.tune))
+    tuned = bool(plan.options.tune)
+    check_sources(
+        plan.method, space.classes, len(names), tuned=tuned, multi_label=space.multi_label
+    )
     if space.multi_label and plan.options.auto_tune:
         raise AfieldError("Fine-tuning takes one label a row. Leave `tune=` at 0.")
     return _Rows(inputs, space, space.encode(labels, len(labels)), names, domain_codes)
@@ -191,15 +199,29 @@ def _model_of(
         encoder = encoder.variant(trained.tuned)
     if rows.inputs.origin:
         encoder = encoder.variant(revision=rows.inputs.origin)
-    thresholds = () if trained.thresholds is None else tuple(trained.thresholds.tolist())
-    return Model(
-        encoder, replace(rows.label_space, thresholds=thresholds), trained.stages, source, summary
-    )
+
+    def head_inputs(stage: Stage, some: Codes) -> Floats:
+        if stage is final:
+            return matrix[some]
+        ngrams = matrix[some, final.width - final.ngram_columns :]
+        features = {tap: data.features[tap][some] for tap in stage.readout}
+        return stage.embed(stage.join(features | {NGRAM_LOGITS: ngrams}))
+
+    space, detectors = rows.label_space, {}
+    if trained.thresholds is None:
+        detectors = fit_detectors(
+            trained.stages, head_inputs, rows.labels, rows.domains, data.groups
+        )
+    else:
+        space = replace(space, thresholds=tuple(trained.thresholds.tolist()))
+    return Model(encoder, space, trained.stages, source, summary, None, trained.ngrams, detectors)
 
 
-def check_sources(method: Method, space: LabelSpace, domains: int, *, tuned: bool) -> None:
+def check_sources(
+    method: Method, classes: NDArray[Any], domains: int, *, tuned: bool, multi_label: bool = False
+) -> None:
     """Refuse a method that cannot work with these classes and this many source domains."""
-    if space.multi_label and not method.needs.multilabel:
+    if multi_label and not method.needs.multilabel:
         raise AfieldError(
             f"{method.name}{' with `tune=`' * tuned} takes one label a row, and these rows have "
             "several. Use `method=auto` on a frozen encoder."
@@ -211,7 +233,7 @@ def check_sources(method: Method, space: LabelSpace, domains: int, *, tuned: boo
             "or use another method."
         )
     if isinstance(method, Objective):
-        method.check(list(map(label_text, space.values)), domains, tuned=tuned)
+        method.check(list(map(label_text, classes)), domains, tuned=tuned)
 
 
 def check_encoder(method: Method, kind: Kind, options: EncoderOptions) -> None:
@@ -251,8 +273,9 @@ def _quantization_cost(encoder: Encoder, inputs: Inputs, trained: Trained) -> fl
         return 0.0
     final, sample = trained.stages[-1], inputs[inputs.sample(_ROWS_CHECKED)]
     exact = encoder.variant(exact=True)
+    ngrams = {NGRAM_LOGITS: np.zeros((len(sample), final.ngram_columns), np.float32)}  # they cancel
     fast_logits, exact_logits = (
-        final.logits(joined(either.encode(sample, final.readout), final.readout))
+        final.logits(final.join(either.encode(sample, final.readout) | ngrams))
         for either in (encoder, exact)
     )
     return quantization_cost(trained.validation, fast_logits - exact_logits)

@@ -12,16 +12,18 @@ from afield.adaptation.registry import CORRECTIONS
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Labelled, Target, priority_sample
 from afield.encoders.encoder import Encoder, RunOptions
-from afield.encoders.readout import Features, Floats, Readout, joined, readable, taps_of
+from afield.encoders.readout import Features, Floats, Readout, readable, taps_of
 from afield.errors import AfieldError
 from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
-from afield.heads.head import Probabilities, Stage, softmax
+from afield.heads.head import Logits, Probabilities, Stage
+from afield.heads.ngrams import NGRAM_LOGITS, NgramHead, hash_ngrams
 from afield.io.classes import UNLABELLED, Codes
 from afield.io.inputs import Inputs, Kind, as_inputs, check_kind, feature_names
-from afield.io.label_format import LabelFormat
 from afield.io.languages import languages_of
 from afield.labels import LabelSpace
 from afield.predictions import Predictions
+from afield.uncertainty.detector import Detector, Refinement, find_detector
+from afield.uncertainty.refinement import refine_detector
 
 log = logging.getLogger(__name__)
 _ROWS_OF_CONTEXT = 2048
@@ -49,7 +51,6 @@ class FitSummary:
     selection_score: float | None = None  # what the selection rule saw of it, on source rows
     parameters: int | None = None  # how many the trainer trained
     tuning: str | None = None  # which encoder `tune="auto"` kept, and why
-    label_format: LabelFormat | None = None  # how a file gave several labels a row
     feature_names: list[str] | None = None  # if precomputed features came in a frame
     columns: dict[str, Any] = field(default_factory=dict)  # fit's options, as {"label": "stars"}
 
@@ -62,6 +63,7 @@ class Adaptation:
     rows: int
     shares: list[float]
     stages: tuple[Stage, ...]
+    refinement: Refinement | None = None  # of the final stage's detector
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,8 @@ class Model:
     source: SourceStatistics
     summary: FitSummary
     adaptation: Adaptation | None = None
+    ngrams: NgramHead | None = None  # whose logits the stages read
+    detectors: dict[str, Detector] = field(default_factory=dict)  # of unknown rows, by stage
 
     @property
     def classes(self) -> NDArray[Any]:
@@ -124,21 +128,44 @@ class Model:
     def predict(self, inputs: Inputs) -> Predictions:
         """Each row's answer, from the first stage that is sure of it."""
         stages = (self.adaptation or self).stages
-        probabilities = np.full((len(inputs), len(self.classes)), np.nan)
+        logits = np.full((len(inputs), len(self.classes)), np.nan)
+        unknown = np.full(len(inputs), np.nan)
         taps = taps_of(stage.readout for stage in stages)
         for place, reading in self.encoder.readings(inputs, taps):
-            waiting = np.arange(len(reading))
+            waiting, ngrams = np.arange(len(reading)), self._ngram_logits(inputs[place])
             for stage in stages:
-                features = joined(reading.read(stage.readout, waiting), stage.readout)
-                if not features.size:
+                read = reading.read(stage.readout, waiting)
+                if not read[stage.readout[0]].size:
                     break
-                # One-row products stay on one BLAS thread, out of the way of the encoder's.
-                rows = features if inputs.kind == "features" else features[:, None]
-                scores = stage.logits(rows).reshape(len(features), -1)
-                done = should_exit(stage, scores) | (stage is stages[-1])
-                probabilities[place][waiting[done]] = softmax(scores[done])
-                waiting = waiting[~done]
-        return Predictions(self.label_space, probabilities)
+                features = stage.join(read | {tap: each[waiting] for tap, each in ngrams.items()})
+                done, *answers = self._answer(stage, features)
+                logits[place][waiting[done]], unknown[place][waiting[done]] = answers
+                waiting = np.delete(waiting, done)
+        return Predictions.from_logits(self.label_space, logits, unknown)
+
+    def _answer(self, stage: Stage, features: Floats) -> tuple[Codes, Logits, Probabilities]:
+        """The rows that exit at this stage, their logits, and their chance of being unknown."""
+        # One-row products stay on one BLAS thread, out of the way of the encoder's.
+        rows = features if self.kind == "features" else features[:, None]
+        logits = stage.logits(rows).reshape(len(features), -1)
+        if stage is self.final:
+            return np.arange(len(rows)), logits, self.unknown(stage.embed(features))
+        sure = np.flatnonzero(should_exit(stage, logits))
+        detector = self.detector(stage)
+        unknown = detector.unknown(stage.embed(features[sure]), logits[sure])
+        known = unknown <= detector.exit_limit
+        return sure[known], logits[sure[known]], unknown[known]
+
+    def unknown(self, head_inputs: Floats) -> Probabilities:
+        """The chance that no class fits each row, from what the final head reads."""
+        # The source's head, since a correction blurs what tells unknown rows.
+        logits = self.stages[-1].head.logits(head_inputs[:, None])[:, 0]
+        return self.detector(self.final).unknown(head_inputs, logits)
+
+    def detector(self, stage: Stage) -> Detector:
+        """What tells the rows that fit no class, at this stage."""
+        refinement = self.adaptation.refinement if self.adaptation and stage is self.final else None
+        return find_detector(stage, self.detectors, refinement)
 
     def expert_weights(self, inputs: Inputs) -> Probabilities:
         """DDN's weight on each source domain's expert, for each row."""
@@ -173,26 +200,37 @@ class Model:
     ) -> "Model":
         """Correct the source model on a sample of a domain's rows, and all its labelled ones."""
         sample, weights = priority_sample(inputs, self.sample_size(correction))
-        features, whole = self._readable_features(sample)
-        if not whole.any():
+        features, usable = self._readable_features(sample)
+        if not usable.any():
             raise NoInputError("There is no row with an input to adapt to.")
         self._check_languages(sample)
         *exits, final = self.stages
-        matrix = joined(features, final.readout)
+        matrix = final.join(features)
         final = final.with_context(matrix)
         labelled = None if labels is None else self._labelled(inputs, labels, final)
-        target = Target(final.embed(matrix), self.summary.seed, labelled, balance, weights[whole])
+        target = Target(final.embed(matrix), self.summary.seed, labelled, balance, weights[usable])
         head = CORRECTIONS[correction].correct(final.head, self.source, target)
         if head is not final.head:
             final = replace(final, head=head)
             exits = _realigned(exits, final, features) if exits else []
         shares = target.shares(head).tolist()
-        adaptation = Adaptation(correction, int(whole.sum()), shares, (*exits, final))
+        refinement = None
+        if not self.label_space.multi_label:
+            detector = find_detector(final, self.detectors)
+            known = (labelled.features, labelled.labels) if labelled else (None, None)
+            refinement = refine_detector(detector, self.stages[-1].head, target.features, *known)
+        adaptation = Adaptation(correction, int(usable.sum()), shares, (*exits, final), refinement)
         return replace(self, adaptation=adaptation)
 
     def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
         """Encode inputs as the source was encoded."""
-        return self.encoder.encode(self.inputs(inputs), taps, quiet=quiet)
+        inputs = self.inputs(inputs)
+        return self.encoder.encode(inputs, taps, quiet=quiet) | self._ngram_logits(inputs)
+
+    def _ngram_logits(self, inputs: Inputs) -> Features:
+        if self.ngrams is None:
+            return {}
+        return {NGRAM_LOGITS: self.ngrams.logits(hash_ngrams(self.encoder, inputs))}
 
     @property
     def final(self) -> Stage:
@@ -202,8 +240,10 @@ class Model:
     def head_inputs(self, inputs: Inputs) -> Floats:
         """What the final head reads of each row, as `source` describes it; NaN for no input."""
         final = self.final
-        matrix = joined(self.features(inputs, self._taps), final.readout)
-        return final.embed(matrix if matrix.size else np.full((len(inputs), final.width), _NAN))
+        matrix = final.join(self.features(inputs, self._taps))
+        if matrix.shape[1] == final.ngram_columns:  # no row could be read
+            matrix = np.full((len(inputs), final.width), _NAN)
+        return final.embed(matrix)
 
     @property
     def _taps(self) -> Readout:
@@ -213,15 +253,15 @@ class Model:
     def _readable_features(self, inputs: Inputs) -> tuple[Features, NDArray[np.bool_]]:
         """What the stages read of the rows that are not empty or broken, and which those are."""
         features = self.features(inputs, self._taps, quiet=True)
-        whole = readable(features)
-        return {tap: matrix[whole] for tap, matrix in features.items()}, whole
+        usable = readable(features)
+        return {tap: matrix[usable] for tap, matrix in features.items()}, usable
 
     def _labelled(self, inputs: Inputs, labels: Codes, final: Stage) -> Labelled | None:
         rows = np.flatnonzero(labels != UNLABELLED)
-        features, whole = self._readable_features(inputs[rows])
-        if not whole.any():
+        features, usable = self._readable_features(inputs[rows])
+        if not usable.any():
             return None
-        return Labelled(final.embed(joined(features, final.readout)), labels[rows][whole])
+        return Labelled(final.embed(final.join(features)), labels[rows][usable])
 
     def _check_languages(self, inputs: Inputs) -> None:
         known = self.summary.languages
@@ -236,8 +276,8 @@ class Model:
 
 def _realigned(exits: list[Stage], final: Stage, features: Features) -> list[Stage]:
     """Exits that are aligned with a corrected final stage on the new domain."""
-    scores = final.logits(joined(features, final.readout))
+    logits = final.logits(final.join(features))
     return [
-        align_exit(stage, stage.logits(joined(features, stage.readout)), scores)[0]
-        for stage in (exits if len(scores) >= MIN_ALIGNMENT_ROWS else [])
+        align_exit(stage, stage.logits(stage.join(features)), logits)[0]
+        for stage in (exits if len(logits) >= MIN_ALIGNMENT_ROWS else [])
     ]

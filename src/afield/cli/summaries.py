@@ -1,5 +1,6 @@
 """What the commands say about a model."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -8,27 +9,34 @@ if TYPE_CHECKING:
     from afield.scoring import ScoreCounts
 
 _CLASSES_SHOWN = 12
+_ROWS_TO_TUNE = {"pair": 2_000, "text": 5_000}
 
 
 def describe_fit(model: "Classifier") -> str:
     """What was chosen, and what score to expect."""
-    summary, stages = model.model_.summary, model.model_.stages
-    sizes = dict(zip(model.classes_, model.model_.source.class_sizes, strict=True))
+    fitted = model.model_
+    summary, stages, tuned = fitted.summary, fitted.stages, fitted.encoder.tuned
     chosen = [f"method {summary.method}", f"encoder {model.encoder_}"]
-    if model.model_.encoder.spec.kind != "features":
+    if fitted.kind != "features":
         chosen.append(f"readout {model.readout_}")
     if summary.shrinkage is not None:
         chosen.append(f"shrinkage {summary.shrinkage:.2g}")
-    if tuned := model.model_.encoder.tuned:
+    if fitted.ngrams:
+        chosen.append("n-grams")
+    if tuned:
         chosen.append(f"{sum(array.size for array in tuned.weights.values()):,} tuned weights")
     if len(stages) > 1:
         chosen.append(f"early exits from layer {stages[0].readout[-1].layer}")
+    multi_label = fitted.label_space.multi_label
+    classes = "labels, any number a row" if multi_label else "classes"
     lines = [
         f"Fitted on {summary.rows:,} rows: "
-        f"{len(sizes):,} classes, {counted(len(summary.domains), 'domain')}.",
-        f"Rows a class: {_largest_first(sizes, '({:,})'.format)}.",
-        f"Chose {', '.join(chosen)}.",
+        f"{len(model.classes_):,} {classes}, {counted(len(summary.domains), 'domain')}."
     ]
+    if not (summary.tuning and tuned):  # whose head saw only a part of the rows
+        sizes = dict(zip(model.classes_, fitted.source.class_sizes, strict=True))
+        lines.append(f"Rows a class: {_largest_first(sizes, '({:,})'.format)}.")
+    lines.append(f"Chose {', '.join(chosen)}.")
     if (expected := model.expected_score_) is not None:
         low, high = min(summary.fold_scores), max(summary.fold_scores)
         lines.append(
@@ -37,6 +45,16 @@ def describe_fit(model: "Classifier") -> str:
             if summary.held_out_domains
             else f"Held-out rows scored a macro-F1 of {expected:.0%}. They come from the source "
             "domains, so expect less on a new one."
+        )
+    large = summary.rows >= _ROWS_TO_TUNE.get(fitted.kind, math.inf)
+    if summary.tuning:
+        lines.append(summary.tuning)
+    elif (
+        large and summary.method == "auto" and not (tuned or multi_label or (expected or 0) > 0.97)
+    ):
+        lines.append(
+            "Fine-tuning is likely to pay on this source. --tune auto takes minutes, and keeps "
+            "this model if it does not."
         )
     return "\n".join(lines)
 

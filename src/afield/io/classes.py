@@ -15,7 +15,7 @@ from afield.io.limits import MAX_CLASSES
 
 Codes = NDArray[np.intp]
 UNLABELLED = -1
-NO_CLASS = "(none)"
+NO_CLASS = "none of these"
 """The label by which a user says that no class fits a row."""
 _MOST_ROWS_OF_SLIP = 3
 _LEAST_ROWS_MEANT = 30

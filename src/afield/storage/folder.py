@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from afield.errors import AfieldError
 from afield.io.output.atomic import PARTIAL_PREFIX, replacing
 from afield.storage.contents import Saved, deserialize, serialize
 from afield.storage.encoder_copy import COPY_NAME, copy_folder, write_copy
-from afield.storage.migrations import FORMAT, migrate
+from afield.storage.migrations import FORMAT, migrate, with_detectors
 
 DESCRIPTION = "model.json"
 _WEIGHTS = "weights.safetensors"
@@ -80,7 +81,8 @@ def load(path: str | os.PathLike[str], device: str) -> Saved:
     with checking(path):
         description, weights = _read_model(folder)
         arrays = safetensors.numpy.load(weights)
-        return deserialize(migrate(description, arrays), arrays, folder, device)
+        saved = deserialize(migrate(description, arrays), arrays, folder, device)
+        return replace(saved, model=with_detectors(saved.model))
 
 
 @contextmanager

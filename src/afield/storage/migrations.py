@@ -5,7 +5,11 @@ array's place is told from its name.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
+
+from afield.model import Model
+from afield.uncertainty.leave_out import detectors_from_sample
 
 FORMAT = 4
 
@@ -32,6 +36,15 @@ def migrate(description: Json, array_names: Iterable[str]) -> Json:
         and adaptation | {"stages": _stages(adaptation["stages"], "adapted", names)},
         "stream": _named("stream.", names),
     }
+
+
+def with_detectors(model: Model) -> Model:
+    """Formats 1 to 3 have no detector of unknown rows, so one is made from their source sample."""
+    if model.detectors or model.label_space.multi_label:
+        return model
+    source = model.source
+    sample = (source.sample, source.sample_labels, source.sample_domains, source.class_means)
+    return replace(model, detectors=detectors_from_sample(model.stages[-1], *sample))
 
 
 def _named(prefix: str, names: list[str]) -> dict[str, str]:
