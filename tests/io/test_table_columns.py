@@ -156,17 +156,9 @@ def test_label_key():
     assert len({label_key(value) for value in ("007", "7", "1.1", "1.10")}) == 4
 
 
-@pytest.mark.parametrize(
-    ("labels", "message"),
-    [
-        ([number / 13 for number in range(12)], "scores, not classes"),
-        ([["a"], ["a", "b"]] * 6, "several labels"),
-        (["a", "b", "a; b"] * 4, "several labels"),
-    ],
-)
-def test_what_is_not_a_class_is_refused_except_to_predict(table, labels, message):
-    path = table("t.parquet", text=TEXTS, label=labels)
-    with pytest.raises(AfieldError, match=message):
+def test_scores_are_refused_except_to_predict(table):
+    path = table("t.parquet", text=TEXTS, label=[number / 13 for number in range(12)])
+    with pytest.raises(AfieldError, match="scores, not classes"):
         read(path)
     assert read(path, purpose="predict").labels is None
 

@@ -309,7 +309,7 @@ MISTAKES = [
     ("t.json", '{"train": [{"text": "a"}], "test": [{"text": "b"}]}', "'train', 'test'"),
     ("t.csv.gz", gzip.compress(b"text\na\n")[:-6], "damaged gzip"),
     ("t.parquet", b"PAR1 and no more", "cannot be read as Parquet"),
-    ("t.xlsx", b"PK\x03\x04 and no more", "cannot be read as a workbook"),
+    ("t.xlsx", b"PK\x03\x04 and no more", "damaged zip or workbook"),
 ]
 
 

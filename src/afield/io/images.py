@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,15 +16,24 @@ if TYPE_CHECKING:
 
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+    | {".avif", ".heic", ".heif"}
 )
 MAX_PIXELS = 160_000_000
-
-# Pillow's other decoders stay off: one of them starts an outside program.
+FORMAT_NAMES = "JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP or GIF"
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
 
 
 class BrokenImage(AfieldError):
     """An image that is missing, damaged or too large."""
+
+
+@cache
+def pillow_formats() -> tuple[str, ...]:
+    """The decoders to allow. Pillow's others stay off: one of them starts an outside program."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
 
 
 def open_image(source: str | os.PathLike[str] | bytes | Image, size: int | None = None) -> Image:
@@ -33,11 +43,12 @@ def open_image(source: str | os.PathLike[str] | bytes | Image, size: int | None 
     """
     from PIL import Image, UnidentifiedImageError
 
+    formats = pillow_formats()
     try:
         if isinstance(source, Image.Image):
             return _upright_rgb(source)
         file = io.BytesIO(source) if isinstance(source, bytes) else os.fspath(source)
-        with Image.open(file, formats=FORMATS) as image:
+        with Image.open(file, formats=formats) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if size is not None:
@@ -46,7 +57,7 @@ def open_image(source: str | os.PathLike[str] | bytes | Image, size: int | None 
     except FileNotFoundError:
         problem = "does not exist. Check its path"
     except UnidentifiedImageError:
-        problem = "is not a JPEG, PNG, WebP, TIFF, BMP or GIF image. Convert or remove it"
+        problem = f"is not a {FORMAT_NAMES} image. Convert or remove it"
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         problem = f"has too many pixels (the limit is {MAX_PIXELS:,}). Scale it down"
     except Exception as error:  # Pillow's decoders raise many types on damaged files.

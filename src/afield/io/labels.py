@@ -1,5 +1,6 @@
 """When two labels are the same class, and when a column holds no classes at all."""
 
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -8,13 +9,26 @@ from unicodedata import normalize
 
 import numpy as np
 
+from afield.errors import listing
 from afield.io.limits import MAX_CLASSES
+
+logger = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?", re.IGNORECASE)
 _OTHER_WIDTH = re.compile("[\u00a0\u202f\u3000\uff01-\uffee]+")  # no-break, full and half width
+_MONTH = (
+    r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t?(?:[eo]m?ber)?)"
+)
+_DATE = re.compile(
+    rf"(?i)\d{{4}}[-/.]\d\d?[-/.]\d|\d[-/.]\d\d?[-/.]\d{{4}}|\d/\d\d?/\d\d|\d:\d\d"
+    rf"|\b{_MONTH}\W+\d|\d\W+{_MONTH}"
+)
+_ONLY_DATE = re.compile(
+    rf"(?i)(?:[\d\W]|(?:{_MONTH}|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{{0,6}}"
+    r"|[ap]m|utc|gmt|[a-z]{1,2}[sd]t|at|st|nd|rd|th|t|z)(?![a-z]))++"
+)
 _STRAY_STOP = re.compile(r"\w[.,]$")
-_WRITTEN_LIST = re.compile(r"\[.*,.*\]")
 _MAX_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
 _ACRONYM_LETTERS = 2
 _TYPO_SHARE = 0.1
@@ -53,7 +67,12 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text.strip()) is not None
 
 
-def canonical_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+def is_date(text: str) -> bool:
+    """Whether a cell holds a date or a time of day, and nothing else."""
+    return len(text) < 50 and bool(_DATE.search(text) and _ONLY_DATE.fullmatch(text))
+
+
+def _canonical_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Map each spelling to the commonest one of its class; a tie goes to lower case."""
     keys = {text: label_key(text) for text in counts}
     sizes: Counter[str] = Counter()
@@ -74,8 +93,21 @@ def canonical_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     return canonical
 
 
+def merged_spellings(counts: Mapping[str, int], what: str) -> dict[str, str]:
+    """Map each spelling of some labels or domains to the one that is kept, naming each merge."""
+    canonical = _canonical_spellings(counts)
+    merged = defaultdict(list)
+    for spelling, kept in canonical.items():
+        if spelling != kept:
+            merged[kept].append(spelling)
+    if merged:
+        merges = "; ".join(f"{listing(others)} as {kept!r}" for kept, others in merged.items())
+        logger.warning("Merged spellings of the %s: reading %s.", what, merges)
+    return canonical
+
+
 def why_not_classes(counts: Counter[str]) -> str | None:
-    """Give the cause and the remedy if these labels are not one class a row."""
+    """Give the cause and the remedy if these labels are not classes."""
     keys = {label_key(text) for text in counts}
     fractions = sorted(key for key in keys if is_number(key) and not key.lstrip("+-").isdigit())
     too_many = len(keys) > min(_MAX_FRACTIONAL_CLASSES, max(2, counts.total() / 2))
@@ -84,13 +116,6 @@ def why_not_classes(counts: Counter[str]) -> str | None:
             f"holds continuous scores, not classes ({len(keys):,} different numbers, such as "
             f"{fractions[len(fractions) // 2]}). Turn them into classes with a threshold"
         )
-    for key in sorted(keys - set(fractions)):
-        parts = {part.strip() for part in re.split(r"[,;|]", key)}
-        if _WRITTEN_LIST.fullmatch(key) or (len(parts) > 1 and parts <= keys):
-            return (
-                f"has several labels in a row, such as {key[:60]!r}. Keep one label a row "
-                "(a model for each label gives several)"
-            )
     if len(keys) > MAX_CLASSES:
         return f"has more than {MAX_CLASSES:,} different values. Group them into fewer classes"
     return None

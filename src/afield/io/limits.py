@@ -30,5 +30,5 @@ def check_unpacked(size: int, packed: Path, name: str) -> None:
     if size > MAX_UNPACKED_BYTES and size > MAX_UNPACKED_RATIO * packed.stat().st_size:
         raise AfieldError(
             f"{name} unpacks to more than {MAX_UNPACKED_RATIO} times its size. If you trust it, "
-            "give its table as an uncompressed file."
+            "give what it holds uncompressed."
         )

@@ -11,6 +11,7 @@ TEXT = frozenset(
 )
 PAIRS = (("premise", "hypothesis"), ("sentence1", "sentence2"), ("question1", "question2"))
 LABEL = frozenset({"class", "gold_label", "intent", "labels", "sentiment", "target"})
+TAGS = frozenset({"accept", "cats", "choice", "choices", "tags", "taxonomy"})  # if no other is
 # Where a row comes from. Such a column is suggested as the domain.
 ORIGIN = frozenset(
     {"airline", "brand", "camera", "channel", "city", "company", "country", "dataset", "language"}
@@ -26,6 +27,7 @@ ALL_SPLITS = "all"
 BOOKKEEPING = frozenset(
     {"afield_confidence", "afield_prediction", "confidence", "date", "id", "idx", "index"}
     | {"prediction", "split", "key", "unknown", SOURCE_FILE}
+    | {"annotator", "drafts", "predictions", "uuid"}
 )
 FAMILIAR = STANDARD.union(TEXT, LABEL, *PAIRS, {"category", "file", "filename", "id", "path"})
 
@@ -33,6 +35,11 @@ FAMILIAR = STANDARD.union(TEXT, LABEL, *PAIRS, {"category", "file", "filename", 
 def name_key(name: str) -> str:
     """Return the text by which column names match: "Text Pair " is "text_pair"."""
     return "_".join(name.casefold().replace("-", " ").split())
+
+
+def leaf_key(name: str) -> str:
+    """Return the `name_key` of a path's last step: "text" for "data.Text"."""
+    return name_key(name.rpartition(".")[2])
 
 
 def unused_name(name: str, columns: Iterable[str]) -> str:

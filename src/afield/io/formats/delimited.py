@@ -1,7 +1,9 @@
 """CSV, TSV, other delimited text, and one text a line."""
 
 import csv
+import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +18,7 @@ from afield.io.formats.header import (
     filled,
     find_header,
     named_header,
+    repeated_columns,
     skips_total,
 )
 from afield.io.formats.table import SAMPLE_ROWS, Style, Table, batched
@@ -82,6 +85,7 @@ def _evenness(rows: Rows, mark: str) -> float:
 
 logger = logging.getLogger(__name__)
 
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _SAMPLE_CHARACTERS = 2**20
 
 
@@ -165,14 +169,32 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
     above = csv.reader(lines, delimiter=delimiter)
     list(islice(above, start))  # A row may take several lines.
     layout = _checked(_Layout(file, delimiter, header, above.line_num, width), prose and not header)
-    schema = dict.fromkeys(column_names(layout.header, layout.width, file.name), pl.String)
+    columns = column_names(header, width, file.name)
+    schema = dict.fromkeys(columns, pl.String)
 
     def frames(size: int) -> Iterator[pl.DataFrame]:
         for batch in batched(layout.rows(), size):
             frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
             yield frame.select(pl.all().replace("", None))
 
-    return Table(file.name, frames, has_header=bool(header), style=Style(bom=file.has_bom))
+    style, repeats = Style(bom=file.has_bom), repeated_columns(header, columns)
+    return Table(file.name, frames, has_header=bool(header), repeats=repeats, style=style)
+
+
+def fasttext_table(file: TextFile) -> Table:
+    """Open lines such as `__label__a __label__b some text`; several labels become a JSON list."""
+
+    def row(line: str) -> tuple[str | None, str | None]:
+        labels = FASTTEXT_LABEL.findall(line)
+        label = json.dumps(labels, ensure_ascii=False) if labels[1:] else min(labels, default=None)
+        return FASTTEXT_LABEL.sub("", line).strip() or None, label
+
+    def frames(size: int) -> Iterator[pl.DataFrame]:
+        schema = dict.fromkeys(("text", "label"), pl.String)
+        for batch in batched(map(row, file.lines()), size):
+            yield pl.DataFrame(batch, schema, orient="row")
+
+    return Table(file.name, frames, style=Style(bom=file.has_bom))
 
 
 def _first_lines(file: TextFile) -> list[str]:

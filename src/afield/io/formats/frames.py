@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from afield.errors import AfieldError
-from afield.io.formats.header import column_names
+from afield.io.formats.header import column_names, repeated_columns
 from afield.io.formats.json_tables import exact_series
 from afield.io.formats.table import Table
 from afield.io.names import ALL_SPLITS, unused_name
@@ -21,8 +21,11 @@ def object_table(source: Any, options: ReadOptions) -> Table:
     libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "datasets" in libraries:
         return _dataset_table(source, "the dataset", options)
+    repeats = {}
     if "pandas" in libraries and hasattr(source, "columns"):
+        given = list(map(str, source.columns))
         source = _from_pandas(source)
+        repeats = repeated_columns(given, source.columns)
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if not isinstance(source, pl.DataFrame):
@@ -30,7 +33,7 @@ def object_table(source: Any, options: ReadOptions) -> Table:
             f"Cannot read a {type(source).__name__}. Give a path, a list of paths, a pandas or "
             "Polars frame, or a Hugging Face dataset."
         )
-    return Table("the frame", source.iter_slices, keeps_values=True)
+    return Table("the frame", source.iter_slices, keeps_values=True, repeats=repeats)
 
 
 def is_saved_dataset(folder: Path) -> bool:

@@ -2,13 +2,13 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
 from afield.errors import AfieldError, listing
 from afield.io import names
-from afield.io.labels import is_number, label_key
+from afield.io.labels import is_date, is_number, label_key
 from afield.io.options import ReadOptions
 
 logger = logging.getLogger(__name__)
@@ -16,6 +16,9 @@ logger = logging.getLogger(__name__)
 Rows = Sequence[Sequence[str]]
 
 _MAX_TITLE_ROWS = 20
+_MAX_EXTRA_HEADERS = 2
+_SUBHEADING = re.compile(r'Open-Ended Response|\{"ImportId":.*')
+_NO_NUMBER = {"-", "?", "n/a", "na", "nan", "none", "null", "tbc", "tbd", "unknown", "#n/a"}
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:", re.IGNORECASE)
 _SUM = re.compile(r"[\W\d]+")
 
@@ -61,7 +64,7 @@ def find_header(
     top = _titles_set_apart(rows) if place is None else place
     if titles := [" ".join(row).strip() for row in rows[:top] if filled(row)]:
         logger.warning("%s: skipped what stands above the table: %s.", name, listing(titles, 3))
-    return ([], top) if place is None else (list(rows[place]), place + 1)
+    return ([], top) if place is None else (list(rows[place]), _data_start(rows, place, name))
 
 
 def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
@@ -86,7 +89,7 @@ def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
     """Name every column, and no two alike."""
     given = [cell.strip() for cell in header]
     for text, count in Counter(given).items():
-        if count > 1 and names.name_key(text) in names.STANDARD:
+        if count > 1 and names.name_key(text) in names.STANDARD - {"label"}:
             raise AfieldError(f"{name} has {count} columns called {text!r}. Rename all but one.")
     columns: dict[str, None] = {}
     for place, text in enumerate(given[:width] + [""] * (width - len(given)), 1):
@@ -95,6 +98,39 @@ def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
             column += f"_{place}"
         columns[column] = None
     return list(columns)
+
+
+def repeated_columns(header: Sequence[str], columns: Sequence[str]) -> dict[str, list[str]]:
+    """For each name that the header repeats, return what `column_names` calls the later ones."""
+    by_name = defaultdict(list)
+    for cell, column in zip(header, columns, strict=False):
+        by_name[cell.strip()].append(column)
+    return {same[0]: same[1:] for name, same in by_name.items() if name and len(same) > 1}
+
+
+def _data_start(rows: Rows, place: int, name: str) -> int:
+    """Return where the data begins: surveys put questions, ids or units under the header."""
+    header, start = rows[place], place + 1
+    data = rows[start + _MAX_EXTRA_HEADERS :]
+    numeric = [
+        column
+        for column in range(len(header))
+        if (below := [row[column] for row in data if filled(row[column:][:1])])
+        and all(is_number(cell) or is_date(cell) for cell in below)
+    ]
+    end = start
+    for number, row in enumerate(rows[start : start + _MAX_EXTRA_HEADERS], start + 1):
+        cells = {column: row[column] for column in numeric if filled(row[column:][:1])}
+        if any(is_number(cell) or is_date(cell) for cell in cells.values()):
+            break
+        # Words where there should be numbers; but not "n/a" in each of them.
+        worded = {cell.lower() for cell in cells.values()} - _NO_NUMBER
+        echoes = any(cell == header[column] for column, cell in cells.items())
+        if len(worded) > 1 or echoes or any(map(_SUBHEADING.fullmatch, row)):
+            end = number
+    if skipped := [", ".join(filter(None, row)) for row in rows[start:end]]:
+        logger.warning("%s: skipped further header rows: %s.", name, listing(skipped))
+    return end
 
 
 def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:

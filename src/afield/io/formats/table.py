@@ -39,6 +39,8 @@ class Table:
     hidden: tuple[str, ...] = ()  # columns that we derived, left out of the output
     default_split: str | None = None  # the split to read when the user names none
     note: str | None = None  # as in `Dataset`
+    # For a name that the header repeats, what its further columns are called.
+    repeats: dict[str, list[str]] = field(default_factory=dict)
     rows_before: int = 0  # if it is a slice of a longer table
     style: Style = field(default_factory=Style)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from afield.errors import AfieldError
-from afield.io.limits import MAX_LINE_CHARACTERS
+from afield.io.limits import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +34,14 @@ class TextFile:
                             "input on a line of its own, and shorten the longest."
                         )
                     yield line
+        except UnicodeError:
+            raise self._unreadable() from None
+
+    def read(self) -> str:
+        """Return the text, or enough of it to show that it is too long."""
+        try:
+            with self.path.open(encoding=self.encoding) as file:
+                return file.read(2 * MAX_TEXT_CHARACTERS).removesuffix("\n")
         except UnicodeError:
             raise self._unreadable() from None
 

@@ -3,7 +3,6 @@
 import logging
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -17,10 +16,16 @@ from openpyxl.utils.escape import unescape
 from openpyxl.xml.constants import SHARED_STRINGS
 
 from afield.errors import AfieldError, listing
-from afield.io.formats.header import column_names, find_header, named_header, skips_total
+from afield.io.formats.header import (
+    column_names,
+    find_header,
+    named_header,
+    repeated_columns,
+    skips_total,
+)
 from afield.io.formats.number_formats import LOCAL_DATES, Cell, cell_text, column_values
 from afield.io.formats.table import SAMPLE_ROWS, Style, Table
-from afield.io.limits import MAX_SHEET_CELLS, check_columns, check_unpacked
+from afield.io.limits import MAX_SHEET_CELLS, check_columns
 from afield.io.options import ReadOptions
 
 logger = logging.getLogger(__name__)
@@ -59,18 +64,19 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
         rows = rows[:-1] if skips_total(_texts(rows[-1:], places)[0], above, name) else rows
     _fill_merged(rows, [bounds for bounds in merged if bounds[1] > start])
     columns, style = {}, Style()
-    for column, place in zip(column_names(header, len(places), name), places, strict=True):
+    titles = column_names(header, len(places), name)
+    for column, place in zip(titles, places, strict=True):
         cells = [row.get(place) for row in rows[start:]]
-        if column in map(str.strip, header) or any(cells):
+        if any(cells) or (header and header[places.index(place)].strip()):
             columns[column], style.sheet_cells[column] = column_values(cells)
-    return Table(name, pl.DataFrame(columns).iter_slices, has_header=bool(header), style=style)
+    frames, repeats = pl.DataFrame(columns).iter_slices, repeated_columns(header, titles)
+    return Table(name, frames, has_header=bool(header), repeats=repeats, style=style)
 
 
 def _load(path: Path, name: str, options: ReadOptions) -> tuple[list[Row], list[Any]]:
     """Return the sheet's rows, to the last that holds something, and its merged ranges."""
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of charts etc.
-            check_unpacked(sum(p.file_size for p in zipfile.ZipFile(file).infolist()), path, name)
             reader = _Reader(file, read_only=True, data_only=True, keep_links=False)
             reader.read()
             sheet = _choose_sheet(reader.wb.worksheets, name, options)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,29 @@ import polars as pl
 from numpy.typing import NDArray
 
 from afield.errors import AfieldError
-from afield.io.formats.table import Table
+from afield.io.label_format import Cell, items_of
 from afield.io.labels import label_text
 from afield.io.limits import MAX_TEXT_CHARACTERS
-from afield.io.reading.columns import Roles
+from afield.io.reading.image_files import ImageFiles
+
+_ERRORS = ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
 
 
-def inputs_of(frame: pl.DataFrame, roles: Roles, table: Table) -> list[Any]:
-    """Return each row's text, pair or image, or None."""
-    if roles.kind == "image":
-        return [_image(cell, table) for cell in frame[roles.inputs[0]].to_list()]
-    columns = [_texts(frame[column]) for column in roles.inputs]
-    second = columns.pop() if roles.kind == "pair" else None
+def texts_of(frame: pl.DataFrame, names: Sequence[str], *, pair: bool) -> list[Any]:
+    """Return each row's text or pair, or None. Of a pair, the last column is the second text."""
+    columns = [_texts(frame[name]) for name in names]
+    second = columns.pop() if pair else None
     texts = columns[0]
     if len(columns) > 1:
         texts = ["\n".join(filter(None, parts)) or None for parts in zip(*columns, strict=True)]
     if second is None:
         return texts
     return [(a, b) if a and b else None for a, b in zip(texts, second, strict=True)]
+
+
+def images_of(column: pl.Series, files: ImageFiles, name: str) -> list[Any]:
+    """Return each row's path, bytes or PIL image, or None."""
+    return [_image(cell, files, name) for cell in column.to_list()]
 
 
 def check_texts(column: pl.Series, name: str, row_numbers: pl.Series) -> None:
@@ -66,40 +71,50 @@ def features_of(vectors: pl.Series, width: int) -> NDArray[np.float32]:
 
 
 def label_values(column: pl.Series) -> list[Any]:
-    """Return the cells of a label or domain column; a list of one label is that label."""
+    """Return the cells of a label or domain column as Python values."""
     if column.dtype == pl.Float32:  # Widened, 0.1 would be spelt 0.10000000149.
         column = column.cast(pl.String).cast(pl.Float64)
-    values = column.to_list()
-    if column.dtype.is_nested() or column.dtype == pl.Object:
-        return [next(iter(v), None) if isinstance(v, list) and len(v) < 2 else v for v in values]
-    return values
+    return column.to_list()
 
 
 def label_texts(column: pl.Series) -> list[str]:
-    """Return `label_text` of each cell."""
+    """Return `label_text` of each cell. A spreadsheet's error is no label."""
     if column.dtype == pl.String or column.dtype.is_integer():
-        return column.cast(pl.String).str.strip_chars().fill_null("").to_list()
+        return column.cast(pl.String).str.strip_chars().replace(_ERRORS, "").fill_null("").to_list()
     return [label_text(value) for value in label_values(column)]
+
+
+def label_cells(frame: pl.DataFrame, names: Sequence[str]) -> Sequence[Cell]:
+    """Return what each row has in the label columns, which may be none."""
+    if not names:
+        return [""] * frame.height
+    if len(names) > 1:
+        return list(zip(*(label_texts(frame[name]) for name in names), strict=True))
+    column = frame[names[0]]
+    if not (column.dtype.is_nested() or column.dtype == pl.Object):
+        return label_texts(column)
+    values = column.to_list()
+    return [
+        items_of(v) if isinstance(v, dict | list | tuple | set) else label_text(v) for v in values
+    ]
 
 
 def _texts(column: pl.Series) -> list[str | None]:
     cells = column.to_list()
     if column.dtype != pl.String:
         cells = [cell if isinstance(cell, str) else label_text(cell) for cell in cells]
-    return [cell if cell and not cell.isspace() else None for cell in cells]
+    return [cell if cell and not cell.isspace() and cell not in _ERRORS else None for cell in cells]
 
 
-def _image(cell: Any, table: Table) -> Any:
+def _image(cell: Any, files: ImageFiles, name: str) -> Any:
     if isinstance(cell, dict):  # as Hugging Face stores an image
         cell = cell.get("bytes") or cell.get("path")
-    if isinstance(cell, str | os.PathLike):
+    if isinstance(cell, str | os.PathLike | int):
         path = str(cell).strip()
-        if "\\" in path and not (table.folder / path).exists():  # written on Windows
-            path = path.replace("\\", "/")
-        return Path(table.folder, path) if path else None
+        return files.path_of(path) if path else None
     if cell is None or isinstance(cell, bytes) or hasattr(cell, "getpixel"):
         return cell
     raise AfieldError(
-        f"The image column of {table.name} holds {cell!r:.40}, which is neither a path nor an "
+        f"The image column of {name} holds {cell!r:.40}, which is neither a path nor an "
         "image. Name another with `image=`."
     )

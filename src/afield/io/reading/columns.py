@@ -1,7 +1,8 @@
-"""Decide which columns hold the inputs, the label and the domain."""
+"""Decide which columns hold the inputs, the labels and the domain."""
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -9,8 +10,12 @@ from afield.errors import AfieldError, listing
 from afield.io import names
 from afield.io.formats.table import Table
 from afield.io.inputs import Kind
+from afield.io.labels import label_key
 from afield.io.options import ReadOptions
 from afield.io.reading import guessing
+from afield.io.reading.cells import label_texts
+from afield.io.reading.image_files import ImageFiles
+from afield.io.reading.nested import paths_in, with_paths
 
 logger = logging.getLogger(__name__)
 
@@ -21,66 +26,111 @@ class Roles:
 
     kind: Kind
     inputs: tuple[str, ...]  # of a pair, the last is its second text
-    label: str | None
+    labels: tuple[str, ...]
     domain: str | None
     split: str | None
+    where: dict[str, set[str]]  # by column, the `label_key` of each value whose rows are kept
+    verdicts: tuple[str, ...]  # columns that seem to accept or reject each row's label
+    paths: tuple[str, ...]  # those of the above that lie inside another column
     likely_domains: tuple[str, ...]  # never taken unasked: a wrong one would harm the model
     ignored: tuple[str, ...]
-    guessed: dict[str, str]  # by option, the header's names that were taken unasked
+    guessed: dict[str, Any]  # by option, the header's names that were taken unasked
+    images: ImageFiles | None
 
 
 def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Roles:
     """Take the columns that the user named, then the standard names, then what is unambiguous."""
-    options = options.recalling(sample.columns)
     finder = _Finder(table, sample, options)
-    label = finder.take("label", options.label)
+    options = finder.options
+    labels = finder.named_labels()
     domain = finder.take("domain", options.domain)
     split = finder.take("split", None)
+    where = {
+        finder.find("where", column): set(map(label_key, values))
+        for column, values in (options.where or {}).items()
+    }
     kind, inputs = finder.inputs()
-    label = label or finder.guess_label()
-    others = () if domain else tuple(guessing.likely_domains(finder.unused()))
-    ignored = tuple(column for column in finder.free if column != names.FEATURES_BY)
-    return Roles(kind, tuple(inputs), label, domain, split, others, ignored, finder.guessed)
+    labels = labels or finder.guess_labels()
+    unused = [column for column in finder.unused() if column.name not in where]
+    verdicts = [column.name for column in unused if labels and guessing.holds_verdicts(column)]
+    used = [*inputs, *labels, domain, *where, *verdicts]
+    paths = [path for path in finder.paths if path in used]
+    if kind == "image" and finder.sample[inputs[0]].dtype in (pl.String, pl.Int64):
+        finder.images.settle(label_texts(finder.sample[inputs[0]]))
+    return Roles(
+        kind=kind,
+        inputs=tuple(inputs),
+        labels=tuple(labels),
+        domain=domain,
+        split=split,
+        where=where,
+        verdicts=tuple(verdicts),
+        paths=tuple(paths),
+        likely_domains=() if domain or table.hidden else tuple(guessing.likely_domains(unused)),
+        ignored=tuple(
+            column.name
+            for column in unused
+            if column.name not in (names.FEATURES_BY, *verdicts)
+            and not any(path.startswith(f"{column.name}.") for path in paths)
+        ),
+        guessed=finder.guessed,
+        images=finder.images if kind == "image" else None,
+    )
 
 
 class _Finder:
     def __init__(self, table: Table, sample: pl.DataFrame, options: ReadOptions) -> None:
-        self.table, self.sample, self.options = table, sample, options
+        self.table, self.header = table, sample.columns
+        told = options.named_columns + ReadOptions(**options.remembered).named_columns
+        paths = dict.fromkeys([*told, *(options.where or ()), *paths_in(sample)])
+        deep = with_paths(sample, list(paths))
+        self.paths = [c.name for c in deep[:, sample.width :] if c.null_count() < sample.height]
+        self.sample = pl.DataFrame([deep[name] for name in self.header + self.paths])
+        self.options = options = options.recalling(self.sample.columns)
         named = {column for name in options.named_columns for column in self._matches(name)}
-        self.free = [column for column in sample.columns if column not in named]
-        self.guessed: dict[str, str] = {}
+        self.free = [column for column in self.sample.columns if column not in named]
+        self.images = ImageFiles(table, options.image_folder)
+        self.guessed: dict[str, Any] = {}
 
     def error(self, cause: str, remedy: str) -> AfieldError:
-        columns = listing(self.sample.columns)
+        columns = listing(self.sample.columns, 30)
         return AfieldError(f"{self.table.name} {cause}; its columns are {columns}. {remedy}.")
+
+    def find(self, option: str, asked: str) -> str:
+        """Return the column that the user named."""
+        if not (found := self._matches(asked)):
+            raise self.error(f"has no column {asked!r}", f"Name one of them with `{option}=`")
+        return self._only(found, option)
 
     def take(self, role: str, asked: str | None) -> str | None:
         """Return the column that the user named, or else the free one that is called `role`."""
-        option = f"`{role}=`"
-        if asked is None:
-            found = [column for column in self.free if names.name_key(column) == role]
-        elif not (found := self._matches(asked)):
-            if role == "label" and self.options.purpose == "predict":
-                logger.warning("%s has no column %r, so no labels.", self.table.name, asked)
-                return None
-            raise self.error(f"has no column {asked!r}", f"Name one of them with {option}")
-        if len(found) > 1:
-            raise self.error(f"has several {role} columns", f"Name one exactly with {option}")
-        self.free = [column for column in self.free if column not in found]
-        return found[0] if found else None
+        if asked is not None:
+            return self.find(role, asked)
+        found = [column for column in self.free if names.name_key(column) == role]
+        self._use(found)
+        return self._only(found, role) if found else None
+
+    def named_labels(self) -> list[str]:
+        asked = self.options.label_columns
+        missing = [name for name in asked if not self._matches(name)]
+        if missing and self.options.purpose == "predict":
+            logger.warning("%s has no column %s, so no labels.", self.table.name, listing(missing))
+            return []
+        found = [self.find("label", name) for name in asked] or [self.take("label", None)]
+        return self._with_repeats(list(filter(None, found)))
 
     def inputs(self) -> tuple[Kind, list[str]]:
         options = self.options
         wants_text = bool(options.text_columns or options.text_pair)
-        if wants_text and options.image:
+        if wants_text and (options.image or options.image_folder):
             raise AfieldError("A model reads texts or images. Give `text=` or `image=`, not both.")
-        if options.image:
-            return "image", [str(self.take("image", options.image))]
+        if options.image or options.image_folder:
+            return "image", [self.take("image", options.image) or self._guess_inputs()[1][0]]
         if not wants_text:
             features = self.take("afield_features", None) or self.take("features", None)
             if features and guessing.holds_vectors(self.sample[features]):
                 return "features", [features]
-        texts = [str(self.take("text", name)) for name in options.text_columns]
+        texts = [self.find("text", name) for name in options.text_columns]
         if not texts and (text := self.take("text", None)):
             texts = [text]
         if not wants_text and (image := self.take("image", None)):
@@ -91,47 +141,61 @@ class _Finder:
         kind: Kind = "text"
         if not texts:
             kind, texts = self._guess_inputs()
-        self.free = [column for column in self.free if column not in texts]
+        self._use(texts)
         return ("pair", [*texts, pair]) if pair else (kind, texts)
 
-    def guess_label(self) -> str | None:
+    def guess_labels(self) -> list[str]:
         purpose = self.options.purpose
         # A file to predict may have lost its label column, and what is left is not it.
         found = guessing.likely_labels(
-            self.unused(), has_header=self.table.has_header, maybe_none=purpose == "predict"
+            self.unused(),
+            self.unused(nested=True),
+            has_header=self.table.has_header,
+            maybe_none=purpose == "predict",
         )
-        if len(found) == 1:
-            return self._guess(found[0], "label")
+        repeats = [other for name in found for other in self.table.repeats.get(name, ())]
+        found = [name for name in found if name not in repeats]
+        if len(found) == 1 or guessing.are_one_hot([self.sample[name] for name in found]):
+            return self._with_repeats(self._guess(found, "label"))
         if purpose != "fit":
-            return None
+            return []
         if self.table.hidden:
             raise AfieldError(
-                f"{self.table.name} has no classes. Put its images in a folder for each."
+                f"{self.table.name} has no classes. Put its files in a folder for each."
             )
         if found:
             raise AfieldError(
                 f"{self.table.name} has no column 'label', and each of {listing(found)} could be "
-                "it. Name one with `label=`, and the domain, if there is one, with `domain=`."
+                "it. Name one with `label=`, or several if each is a label of 0 or 1; and the "
+                "domain, if there is one, with `domain=`."
             )
-        remedy = ", or give the character before it with `delimiter=`" * (self.sample.width == 1)
+        remedy = ", or give the character before it with `delimiter=`" * (len(self.header) == 1)
         raise self.error("has no label column", f"Name it with `label=`{remedy}")
 
-    def unused(self) -> list[pl.Series]:
-        return [self.sample[column] for column in self.free]
+    def unused(self, *, nested: bool = False) -> list[pl.Series]:
+        if self.table.hidden:  # A folder's other column is only the path.
+            return []
+        return [self.sample[column] for column in self.free if (column in self.paths) == nested]
 
     def _guess_inputs(self) -> tuple[Kind, list[str]]:
-        by_key = {names.name_key(column): column for column in self.free}
-        for first, second in names.PAIRS:
-            if first in by_key and second in by_key and not self.options.text_pair:
+        columns = self.unused()
+        if not guessing.has_plain_input(columns):
+            columns += self.unused(nested=True)
+        by_key = {names.leaf_key(column.name): column.name for column in columns}
+        wants_image = self.options.image_folder is not None
+        for first, second in () if wants_image or self.options.text_pair else names.PAIRS:
+            if first in by_key and second in by_key:
                 return "pair", [by_key[first], by_key[second]]
-        texts, images = guessing.likely_inputs(self.unused())
-        if len(images) == 1 and not texts:
-            return "image", [self._guess(images[0], "image")]
-        if len(texts) == 1 and not images:
-            return "text", [self._guess(texts[0], "text")]
+        texts, images = guessing.likely_inputs(columns, self.images, wants_image=wants_image)
+        if len(texts + images) == 1:
+            kind: Kind = "text" if texts else "image"
+            return kind, self._guess(texts + images, kind)
         raise self.error(
-            "has several columns that could be the input" if texts or images else "has no text",
-            "Name the input with `text=` (several columns are joined) or `image=`",
+            f"has several columns that could be the input ({listing(texts + images)})"
+            if texts or images
+            else "has no text, and no column that names images in its folder",
+            "Name the input with `text=` (several columns are joined), or with `image=` and "
+            "perhaps `image_folder=`",
         )
 
     def _matches(self, name: str) -> list[str]:
@@ -139,14 +203,28 @@ class _Finder:
         if name in columns:
             return [name]
         found = [column for column in columns if names.name_key(column) == names.name_key(name)]
-        return found or [column for place, column in enumerate(columns, 1) if str(place) == name]
+        return found or [
+            column for place, column in enumerate(self.header, 1) if str(place) == name
+        ]
 
-    def _guess(self, column: str, role: str) -> str:
-        self.free.remove(column)
-        if self.table.has_header and not self.table.hidden:
-            self.guessed[role] = column
-        if self.sample.width > 1 and not self.table.hidden:
-            logger.warning(
-                "%s: taking %r as the %s; `%s=` names another.", self.table.name, column, role, role
-            )
-        return column
+    def _only(self, found: list[str], option: str) -> str:
+        if len(found) > 1:
+            raise self.error(f"has several {option} columns", f"Name one exactly with `{option}=`")
+        return found[0]
+
+    def _use(self, columns: list[str]) -> None:
+        self.free = [column for column in self.free if column not in columns]
+
+    def _with_repeats(self, labels: list[str]) -> list[str]:
+        labels = [column for name in labels for column in (name, *self.table.repeats.get(name, ()))]
+        self._use(labels)
+        return list(dict.fromkeys(labels))
+
+    def _guess(self, columns: list[str], role: str) -> list[str]:
+        self._use(columns)
+        if self.table.has_header:
+            self.guessed[role] = columns if len(columns) > 1 else columns[0]
+        if self.sample.width > 1:
+            note = "%s: taking %s as the %s; `%s=` names another."
+            logger.warning(note, self.table.name, listing(columns), role, role)
+        return columns

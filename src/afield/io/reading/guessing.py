@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
@@ -9,32 +10,52 @@ import polars as pl
 
 from afield.io import names
 from afield.io.images import IMAGE_SUFFIXES
-from afield.io.labels import is_number, label_text
-from afield.io.names import name_key
+from afield.io.labels import is_date, is_number, label_key, label_text
+from afield.io.names import leaf_key, name_key
+from afield.io.reading.cells import label_texts
+from afield.io.reading.image_files import ImageFiles
 
 _WRITTEN_VECTOR = re.compile(r"\[[-+\d.e,\sNaInfity]+\]")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S+")  # Some scripts have no spaces.
 _MAX_WORDS_IN_CLASS = 5
 _ROWS_TO_REPEAT = 10
 _PARTS_OF_TEXT = names.TEXT | names.HEADING | {"text"}
-_IDENTIFIER = re.compile(r".*_id|unnamed:_\d+")
+_BOOKKEEPING_NAME = re.compile(r"_.*|.*_(id|at)|unnamed:_\d+|(afield_)?prediction_.*")
+_ID_OR_ADDRESS = re.compile(r"(?=.*\d)[-\w./:#]+|https?://\S+|\S+@\S+\.\w+", re.ASCII)
+_MIN_FILLED_SHARE = 0.2
+_ACCEPTING = frozenset({"accept", "accepted", "approve", "approved"})
+_REJECTING = frozenset({"ignore", "ignored", "reject", "rejected", "skip", "skipped"})
+_UNDECIDED = frozenset({"", "pending"})
+_TRUE, _FALSE = frozenset({"1", "true", "yes"}), frozenset({"0", "false", "no"})
 
 
-def likely_inputs(columns: list[pl.Series]) -> tuple[list[str], list[str]]:
+def has_plain_input(columns: list[pl.Series]) -> bool:
+    """Whether a column holds prose or images, so that there is no need to look further."""
+    return any(_is_prose(name, cells) or _holds_images(cells) for name, cells in _inputs(columns))
+
+
+def likely_inputs(
+    columns: list[pl.Series], files: ImageFiles, *, wants_image: bool
+) -> tuple[list[str], list[str]]:
     """Return the columns that could be the text, and those that could be the image."""
-    cells = {column.name: _cells(column) for column in _without_bookkeeping(columns)}
-    images = [c for c in cells if cells[c] and all(map(_is_image, cells[c]))]
-    words = {
-        column: fmean(len(_WORD.findall(cell[:200])) for cell in values)
-        for column, values in cells.items()
-        if column not in images and _holds_words(values)
-    }
-    varied = [column for column in words if not _repeats(cells[column])]
-    prose = [c for c in words if words[c] >= 3 or name_key(c) in names.TEXT]
+    cells = dict(_inputs(columns))
+    images = [name for name in cells if _holds_images(cells[name])]
+    worded = [name for name in cells if name not in images and not wants_image]
+    varied = [name for name in worded if not _repeats(cells[name])]
+    prose = [name for name in worded if _is_prose(name, cells[name])]
+    if not prose and not images:
+        ids = [c for c in columns if c.dtype in (pl.String, pl.Int64) and not _repeats(_cells(c))]
+        images = [column.name for column in ids if files.holds(label_texts(column))]
+        varied = [name for name in varied if name not in images]
+        if varied or images:
+            return [name for name in varied if leaf_key(name) not in names.LABEL], images
+        return [name for name in worded if leaf_key(name) not in names.LABEL], []
+    words = {name: _mean_words(cells[name]) for name in prose}
     # A class may have a long name, and a text may be one word.
-    texts = [c for c in prose if c in varied or words[c] > _MAX_WORDS_IN_CLASS] or prose
-    if not texts and not images:
-        texts = varied or [c for c in words if name_key(c) not in names.LABEL]
+    texts = [c for c in prose if c in varied or words[c] > _MAX_WORDS_IN_CLASS]
+    texts = texts or prose
+    if len(exact := [name for name in prose if leaf_key(name) == "text"]) == 1:
+        return exact, images
     named = [column for column in texts if _last_word(column) in _PARTS_OF_TEXT]
     # "Tweet" beside a time and a place; not a rare "Comment", nor "Evidence Text" beside a claim.
     rivals = [c for c in texts if c not in named and _holds_sentences(cells[c])]
@@ -47,18 +68,51 @@ def likely_inputs(columns: list[pl.Series]) -> tuple[list[str], list[str]]:
     return texts, images
 
 
-def likely_labels(columns: list[pl.Series], *, has_header: bool, maybe_none: bool) -> list[str]:
-    """Return the columns that could be the label. With `maybe_none`, a name must say so."""
-    columns = _without_bookkeeping(columns)
-    if named := [column.name for column in columns if name_key(column.name) in names.LABEL]:
-        return named
-    found = [column.name for column in columns if _holds_classes(column)]
+def likely_labels(
+    columns: list[pl.Series], nested: list[pl.Series], *, has_header: bool, maybe_none: bool
+) -> list[str]:
+    """Return the columns or paths that could be the label. With `maybe_none`, a name must tell."""
+    columns, nested = _without_bookkeeping(columns), _without_bookkeeping(nested)
+    named = [column for column in columns if name_key(column.name) in names.LABEL]
+    named = named or [c for c in nested if leaf_key(c.name) in {"label"} | names.LABEL | names.TAGS]
+    if filled := [column.name for column in named if _is_filled(column)]:
+        return filled
+    found = [column.name for column in columns if _is_filled(column) and _holds_classes(column)]
     others = [name for name in found if not _is_origin(name)]
     if not others or "category" in map(name_key, others):  # A source is then the domain.
         found = others
-    if has_header:
-        return [c for c in found if not maybe_none or name_key(c) == "category"]
-    return found or [column.name for column in columns if len(column) < _ROWS_TO_REPEAT]
+    if not has_header:
+        short = [
+            c.name for c in columns if len(c) < _ROWS_TO_REPEAT and not _holds_dates(_cells(c))
+        ]
+        return found or short
+    verdicts = [column.name for column in columns if holds_verdicts(column)]
+    found = [name for name in found if not maybe_none or name_key(name) == "category"]
+    tags = [c.name for c in columns if name_key(c.name) in names.TAGS and not maybe_none]
+    sparse = [column.name for column in named]  # as in a file that is only partly labelled
+    return [name for name in found if name not in verdicts] or sparse or tags or found
+
+
+def are_one_hot(columns: list[pl.Series]) -> bool:
+    """Whether several columns hold 0 or 1, with a single 1 in each row."""
+    rows = list(zip(*(map(label_key, label_texts(column)) for column in columns), strict=True))
+    return len(columns) > 1 and all(row.count("1") == 1 and set(row) <= {"0", "1"} for row in rows)
+
+
+def holds_verdicts(column: pl.Series) -> bool:
+    """Whether a column accepts or rejects each row: in words, or as "accepted" with yes or no."""
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+        return False
+    keys = set(map(label_key, label_texts(column.unique()))) - _UNDECIDED
+    is_flag = _last_word(column.name) in _ACCEPTING | _REJECTING
+    return bool(keys) and keys <= (_TRUE | _FALSE if is_flag else _ACCEPTING | _REJECTING)
+
+
+def rejects(name: str, cell: str) -> bool:
+    """Whether a cell of a column that `holds_verdicts` rejects its row's label."""
+    if _last_word(name) in _ACCEPTING:
+        return label_key(cell) in _FALSE
+    return label_key(cell) in (_TRUE if _last_word(name) in _REJECTING else _REJECTING)
 
 
 def likely_domains(columns: list[pl.Series]) -> list[str]:
@@ -82,9 +136,43 @@ def _without_bookkeeping(columns: list[pl.Series]) -> list[pl.Series]:
     return [
         column
         for column in columns
-        if (key := name_key(column.name)) not in names.BOOKKEEPING
-        and not _IDENTIFIER.fullmatch(key)
+        if names.BOOKKEEPING.isdisjoint({leaf_key(column.name), column.name.partition(".")[0]})
+        and not _BOOKKEEPING_NAME.fullmatch(leaf_key(column.name))
     ]
+
+
+def _inputs(columns: list[pl.Series]) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the columns of words or images, with their cells: no dates, ids or JSON."""
+    for column in filter(_is_filled, _without_bookkeeping(columns)):
+        cells = _cells(column)
+        if _holds_images(cells) or (
+            _holds_words(cells)
+            and not _holds_dates(cells)
+            and not all(_ID_OR_ADDRESS.fullmatch(cell[:200]) for cell in cells)
+            and not all(cell.startswith(('{"', '[{"', "{}", "[]")) for cell in cells)
+        ):
+            yield column.name, cells
+
+
+def _is_filled(column: pl.Series) -> bool:
+    return len(_cells(column)) >= _MIN_FILLED_SHARE * len(column)
+
+
+def _holds_images(cells: list[Any]) -> bool:
+    return all(map(_is_image, cells))
+
+
+def _holds_dates(cells: list[Any]) -> bool:
+    return sum(isinstance(cell, str) and is_date(cell) for cell in cells) > 0.8 * len(cells)
+
+
+def _is_prose(name: str, cells: list[Any]) -> bool:
+    is_named = leaf_key(name) in names.TEXT | {"text"}
+    return _holds_words(cells) and (is_named or _mean_words(cells) >= 3)
+
+
+def _mean_words(cells: list[str]) -> float:
+    return fmean(len(_WORD.findall(cell[:200])) for cell in cells)
 
 
 def _is_origin(name: str) -> bool:
@@ -92,7 +180,7 @@ def _is_origin(name: str) -> bool:
 
 
 def _last_word(name: str) -> str:
-    return name_key(name).rpartition("_")[2]
+    return leaf_key(name).rpartition("_")[2]
 
 
 def _cells(column: pl.Series) -> list[Any]:
@@ -116,7 +204,11 @@ def _holds_classes(column: pl.Series) -> bool:
     if column.dtype.is_temporal() or column.dtype.is_nested():
         return False
     texts = [label_text(cell) for cell in _cells(column)]
-    if not texts or fmean(len(text.split()) for text in texts) > _MAX_WORDS_IN_CLASS:
+    if (
+        not texts
+        or _holds_dates(texts)
+        or fmean(len(text.split()) for text in texts) > _MAX_WORDS_IN_CLASS
+    ):
         return False
     return _repeats(texts) or (len(texts) < _ROWS_TO_REPEAT and not all(map(is_number, texts)))
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -106,7 +106,7 @@ def _named_table(item: str | os.PathLike[str], options: ReadOptions) -> Table:
         if close := benchmarks.close_name(item):
             remedy = f"Check the path, or did you mean the benchmark {close!r}?"
     if _is_model(_path(item)):
-        raise AfieldError(f"{item} is a model, not data. Give a table or an image folder.")
+        raise AfieldError(f"{item} is a model, not data. Give a table or a folder of inputs.")
     raise AfieldError(f"There is no file or folder {str(item)[:200]!r}. {remedy}")
 
 
@@ -137,31 +137,38 @@ def read(
     text: str | Sequence[str] | None = None,
     text_pair: str | None = None,
     image: str | None = None,
-    label: str | None = None,
+    image_folder: str | os.PathLike[str] | None = None,
+    label: str | Sequence[str] | None = None,
+    label_separator: str | None = None,
     domain: str | None = None,
+    where: Mapping[str, Any] | None = None,
     delimiter: str | None = None,
     no_header: bool = False,
     sheet: str | int | None = None,
     split: str | None = None,
     purpose: Purpose = "any",
 ) -> Dataset:
-    """Read a table, an image folder or a named benchmark, keeping every row in its place.
+    """Read a table, a folder of images or texts, or a benchmark, keeping every row in place.
 
     Args:
         source: A path, "-" for standard input, a list of paths (each a domain), a benchmark's
             name, a pandas or Polars frame, or a Hugging Face dataset or its id.
-        text: The text column, or several to join. A column goes by its name or its number from 1.
+        text: The text column, or several to join. A column goes by its name, its number from 1,
+            or a path into nested values, such as "data.text".
         text_pair: The column with the second text of a pair.
-        image: The column of images or their paths, which are relative to the table's folder.
-        label: The label column.
+        image: The column of images, or of their paths or ids.
+        image_folder: Where those images are, if not in or near the table's folder.
+        label: The label column; or several, each of 0 and 1 or each with a label.
+        label_separator: What joins several labels in a cell, or "none" if a cell is one class.
         domain: The domain column.
+        where: By column, the value that a row must have to be read, or a list of such values.
         delimiter: The character between columns, "tab", or "none" for one text a line.
         no_header: The first row is data.
         sheet: A workbook's sheet, by name or number from 1.
-        split: A dataset's split, a value of the column `split`, or an image folder's top folder.
+        split: A dataset's split, a value of the column `split`, or a folder's top folder.
             "all" reads every split; with several, only the purpose "predict" does so unasked.
         purpose: "fit" refuses a source with no labels. "predict" accepts any label column, and
-            ignores one that holds scores or several labels a row, which "any" refuses.
+            ignores one that holds scores, which "any" refuses.
 
     Raises:
         AfieldError: The source is unreadable or ambiguous.
@@ -171,7 +178,10 @@ def read(
         text=text,
         text_pair=text_pair,
         image=image,
+        image_folder=image_folder,
         label=label,
+        label_separator=label_separator,
+        where=where,
         domain=domain,
         delimiter=delimiter,
         no_header=no_header,
@@ -210,6 +220,7 @@ def _gather(source: Source) -> Dataset:
         source.features_by,
         source.note,
         source.role_columns,
+        source.label_format,
     )
 
 

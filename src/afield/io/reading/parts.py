@@ -10,16 +10,18 @@ import polars as pl
 
 from afield.errors import AfieldError, listing
 from afield.io.formats.table import SAMPLE_ROWS, T, Table
+from afield.io.label_format import Cell
 from afield.io.labels import label_key
 from afield.io.limits import check_columns
 from afield.io.names import ALL_SPLITS, FEATURES_BY
 from afield.io.options import ReadOptions
 from afield.io.reading import cells
 from afield.io.reading.columns import find_roles
+from afield.io.reading.nested import with_paths
 
 ROW_NUMBER = "\0row"  # a column of a part's frames, by a name that no file has
 _SURVEY_ROWS = 4096
-MAX_SPELLINGS = 50_000  # A column of ids or scores must not fill the memory.
+_MAX_VALUES = 50_000  # A column of ids or scores must not fill the memory.
 
 
 @dataclass
@@ -28,11 +30,15 @@ class Counts:
 
     rows: int = 0
     widths: set[int] = field(default_factory=set)  # of the features
-    labels: Counter[str] = field(default_factory=Counter)
+    labels: Counter[Cell] = field(default_factory=Counter)
     # The values of the columns that group the rows, such as the domain.
     values: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # Those of the columns that rows are chosen by, in the rows that are left out too.
+    filtered: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     # For each column that could be the domain, how often a value goes with a label.
-    pairs: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+    pairs: dict[str, Counter[tuple[str, Cell]]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
 
     def add(self, other: "Counts") -> None:
         """Count further rows of the same table."""
@@ -41,6 +47,8 @@ class Counts:
         _add_bounded(self.labels, other.labels)
         for column, values in other.values.items():
             _add_bounded(self.values[column], values)
+        for column, values in other.filtered.items():
+            _add_bounded(self.filtered[column], values)
         for column, pairs in other.pairs.items():
             _add_bounded(self.pairs[column], pairs)
 
@@ -62,6 +70,9 @@ class Part:
                 f"{table.name} has no column 'split'; its columns are {listing(sample.columns)}. "
                 "Leave out `split=`."
             )
+        self._filters = dict(self.roles.where)
+        if self.split not in (None, ALL_SPLITS) and self.roles.split is not None:
+            self._filters[self.roles.split] = {label_key(self.split)}
         self.counts = Counts()  # of all its rows, once they have been surveyed
         self._held: list[pl.DataFrame] = []
 
@@ -78,8 +89,7 @@ class Part:
         """
         counts = Counts()
         for frame in self._numbered(_SURVEY_ROWS):
-            if self.roles.split is not None:
-                counts.add(Counts(values=_value_counts(frame, self.roles.split)))
+            counts.add(Counts(filtered=_value_counts(frame, *self._filters)))
             frame = self._wanted(frame)
             counts.add(self._checked(frame))
             if hold and self.roles.kind in ("text", "pair"):  # The others are too large to copy.
@@ -87,7 +97,7 @@ class Part:
         return counts
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
-        """Yield the rows of the wanted split, with their `ROW_NUMBER`."""
+        """Yield the wanted rows, with their `ROW_NUMBER`."""
         if not self._held:
             return filter(len, map(self._wanted, self._numbered(size)))
         return (piece for frame in self._held for piece in frame.iter_slices(size))
@@ -95,7 +105,8 @@ class Part:
     def _numbered(self, size: int) -> Iterator[pl.DataFrame]:
         number = self.table.rows_before + 1
         for frame in self.table.frames(size):
-            yield self._drop_blank_rows(frame.with_row_index(ROW_NUMBER, number))
+            rows = self._drop_blank_rows(frame.with_row_index(ROW_NUMBER, number))
+            yield with_paths(rows, self.roles.paths)
             number += frame.height
 
     def _drop_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -112,22 +123,27 @@ class Part:
         return frame.filter(filled)
 
     def _wanted(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if self.split in (None, ALL_SPLITS) or self.roles.split is None:
-            return frame
-        texts = cells.label_texts(frame[self.roles.split])
-        wanted = [text for text in set(texts) if label_key(text) == label_key(self.split)]
-        return frame.filter(pl.Series(texts, dtype=pl.String).is_in(wanted))
+        for column, keys in self._filters.items():
+            texts = cells.label_texts(frame[column])
+            wanted = [text for text in set(texts) if label_key(text) in keys]
+            frame = frame.filter(pl.Series(texts, dtype=pl.String).is_in(wanted))
+        return frame
 
     def _checked(self, frame: pl.DataFrame) -> Counts:
         roles = self.roles
-        counts = Counts(frame.height, values=_value_counts(frame, roles.domain, FEATURES_BY))
+        watched = (roles.domain, roles.split, FEATURES_BY, *roles.verdicts)
+        counts = Counts(frame.height, values=_value_counts(frame, *watched))
         if roles.kind == "features":
             counts.widths = self._feature_widths(frame)
-        elif roles.kind != "image":
+        elif roles.images is not None:
+            if roles.images.searches:  # An id may fit several files.
+                cells.images_of(frame[roles.inputs[0]], roles.images, self.table.name)
+        else:
             for column in roles.inputs:
                 cells.check_texts(frame[column], self.table.name, frame[ROW_NUMBER])
-        labels = cells.label_texts(frame[roles.label]) if roles.label else [""] * frame.height
-        counts.labels.update(filter(None, labels))
+        labels = cells.label_cells(frame, roles.labels)
+        counts.labels.update(labels)
+        del counts.labels[""]
         for column in roles.likely_domains:
             counts.pairs[column].update(zip(cells.label_texts(frame[column]), labels, strict=True))
         return counts
@@ -153,5 +169,5 @@ def _value_counts(frame: pl.DataFrame, *columns: str | None) -> dict[str, Counte
 
 
 def _add_bounded(counts: Counter[T], more: Counter[T]) -> None:
-    if len(counts) < MAX_SPELLINGS:
+    if len(counts) < _MAX_VALUES:
         counts.update(more)

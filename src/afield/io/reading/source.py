@@ -1,7 +1,8 @@
 """Checked tables as one stream of rows, each with its input, label and domain."""
 
 import logging
-from collections import Counter, defaultdict
+import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,13 @@ from afield.io.classes import value_array
 from afield.io.dataset import Dataset
 from afield.io.formats.table import Style, flat
 from afield.io.inputs import KIND_NAMES, EmbeddedFeatures, Kind
-from afield.io.labels import canonical_spellings, label_key, why_not_classes
+from afield.io.label_format import Cell
+from afield.io.labels import label_key, merged_spellings
 from afield.io.names import ALL_SPLITS, FEATURES_BY, SOURCE_FILE, is_split, name_key, unused_name
 from afield.io.options import ReadOptions, splits_error
 from afield.io.reading import cells
+from afield.io.reading.guessing import rejects
+from afield.io.reading.label_columns import LabelReader
 from afield.io.reading.parts import ROW_NUMBER, Part
 
 logger = logging.getLogger(__name__)
@@ -44,6 +48,7 @@ class Source:
         features_by: As in `Dataset`.
         note: Likewise.
         role_columns: Likewise.
+        label_format: Likewise.
         style: What `open_output` needs to write these rows as they looked.
         standard_columns: Which of "label" and "domain" every row has from the column so called.
 
@@ -53,6 +58,8 @@ class Source:
         """Join surveyed parts. `names` are the domains of those that have no domain column."""
         for part in parts:
             _check_split(part, options)
+            _check_verdicts(part, options)
+        _check_where(parts)
         self.parts, self._names = parts, names
         self.kind = _common_kind(parts)
         self._width = _feature_width(parts)
@@ -63,18 +70,18 @@ class Source:
         self.style = Style(any(p.table.style.bom for p in parts), parts[0].table.style.sheet_cells)
         self._renames, self._schema = _join_columns(parts)
         found = {
-            "label": {name_key(part.roles.label or "label") for part in parts},
+            "label": {name_key(",".join(part.roles.labels) or "label") for part in parts},
             "domain": {name_key(part.roles.domain or "") for part in parts},
         }
         self.standard_columns = {role for role, keys in found.items() if keys == {role}}
         self._has_domains = len(parts) > 1 or parts[0].roles.domain is not None
-        self._label_columns = [_usable_label(part, options) for part in parts]
+        self._labels = LabelReader(parts, options)
+        self.label_format = self._labels.format
+        if self.label_format is not None and self.label_format.separator:
+            self.role_columns["label_separator"] = self.label_format.separator
         files = [part for part in parts if not part.table.keeps_values]
-        labelled = [part for part in files if self._label_columns[parts.index(part)]]
-        self._labels = _spellings("labels", (part.counts.labels for part in labelled))
-        self._domains = _spellings(
-            "domains", (p.counts.values[p.roles.domain or ""] for p in files)
-        )
+        domains = (part.counts.values[part.roles.domain or ""] for part in files)
+        self._domains = merged_spellings(sum(domains, Counter()), "domains")
         if not self._has_domains:
             _suggest_domain(parts[0])
         for part in parts if options.purpose == "fit" else ():
@@ -90,22 +97,34 @@ class Source:
         """Yield a chunk for each of these frames of the part with this number."""
         part = self.parts[number]
         for frame in frames:
-            labels = domains = None
-            if any(self._label_columns):
-                labels = _spelt(frame, self._label_columns[number], self._labels, part)
-            if part.roles.domain is not None:
-                domains = _spelt(frame, part.roles.domain, self._domains, part)
-            elif self._has_domains:
-                domains = value_array([self._names[number]] * frame.height)
-            rows = Dataset(self._inputs(frame, part), labels, domains)
+            labels = self._labels.read(frame, part, number)
+            for column in part.roles.verdicts if labels is not None else ():
+                rejected = [rejects(column, cell) for cell in cells.label_texts(frame[column])]
+                labels = np.where(rejected, None, labels) if any(rejected) else labels
+            domains = self._domains_of(frame, number) if self._has_domains else None
+            rows = Dataset(
+                self._inputs(frame, part), labels, domains, label_format=self.label_format
+            )
             row_numbers = frame[ROW_NUMBER].to_numpy().astype(np.intp)
             yield Chunk(rows, self._in_all_columns(frame, number), row_numbers)
 
     def _inputs(self, frame: pl.DataFrame, part: Part) -> Any:
+        if part.roles.images is not None:
+            return cells.images_of(frame[part.roles.inputs[0]], part.roles.images, part.table.name)
         if self.kind != "features":
-            return cells.inputs_of(frame, part.roles, part.table)
+            return cells.texts_of(frame, part.roles.inputs, pair=self.kind == "pair")
         vectors = cells.vectors_of(frame[part.roles.inputs[0]], part.table.name)
         return EmbeddedFeatures.of(cells.features_of(vectors, self._width), self.features_by)
+
+    def _domains_of(self, frame: pl.DataFrame, number: int) -> NDArray[Any]:
+        part = self.parts[number]
+        if part.roles.domain is None:
+            return value_array([self._names[number]] * frame.height)
+        texts = cells.label_texts(frame[part.roles.domain])
+        if part.table.keeps_values:
+            values = zip(cells.label_values(frame[part.roles.domain]), texts, strict=True)
+            return value_array([value if text else None for value, text in values])
+        return value_array([self._domains.get(text, text) or None for text in texts])
 
     def _in_all_columns(self, frame: pl.DataFrame, number: int) -> pl.DataFrame:
         empty = pl.repeat(None, frame.height, eager=True)
@@ -121,16 +140,42 @@ class Source:
 
 
 def _check_split(part: Part, options: ReadOptions) -> None:
-    splits = part.counts.values[part.roles.split or ""]
-    keys = set(map(label_key, splits))
-    if part.split is None:
-        if options.purpose != "predict" and sum(map(is_split, keys)) > 1:
+    column = part.roles.split or ""
+    if part.split is None and column not in part.roles.where:
+        splits = part.counts.values[column]
+        if options.purpose != "predict" and sum(map(is_split, set(map(label_key, splits)))) > 1:
             raise splits_error(part.table.name, splits)
-    elif part.split != ALL_SPLITS and label_key(part.split) not in keys:
-        raise AfieldError(
-            f"{part.table.name} has no split {part.split!r}; it has {listing(sorted(keys))}. Name "
-            "one with `split=`."
-        )
+    elif part.split not in (None, ALL_SPLITS):
+        keys = set(map(label_key, part.counts.filtered[column]))
+        if label_key(part.split) not in keys:
+            raise AfieldError(
+                f"{part.table.name} has no split {part.split!r}; it has {listing(sorted(keys))}. "
+                "Name one with `split=`."
+            )
+
+
+def _check_where(parts: Sequence[Part]) -> None:
+    if not any(part.counts.rows for part in parts):
+        values = parts[0].counts.filtered
+        held = "; ".join(f"{name!r} holds {listing(values[name], 10)}" for name in values)
+        raise AfieldError(f"No row of {parts[0].table.name} is left: {held}. Check `where=`.")
+
+
+def _check_verdicts(part: Part, options: ReadOptions) -> None:
+    """Rejected labels are never learnt. To predict, their rows stay, as if unlabelled."""
+    for column in part.roles.verdicts:
+        values = part.counts.values[column]
+        if rejected := sum(rows for value, rows in values.items() if rejects(column, value)):
+            cause = f"{part.table.name}: the column {column!r} rejects {rejected:,} of the labels"
+            if options.purpose != "predict":
+                kept = next(
+                    (v for v, _ in values.most_common() if not rejects(column, v)), "accept"
+                )
+                raise AfieldError(
+                    f"{cause}. Keep the other rows with `where={shlex.quote(f'{column}={kept}')}`, "
+                    "giving it again for each further value to keep."
+                )
+            logger.warning("%s, which are not used.", cause)
 
 
 def _common_kind(parts: Sequence[Part]) -> Kind:
@@ -185,43 +230,6 @@ def _join_columns(parts: Sequence[Part]) -> tuple[list[dict[str, str]], dict[str
     return renames, schema
 
 
-def _usable_label(part: Part, options: ReadOptions) -> str | None:
-    problem = why_not_classes(part.counts.labels)
-    if problem is None:
-        return part.roles.label
-    message = f"The column {part.roles.label!r} of {part.table.name} {problem}"
-    if options.purpose != "predict":
-        raise AfieldError(f"{message}, or name another column with `label=`.")
-    logger.warning("%s. It is not used as labels.", message.rpartition(". ")[0])
-    return None
-
-
-def _spellings(what: str, counts: Iterable[Counter[str]]) -> dict[str, str]:
-    """Return `canonical_spellings`, with a note on each merge."""
-    canonical = canonical_spellings(sum(counts, Counter()))
-    merged = defaultdict(list)
-    for spelling, kept in canonical.items():
-        if spelling != kept:
-            merged[kept].append(spelling)
-    if merged:
-        merges = "; ".join(f"{listing(others)} as {kept!r}" for kept, others in merged.items())
-        logger.warning("Merged spellings of the %s: reading %s.", what, merges)
-    return canonical
-
-
-def _spelt(
-    frame: pl.DataFrame, column: str | None, spellings: dict[str, str], part: Part
-) -> NDArray[Any]:
-    """Return a label or domain column, with one spelling for each class of a file."""
-    if column is None:
-        return value_array([None] * frame.height)
-    texts = cells.label_texts(frame[column])
-    if part.table.keeps_values:
-        values = zip(cells.label_values(frame[column]), texts, strict=True)
-        return value_array([value if text else None for value, text in values])
-    return value_array([spellings.get(text, text) or None for text in texts])
-
-
 def _suggest_domain(part: Part) -> None:
     columns = [column for column, pairs in part.counts.pairs.items() if _could_be_domain(pairs)]
     if columns:
@@ -233,11 +241,11 @@ def _suggest_domain(part: Part) -> None:
         )
 
 
-def _could_be_domain(pairs: Counter[tuple[str, str]]) -> bool:
+def _could_be_domain(pairs: Counter[tuple[str, Cell]]) -> bool:
     """Whether a column varies, and neither gives the label away nor follows from it."""
     if len({label_key(value) for value, _ in pairs if value}) < 2:
         return False
-    labelled = [(value, label, rows) for (value, label), rows in pairs.items() if label]
+    labelled = [(value, str(label), rows) for (value, label), rows in pairs.items() if label]
     swapped = [(label, value, rows) for value, label, rows in labelled]
     return max(_association(labelled), _association(swapped)) <= _MAX_ASSOCIATION
 

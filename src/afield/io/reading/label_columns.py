@@ -1,0 +1,145 @@
+"""Settle what a source's label columns hold, one class a row or several labels, and read them."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+from numpy.typing import NDArray
+
+from afield.errors import AfieldError, listing
+from afield.io.classes import value_array
+from afield.io.label_format import Cell, LabelFormat, find_joining, listed_format
+from afield.io.labels import merged_spellings, why_not_classes
+from afield.io.options import NO_SEPARATOR, ReadOptions
+from afield.io.reading import cells
+from afield.io.reading.parts import Part
+
+logger = logging.getLogger(__name__)
+
+
+class LabelReader:
+    """The labels of all parts, in one spelling and of one kind.
+
+    Attributes:
+        format: None for one class a row, as one-hot columns and lists of one label also are.
+
+    """
+
+    def __init__(self, parts: Sequence[Part], options: ReadOptions) -> None:
+        # By the number of each part that has usable labels; None where a cell is one class.
+        self._formats: dict[int, LabelFormat | None] = {}
+        several, spellings = [], Counter[str]()
+        for number, part in enumerate(parts):
+            if not part.roles.labels:
+                continue
+            try:
+                found = _format_of(part, options)
+                counts, has_several = _checked_counts(part, found, options)
+            except AfieldError as error:
+                if options.purpose != "predict":
+                    raise
+                logger.warning("%s Until then it is not used as labels.", error)
+                continue
+            self._formats[number] = found
+            if has_several or options.multilabel:
+                several.append(found or LabelFormat())
+            if not part.table.keeps_values:
+                spellings += counts
+        self.format = several[0] if several else None
+        self._spellings = merged_spellings(spellings, "labels")
+
+    def read(self, frame: pl.DataFrame, part: Part, number: int) -> NDArray[Any] | None:
+        """Return the labels of some rows of a part, or None if the source has none at all."""
+        if number not in self._formats:
+            return value_array([None] * frame.height) if self._formats else None
+        given, found = cells.label_cells(frame, part.roles.labels), self._formats[number]
+        if part.table.keeps_values and (found is None or found.form == "lists"):
+            values = cells.label_values(frame[part.roles.labels[0]])
+            rows = [_own_values(found, *row) for row in zip(values, given, strict=True)]
+        else:
+            spelt = {cell: self._spelt(_labels_in(found, cell)) for cell in set(given)}
+            rows = [spelt[cell] for cell in given]
+        if self.format is None:
+            return value_array([row[0] if row else None for row in rows])
+        return value_array([None if row is None else list(row) for row in rows])
+
+    def _spelt(self, labels: list[str] | None) -> list[str] | None:
+        return labels and list(dict.fromkeys(self._spellings.get(text, text) for text in labels))
+
+
+def _labels_in(found: LabelFormat | None, cell: Cell) -> list[str] | None:
+    if found is not None:
+        return found.labels_in(cell)
+    return [str(cell)] if cell else None
+
+
+def _own_values(found: LabelFormat | None, value: Any, cell: Cell) -> list[Any] | None:
+    """A frame's labels stay Python values."""
+    if isinstance(value, list | tuple | set):
+        return [label for label in value if label is not None]
+    if found is None:
+        return [value] if cell else None
+    return found.labels_in(cell)
+
+
+def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
+    given, columns = part.counts.labels, part.roles.labels
+    texts = {cell: rows for cell, rows in given.items() if isinstance(cell, str)}
+    separator = options.label_separator or options.remembered.get("label_separator")
+    if separator == NO_SEPARATOR and len(texts) == len(given):
+        return None
+    listed = listed_format(given, columns)
+    # "[]" among joined cells is a row with no label.
+    if listed is not None and not (len(texts) == len(given) and _has_no_list(texts)):
+        return listed
+    if separator is not None:
+        return LabelFormat("joined", separator)
+    joining = find_joining(texts)
+    if joining is None or (options.multilabel is False and not joining.is_certain):
+        return listed
+    if joining.is_certain or options.multilabel:
+        if options.multilabel is None:
+            note = "%s: reading %r as several labels; `label_separator=none` makes it one class."
+            logger.warning(note, part.table.name, joining.example)
+        return LabelFormat("joined", joining.separator)
+    if joining.confirmed:
+        raise AfieldError(
+            f"{_subject(part)} holds {joining.example!r}, which could be one class or several "
+            "labels. Settle it with `label_separator=none` or "
+            f"`label_separator='{joining.separator}'`."
+        )
+    note = "%s: reading %r as one class; `label_separator='%s'` makes it several labels."
+    logger.warning(note, part.table.name, joining.example, joining.separator)
+    return listed
+
+
+def _has_no_list(texts: dict[str, int]) -> bool:
+    return listed_format({text: rows for text, rows in texts.items() if text != "[]"}, [""]) is None
+
+
+def _checked_counts(
+    part: Part, found: LabelFormat | None, options: ReadOptions
+) -> tuple[Counter[str], bool]:
+    """Return how many rows have each label, and whether the rows are more than plain classes."""
+    counts, sizes = Counter[str](), set()
+    for cell, rows in part.counts.labels.items():
+        if (labels := _labels_in(found, cell)) is not None:
+            counts.update(dict.fromkeys(labels, rows))
+            sizes.add(len(labels))
+    if problem := why_not_classes(counts):
+        raise AfieldError(f"{_subject(part)} {problem}, or name another column with `label=`.")
+    # A row of zeros says that no label applies; an empty list may just be unlabelled.
+    has_zero_row = 0 in sizes and found is not None and found.form in ("indicators", "vectors")
+    has_several = max(sizes, default=0) > 1 or has_zero_row
+    if has_several and options.multilabel is False:
+        raise AfieldError(
+            f"{_subject(part)} has rows with several labels or none, where one class a row is "
+            "needed. Keep one label a row, or read each cell as one with `label_separator=none`."
+        )
+    return counts, has_several
+
+
+def _subject(part: Part) -> str:
+    return f"The column {listing(part.roles.labels, 3)} of {part.table.name}"
