@@ -19,6 +19,7 @@ from afield.heads.head import Logits, Probabilities, Stage
 from afield.heads.ngrams import NGRAM_LOGITS, NgramHead, hash_ngrams
 from afield.io.classes import UNLABELLED, Codes
 from afield.io.inputs import Inputs, Kind, as_inputs, check_kind, feature_names
+from afield.io.label_format import LabelFormat
 from afield.io.languages import languages_of
 from afield.labels import LabelSpace
 from afield.predictions import Predictions
@@ -51,6 +52,7 @@ class FitSummary:
     selection_score: float | None = None  # what the selection rule saw of it, on source rows
     parameters: int | None = None  # how many the trainer trained
     tuning: str | None = None  # which encoder `tune="auto"` kept, and why
+    label_format: LabelFormat | None = None  # how a file gave several labels a row
     feature_names: list[str] | None = None  # if precomputed features came in a frame
     columns: dict[str, Any] = field(default_factory=dict)  # fit's options, as {"label": "stars"}
 

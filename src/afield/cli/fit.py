@@ -47,6 +47,8 @@ def fit(
     source = read_with(data, replace(reading, purpose="fit"))
     with connected(ray):
         model.fit(source.inputs, source.labels, source.domains)
-    model = model.with_model(model.model_.with_summary(columns=source.role_columns))
+    model = model.with_model(
+        model.model_.with_summary(columns=source.role_columns, label_format=source.label_format)
+    )
     model.save(output, with_encoder=with_encoder)
     echo(f"{describe_fit(model)}\nSaved to {output}.")

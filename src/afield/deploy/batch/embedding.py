@@ -52,9 +52,11 @@ def _embedded(
         vectors = found.zip_with(pl.Series(usable), vectors)
     # A folder's or an odd column's labels get the names that are found unasked.
     kept = standard_columns & set(map(name_key, table.columns))
+    label_type = pl.List(pl.String) if rows.label_format else pl.String()
+    roles = (("label", rows.labels, label_type), ("domain", rows.domains, pl.String()))
     added = {
-        name: pl.Series(np.asarray(values).tolist(), dtype=pl.String, strict=False)
-        for name, values in (("label", rows.labels), ("domain", rows.domains))
+        name: pl.Series(np.asarray(values).tolist(), dtype=dtype, strict=False)
+        for name, values, dtype in roles
         if values is not None and name not in kept
     } | {"features": vectors, FEATURES_BY: pl.repeat(made_by, len(rows), eager=True)}
     table = table.drop(clashing := [c for c in table.columns if name_key(c) in added])

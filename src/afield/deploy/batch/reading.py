@@ -29,7 +29,8 @@ class Rows(NamedTuple):
 
 def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predict") -> ReadOptions:
     """How to read a table for this model, which remembers the columns that it was fitted on."""
-    return replace(given, purpose=purpose, remembered=model.model_.summary.columns)
+    columns, multi_label = model.model_.summary.columns, model.model_.label_space.multi_label
+    return replace(given, purpose=purpose, remembered=columns, multilabel=multi_label)
 
 
 def read_domain(
