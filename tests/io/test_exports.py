@@ -63,6 +63,14 @@ def test_the_obvious_paths_into_nested_json_are_found(saved, key):
         assert next(source.chunks()).table.columns == list(tasks(key)[0])
 
 
+def test_a_plain_label_column_comes_before_a_path(saved):
+    rows = [
+        {"text": a, "mood": b, "spans": [{"label": "x"}]}
+        for a, b in zip(TEXTS, LABELS, strict=True)
+    ]
+    assert contents(saved("t.json", rows)) == (TEXTS, LABELS)
+
+
 def test_any_column_may_be_a_path(saved):
     path = saved("t.json", tasks("text"))
     data = read(path, label="annotations.result.value.choices", domain="data.shop.name")
@@ -212,6 +220,12 @@ def test_extra_header_rows_are_no_data(saved, extra, skipped):
     rows = "".join(f"2026-03-01 10:00,100,{a},{b}\n" for a, b in zip(LABELS, TEXTS, strict=True))
     data = read(saved("t.csv", f"StartDate,Progress,Q1,Q2\n{extra}{rows}"), text="Q2", label="Q1")
     assert data.inputs == ["a first answer"] * (not skipped) + TEXTS
+
+
+def test_extra_header_rows_do_not_hide_an_unfamiliar_header(saved):
+    rows = "".join(f"2026-03-01 10:00,100,{text}\n" for text in TEXTS)
+    path = saved("t.csv", f"StartDate,Progress,Q2\nStart Date,Progress,Tell us more.\n{rows}")
+    assert read(path, purpose="predict").inputs == TEXTS
 
 
 def test_fasttext_lines(saved):

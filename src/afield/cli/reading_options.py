@@ -41,7 +41,8 @@ def reading_options(
 ) -> ReadOptions:
     """What settles how DATA is read."""
     given: dict[str, Any] = dict(locals())
-    return ReadOptions(**given | {"where": _parse_where(where or []) or None})
+    given["where"] = _parse_where(where) if where else None
+    return ReadOptions(**given)
 
 
 def as_arguments(reading: ReadOptions) -> list[str]:

@@ -64,7 +64,12 @@ def find_header(
     top = _titles_set_apart(rows) if place is None else place
     if titles := [" ".join(row).strip() for row in rows[:top] if filled(row)]:
         logger.warning("%s: skipped what stands above the table: %s.", name, listing(titles, 3))
-    return ([], top) if place is None else (list(rows[place]), _data_start(rows, place, name))
+    if place is None:
+        return [], top
+    start = _data_start(rows, place)
+    if extra := [", ".join(filter(None, row)) for row in rows[place + 1 : start]]:
+        logger.warning("%s: skipped further header rows: %s.", name, listing(extra))
+    return list(rows[place]), start
 
 
 def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
@@ -108,7 +113,7 @@ def repeated_columns(header: Sequence[str], columns: Sequence[str]) -> dict[str,
     return {same[0]: same[1:] for name, same in by_name.items() if name and len(same) > 1}
 
 
-def _data_start(rows: Rows, place: int, name: str) -> int:
+def _data_start(rows: Rows, place: int) -> int:
     """Return where the data begins: surveys put questions, ids or units under the header."""
     header, start = rows[place], place + 1
     data = rows[start + _MAX_EXTRA_HEADERS :]
@@ -116,20 +121,18 @@ def _data_start(rows: Rows, place: int, name: str) -> int:
         column
         for column in range(len(header))
         if (below := [row[column] for row in data if filled(row[column:][:1])])
-        and all(is_number(cell) or is_date(cell) for cell in below)
+        and all(_is_numeric(cell) for cell in below)
     ]
     end = start
     for number, row in enumerate(rows[start : start + _MAX_EXTRA_HEADERS], start + 1):
         cells = {column: row[column] for column in numeric if filled(row[column:][:1])}
-        if any(is_number(cell) or is_date(cell) for cell in cells.values()):
+        if any(_is_numeric(cell) for cell in cells.values()):
             break
         # Words where there should be numbers; but not "n/a" in each of them.
         worded = {cell.lower() for cell in cells.values()} - _NO_NUMBER
         echoes = any(cell == header[column] for column, cell in cells.items())
         if len(worded) > 1 or echoes or any(map(_SUBHEADING.fullmatch, row)):
             end = number
-    if skipped := [", ".join(filter(None, row)) for row in rows[start:end]]:
-        logger.warning("%s: skipped further header rows: %s.", name, listing(skipped))
     return end
 
 
@@ -145,8 +148,9 @@ def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
     index = [row[0] for row in rows[place:] if row][:3]
     if numbered or index == ["", "0", "1"]:
         return place
+    data = rows[_data_start(rows, place) :]
     votes = {
-        _is_name(cell, [row[column] for row in rows[place + 1 :] if filled(row[column:][:1])])
+        _is_name(cell, [row[column] for row in data if filled(row[column:][:1])])
         for column, cell in enumerate(first)
         if cell.strip()
     }
@@ -183,12 +187,16 @@ def _is_title(row: Sequence[str], usual_width: int) -> bool:
 def _is_name(cell: str, below: list[str]) -> bool | None:
     """Whether a cell is the name of its column; None where the column does not tell."""
     counts = Counter(map(label_key, below))
-    if is_number(cell) or label_key(cell) in counts:
+    if _is_numeric(cell) or label_key(cell) in counts:
         return False
-    if below and all(map(is_number, counts)):
+    if below and all(map(_is_numeric, counts)):
         return True
     # Where every value comes again, one that never does is not a value.
     return True if below and min(counts.values()) > 1 and _could_be_name(cell) else None
+
+
+def _is_numeric(cell: str) -> bool:
+    return is_number(cell) or is_date(cell)
 
 
 def _could_be_name(cell: str) -> bool:

@@ -50,9 +50,10 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
         for column, values in (options.where or {}).items()
     }
     kind, inputs = finder.inputs()
-    labels = labels or finder.guess_labels()
+    labels = labels or finder.guess_labels(inputs)
     unused = [column for column in finder.unused() if column.name not in where]
     verdicts = [column.name for column in unused if labels and guessing.holds_verdicts(column)]
+    unused = [column for column in unused if column.name not in verdicts]
     used = [*inputs, *labels, domain, *where, *verdicts]
     paths = [path for path in finder.paths if path in used]
     if kind == "image" and finder.sample[inputs[0]].dtype in (pl.String, pl.Int64):
@@ -70,7 +71,7 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
         ignored=tuple(
             column.name
             for column in unused
-            if column.name not in (names.FEATURES_BY, *verdicts)
+            if column.name != names.FEATURES_BY
             and not any(path.startswith(f"{column.name}.") for path in paths)
         ),
         guessed=finder.guessed,
@@ -116,7 +117,7 @@ class _Finder:
         if missing and self.options.purpose == "predict":
             logger.warning("%s has no column %s, so no labels.", self.table.name, listing(missing))
             return []
-        found = [self.find("label", name) for name in asked] or [self.take("label", None)]
+        found = [self.take("label", name) for name in asked] or [self.take("label", None)]
         return self._with_repeats(list(filter(None, found)))
 
     def inputs(self) -> tuple[Kind, list[str]]:
@@ -144,15 +145,17 @@ class _Finder:
         self._use(texts)
         return ("pair", [*texts, pair]) if pair else (kind, texts)
 
-    def guess_labels(self) -> list[str]:
+    def guess_labels(self, inputs: list[str]) -> list[str]:
         purpose = self.options.purpose
         # A file to predict may have lost its label column, and what is left is not it.
-        found = guessing.likely_labels(
-            self.unused(),
-            self.unused(nested=True),
-            has_header=self.table.has_header,
-            maybe_none=purpose == "predict",
+        columns = guessing.likely_labels(
+            self.unused(), has_header=self.table.has_header, maybe_none=purpose == "predict"
         )
+        paths = guessing.named_label_paths(self.unused(nested=True))
+        # Around nested inputs, the plain columns are a tool's own records.
+        is_named = any(names.name_key(column) in names.LABEL for column in columns)
+        prefers_paths = paths and inputs[0] in self.paths and not is_named
+        found = paths if prefers_paths or not columns else columns
         repeats = [other for name in found for other in self.table.repeats.get(name, ())]
         found = [name for name in found if name not in repeats]
         if len(found) == 1 or guessing.are_one_hot([self.sample[name] for name in found]):

@@ -68,13 +68,16 @@ def likely_inputs(
     return texts, images
 
 
-def likely_labels(
-    columns: list[pl.Series], nested: list[pl.Series], *, has_header: bool, maybe_none: bool
-) -> list[str]:
-    """Return the columns or paths that could be the label. With `maybe_none`, a name must tell."""
-    columns, nested = _without_bookkeeping(columns), _without_bookkeeping(nested)
+def named_label_paths(paths: list[pl.Series]) -> list[str]:
+    """Return the paths into nested values whose last step says that they hold labels."""
+    known = {"label"} | names.LABEL | names.TAGS
+    return [c.name for c in _without_bookkeeping(paths) if leaf_key(c.name) in known]
+
+
+def likely_labels(columns: list[pl.Series], *, has_header: bool, maybe_none: bool) -> list[str]:
+    """Return the columns that could be the label. With `maybe_none`, a name must say so."""
+    columns = _without_bookkeeping(columns)
     named = [column for column in columns if name_key(column.name) in names.LABEL]
-    named = named or [c for c in nested if leaf_key(c.name) in {"label"} | names.LABEL | names.TAGS]
     if filled := [column.name for column in named if _is_filled(column)]:
         return filled
     found = [column.name for column in columns if _is_filled(column) and _holds_classes(column)]
@@ -88,7 +91,7 @@ def likely_labels(
         return found or short
     verdicts = [column.name for column in columns if holds_verdicts(column)]
     found = [name for name in found if not maybe_none or name_key(name) == "category"]
-    tags = [c.name for c in columns if name_key(c.name) in names.TAGS and not maybe_none]
+    tags = [] if maybe_none else [c.name for c in columns if name_key(c.name) in names.TAGS]
     sparse = [column.name for column in named]  # as in a file that is only partly labelled
     return [name for name in found if name not in verdicts] or sparse or tags or found
 

@@ -14,6 +14,7 @@ from afield.io.label_format import Cell, LabelFormat, find_joining, listed_forma
 from afield.io.labels import merged_spellings, why_not_classes
 from afield.io.options import NO_SEPARATOR, ReadOptions
 from afield.io.reading import cells
+from afield.io.reading.guessing import rejects
 from afield.io.reading.parts import Part
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,9 @@ class LabelReader:
         else:
             spelt = {cell: self._spelt(_labels_in(found, cell)) for cell in set(given)}
             rows = [spelt[cell] for cell in given]
+        for column in part.roles.verdicts:
+            verdicts = zip(rows, cells.label_texts(frame[column]), strict=True)
+            rows = [None if rejects(column, verdict) else row for row, verdict in verdicts]
         if self.format is None:
             return value_array([row[0] if row else None for row in rows])
         return value_array([None if row is None else list(row) for row in rows])

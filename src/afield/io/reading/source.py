@@ -98,9 +98,6 @@ class Source:
         part = self.parts[number]
         for frame in frames:
             labels = self._labels.read(frame, part, number)
-            for column in part.roles.verdicts if labels is not None else ():
-                rejected = [rejects(column, cell) for cell in cells.label_texts(frame[column])]
-                labels = np.where(rejected, None, labels) if any(rejected) else labels
             domains = self._domains_of(frame, number) if self._has_domains else None
             rows = Dataset(
                 self._inputs(frame, part), labels, domains, label_format=self.label_format
