@@ -86,6 +86,28 @@ def test_special_tokens_in_a_text_stay_text(tiny, tmp_path):
     assert 4 in encoder.variant(legacy=True).tokenize(text)[0].ids
 
 
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        ("<html><style>p {dull}</style><p>a <b>great</b> plot</p></html>", "a great plot"),
+        ("fine \N{BROKEN HEART}", "fine broken heart"),
+    ],
+)
+def test_markup_and_unknown_emoji_are_read_as_words(given, read, tiny):
+    encoder = opened(tiny("bert"))
+    np.testing.assert_array_equal(*features(encoder, [given, read]))
+    assert not np.allclose(*features(encoder.variant(clean_texts=False), [given, read]))
+
+
+def test_an_emoji_that_the_encoder_knows_stays(tiny, tmp_path):
+    folder = Path(shutil.copytree(tiny("bert"), tmp_path / "encoder"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens(["\N{BROKEN HEART}"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    prepared = opened(folder).tokenize.prepare("\N{BROKEN HEART}\N{ROCKET}")
+    assert prepared.split() == ["\N{BROKEN HEART}", "rocket"]
+
+
 def test_an_older_model_still_reads_the_first_patch(tiny):
     encoder, tap = opened(tiny("ijepa"), "image"), Tap(4, "first")
     pixels = torch.tensor([2.0, -2, -2])[None, :, None, None].expand(1, 3, 32, 32)

@@ -96,7 +96,9 @@ def open_encoder(
         if options.readout == "auto" and kind == "pair" and style.search and checkpoint.fills_masks:
             prompt = mask_id(load_tokenizer(checkpoint)) is not None
         length = options.max_length or (style.pair_length if kind == "pair" else style.text_length)
-        spec = replace(spec, max_length=length, keep_ends=style.keep_ends, prompt=prompt)
+        spec = replace(
+            spec, max_length=length, keep_ends=style.keep_ends, prompt=prompt, clean_texts=True
+        )
     return Encoder(spec, options.device)
 
 

@@ -54,6 +54,7 @@ class EncoderSpec:
     exact: bool = False
     image_size: int | None = None
     legacy: bool = True  # see `Checkpoint`
+    clean_texts: bool = False  # see `TextPreprocessor`
 
 
 class RuntimeInfo(NamedTuple):
@@ -160,6 +161,7 @@ class Encoder:
             max_length=self.spec.max_length,
             keep_ends=self.spec.keep_ends,
             prompt=self.spec.prompt,
+            clean=self.spec.clean_texts,
         )
 
     @property

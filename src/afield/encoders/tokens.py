@@ -11,6 +11,7 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers
 from afield.encoders.cache import content_key
 from afield.encoders.checkpoint import Checkpoint
 from afield.errors import AfieldError, require_extra
+from afield.io.text import prepare_text
 
 _MASK_TOKENS = ("<mask>", "[MASK]")
 _CHARACTERS_PER_TOKEN = 40  # far above any real text's, so cutting characters first loses nothing
@@ -42,11 +43,20 @@ class TextPreprocessor:
 
     `max_length` counts every token of a single text, and each sentence's own tokens in a pair.
     With `keep_ends`, a long text loses its middle rather than its end, where verdicts stand.
+    With `clean`, HTML first becomes its visible text, and unknown emoji become words.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, *, pairs: bool, max_length: int, keep_ends: bool, prompt: bool
+        self,
+        checkpoint: Checkpoint,
+        *,
+        max_length: int,
+        pairs: bool = False,
+        keep_ends: bool = False,
+        prompt: bool = False,
+        clean: bool = False,
     ) -> None:
+        self._clean = clean
         self._tokenizer = load_tokenizer(checkpoint)
         self.mask = mask_id(self._tokenizer) if prompt else None
         if prompt and self.mask is None:
@@ -78,8 +88,17 @@ class TextPreprocessor:
         rows = self._encode(items, lambda text: text[: limit * _CHARACTERS_PER_TOKEN])
         return [[ids[:limit] for ids in row] for row in rows]
 
+    def prepare(self, text: str) -> str:
+        """The text as the tokenizer gets it, but for any prompt."""
+        return prepare_text(text, self.knows_emoji) if self._clean else text
+
+    def knows_emoji(self, emoji: str) -> bool:
+        """Whether its first character survives tokenizing."""
+        return emoji[0] in self._tokenizer.decode(self._ids(emoji))
+
     def _encode(self, items: Sequence[Any], clip: Callable[[str], str]) -> list[list[list[int]]]:
         rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
+        rows = [[self.prepare(text) for text in row] for row in rows]
         if self.mask is not None:
             rows = [prompted(*row) for row in rows]
         # The tokenizer refuses lone surrogates.

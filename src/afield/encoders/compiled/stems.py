@@ -84,10 +84,7 @@ class TextStem:
 
     def calibration_inputs(self) -> list[Tokens]:
         """Fixed inputs, so that the compiled encoder owes nothing to a user's data."""
-        read = TextPreprocessor(
-            self._checkpoint, pairs=False, max_length=128, keep_ends=False, prompt=False
-        )
-        return read(CALIBRATION_TEXTS)
+        return TextPreprocessor(self._checkpoint, max_length=128)(CALIBRATION_TEXTS)
 
 
 class ImageStem:
