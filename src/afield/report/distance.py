@@ -104,7 +104,7 @@ def draw_map(model: Model, answers: Answers, shift: Floats | None) -> DomainMap:
     classes = source.sample_labels
     if classes is None:
         logits = model.unadapted.final.head.logits(source.sample)
-        classes = Predictions(model.label_space, softmax(logits)).codes
+        classes = Predictions.from_logits(model.label_space, logits).codes
     return DomainMap(
         source=old,
         source_domains=source.sample_domains[known],
