@@ -23,7 +23,14 @@ from afield.encoders.compiled.architectures import NotCompilableError, require_t
 from afield.encoders.pixels import image_key
 from afield.encoders.problems import Problems
 from afield.encoders.readout import Features, Readout, Tap
-from afield.encoders.runtime import EncodedReading, GivenReading, Row, Runtime, through_cache
+from afield.encoders.runtime import (
+    EncodedReading,
+    GivenReading,
+    Reading,
+    Row,
+    Runtime,
+    through_cache,
+)
 from afield.encoders.threads import in_parallel
 from afield.encoders.tokens import TextPreprocessor
 from afield.errors import AfieldError, has_extra, require_extra
@@ -206,9 +213,7 @@ class Encoder:
             for place, reading in self.readings(inputs, taps)
         )
 
-    def readings(
-        self, inputs: Inputs, taps: Readout
-    ) -> Iterator[tuple[slice, GivenReading | EncodedReading]]:
+    def readings(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Reading]]:
         """The inputs in batches, each ready to be read at any of these taps."""
         if self.spec.kind == "features":
             for place in self._batch_slices(len(inputs), _GIVEN_BATCH_ROWS):

@@ -80,6 +80,9 @@ class GivenReading:
     def __len__(self) -> int:
         return len(self._matrix)
 
+    def __getitem__(self, rows: NDArray[np.intp]) -> "GivenReading":
+        return GivenReading(self._matrix[rows])
+
     def read(self, readout: Readout, rows: NDArray[np.intp]) -> Features:
         """These rows, as they were given."""
         return dict.fromkeys(readout, self._matrix[rows])
@@ -94,6 +97,10 @@ class EncodedReading:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def __getitem__(self, rows: NDArray[np.intp]) -> "EncodedReading":
+        """These rows, which keep what has been computed of them."""
+        return EncodedReading([self._rows[row] for row in rows], self._taps, self._runtime)
+
     def read(self, readout: Readout, rows: NDArray[np.intp]) -> Features:
         """Rows that cannot be read are NaN; if none can, the matrices have no columns."""
         chosen, wanted = [self._rows[row] for row in rows], set(readout)
@@ -101,6 +108,9 @@ class EncodedReading:
         if lacking := [row for row in distinct if not row.features.keys() >= wanted]:
             self._runtime.advance(lacking, self._taps, depth_of(readout))
         return {tap: _stacked([row and row.features.get(tap) for row in chosen]) for tap in readout}
+
+
+Reading = GivenReading | EncodedReading
 
 
 @contextmanager
