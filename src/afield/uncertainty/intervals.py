@@ -1,0 +1,103 @@
+"""Class shares with 90% intervals: estimated without labels, or by prediction-powered inference."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from afield.heads.head import Probabilities
+
+Z = 1.645  # nine times in ten
+
+_SHIFT = (0.3, 1.5)  # from the source's shares, over the error rate: noise, and surely real
+_KEPT_OF_NOISE = 0.5
+_DISTORTION = 1.0  # how far a share may be off, over the variance of its class's indicator
+_UNKNOWN_DISTORTION = 0.5  # and how far the unknown share may be, over itself
+_PSEUDO_ERRORS = 0.7  # added to the checks', so that a faultless sample claims no certainty
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A share from 0 to 1, and an interval that is meant to hold the truth 9 times in 10."""
+
+    expected: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, expected: Any, low: Any, high: Any) -> "Estimate":
+        """Clipped to what is possible."""
+        return cls(*(float(np.clip(value, 0, 1)) for value in (expected, low, high)))
+
+
+def class_shares(
+    probabilities: Probabilities, weights: NDArray[Any], source_shares: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Each class's share of rows that have one class each, with no labels.
+
+    Errors pull the mean probabilities toward the source's shares, and a new domain adds noise to
+    them. So a large move from the source's shares is stretched, and a small one is shrunk.
+    """
+    mean = np.average(probabilities, axis=0, weights=weights)
+    counted = np.bincount(probabilities.argmax(axis=1), weights, len(mean)) / weights.sum()
+    error_rate = 1 - np.average(probabilities.max(axis=1), weights=weights)
+    shift = np.abs(counted - source_shares).sum() / 2 / (error_rate + 1e-9)
+    real = np.interp(shift, _SHIFT, (0, 1))
+    near = source_shares + _KEPT_OF_NOISE * (mean - source_shares)
+    far = np.maximum(counted + 0.5 * (counted - mean), 0)
+    shares = (1 - real) * near + real * far
+    return np.asarray(shares / shares.sum())
+
+
+def unchecked_intervals(
+    shares: NDArray[Any], chances: Probabilities, weights: NDArray[Any], rows: float
+) -> list[Estimate]:
+    """About these shares, from each row's chance of each class. `rows` is the domain's size."""
+    doubt = np.average(chances * (1 - chances), axis=0, weights=weights)
+    sampling = chances.var(axis=0) * max(1 / len(chances) - 1 / rows, 0)
+    by_chance = (doubt + 1 / len(chances)) / len(chances) + sampling
+    half = np.sqrt((_DISTORTION * doubt) ** 2 + Z**2 * by_chance)
+    return list(map(Estimate.of, shares, shares - half, shares + half))
+
+
+def prediction_powered(
+    truths: NDArray[Any],
+    guesses: NDArray[Any],
+    draws: NDArray[Any],
+    domain_guesses: NDArray[Any],
+    weights: NDArray[Any],
+    *,
+    rows_predicted: float,
+) -> list[Estimate]:
+    """The domain's mean of each column of `truths`, which are known for the checks alone.
+
+    It is PPI++ (Angelopoulos et al. 2023): the checks measure the bias of the guesses, which are
+    known for `rows_predicted` rows. We add a correction for the domain's finite size, and a Wilson
+    interval, which holds for rare classes too. It is never wider than that of the checks alone.
+    """
+    checks, rows = draws.sum(), weights.sum()
+    truth, guess = (np.average(each, axis=0, weights=draws) for each in (truths, guesses))
+    truths, guesses = truths - truth, guesses - guess
+    # One imagined faultless row leaves a class that no check has to the guesses.
+    slope = np.clip((draws @ (truths * guesses) + 1) / (draws @ guesses**2 + 1), 0, 2)
+    slope *= 1 if rows_predicted >= rows else max(1 - checks / rows_predicted, 0)
+    expected = truth + slope * (np.average(domain_guesses, axis=0, weights=weights) - guess)
+    expected = np.clip(expected, 0, 1)
+
+    unchecked = max(1 - checks / rows, 1e-12)
+    residual = (draws @ (truths - slope * guesses) ** 2 + _PSEUDO_ERRORS) / max(checks - 2, 1)
+    variance = residual * unchecked / checks
+    variance += slope**2 * domain_guesses.var(axis=0) * max(1 / rows_predicted - 1 / rows, 0)
+    spread = (checks * expected * (1 - expected) + _PSEUDO_ERRORS) / checks
+    powered = np.stack([expected, *_wilson(expected, spread / variance)])
+    alone = np.stack([truth, *_wilson(truth, checks / unchecked)])
+    narrower = np.where(powered[2] - powered[1] < alone[2] - alone[1], powered, alone)
+    return list(map(Estimate.of, *narrower))
+
+
+def _wilson(share: NDArray[Any], rows: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    share = np.clip(share, 0, 1)
+    centre = (share + Z**2 / (2 * rows)) / (1 + Z**2 / rows)
+    half = Z * np.sqrt(share * (1 - share) / rows + (Z / (2 * rows)) ** 2) / (1 + Z**2 / rows)
+    return np.minimum(centre - half, share), np.maximum(centre + half, share)
