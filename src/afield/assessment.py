@@ -12,17 +12,29 @@ from afield.classifier import Classifier
 from afield.heads.head import sigmoid
 from afield.io.classes import Codes
 from afield.io.inputs import Inputs, is_missing
-from afield.model import NoInputError
+from afield.model import Model, NoInputError
 from afield.predictions import Predictions
 from afield.uncertainty import accuracy, intervals, thresholds
 from afield.uncertainty.accuracy import SourceBaseline
 from afield.uncertainty.checks import DistinctInputs, Mask, checked_run, rows_to_check
+from afield.uncertainty.detector import offset_for_mean
 from afield.uncertainty.intervals import Estimate
-from afield.uncertainty.leave_out import offset_for_mean
 from afield.uncertainty.thresholds import Answers, Numbers, Threshold
 
 MIN_CHECKS = 10
 _MAX_ROWS_IN_FULL = 384  # read with no early exit; `adapt` has read as many
+
+
+def label_free_shares(
+    model: Model, predictions: Predictions, rows: int
+) -> tuple[dict[Any, Estimate], Estimate]:
+    """Each class's share of a domain's rows, and the share that no class fits.
+
+    `predictions` are a random sample of the model's answers, of which at least one is present.
+    """
+    predictions = predictions[predictions.present]
+    *shares, unknown = _unchecked_shares(model, predictions, np.ones(len(predictions)), rows)
+    return dict(zip(model.classes.tolist(), shares, strict=True)), unknown
 
 
 class Assessment:
@@ -56,7 +68,9 @@ class Assessment:
         """
         self._inputs, self._rows, self._balance = inputs, rows, balance
         none = np.full(len(inputs), None)
-        self._labels = none if labels is None else model.model_.label_space.column(labels, len(inputs))
+        self._labels = (
+            none if labels is None else model.model_.label_space.column(labels, len(inputs))
+        )
         self._labelled = inputs.present & ~np.fromiter(map(is_missing, self._labels), bool)
         untaught = DistinctInputs.of(inputs, inputs.present & ~model.model_.was_taught(inputs))
         answered = untaught.last_row(self._labelled) >= 0
@@ -206,10 +220,12 @@ class Assessment:
         """With the errors that are expected, in all as many as `expected_accuracy` says."""
         answers = self._answers
         given = answers.indicators
-        chances = self._chances(answers)[:, :-1][given].clip(1e-6, 1 - 1e-6)
+        chances = _chances(answers)[:, :-1][given].clip(1e-6, 1 - 1e-6)
         rows, log_odds = np.nonzero(given)[0], np.log(chances / (1 - chances))
         if len(rows):
-            log_odds += offset_for_mean(log_odds, self.expected_accuracy.expected, self._weights[rows])
+            log_odds += offset_for_mean(
+                log_odds, self.expected_accuracy.expected, self._weights[rows]
+            )
         errors = np.bincount(rows, sigmoid(-log_odds), len(answers)).astype(np.float64)
         return Answers(answers.confidence, self._weights, given.sum(axis=1, dtype=float), errors)
 
@@ -220,19 +236,14 @@ class Assessment:
         draws = self._distinct.draws(len(errors), self._weights.sum())
         return Answers(self._domain.confidence[asked], draws, self._domain.labels[asked], errors)
 
-    def _chances(self, answers: Predictions) -> Numbers:
-        """Each row's chance of each class, and last of none."""
-        fitting = 1 if self._multi_label else 1 - answers.unknown[:, None]
-        return np.column_stack([answers.probabilities * fitting, answers.unknown])
-
     @cached_property
     def _shares(self) -> list[Estimate]:
         """Of each class and of none. Taught rows count by their labels."""
-        taught = self._taught_counts @ self._chances(self.predictions[self.taught]) / self._size
+        taught = self._taught_counts @ _chances(self.predictions[self.taught]) / self._size
         rest = self._weights.sum() / self._size
         if self.checked:
             truths = np.column_stack([self._truths, ~self._truths.any(axis=1)])
-            shares = self._prediction_powered(truths, self._chances(self._answers))
+            shares = self._prediction_powered(truths, _chances(self._answers))
         else:
             shares = self._unchecked if rest else [Estimate(0, 0, 0)] * len(taught)
         shares = [
@@ -247,14 +258,7 @@ class Assessment:
     @cached_property
     def _unchecked(self) -> list[Estimate]:
         """The shares among the rows that were not taught, with no check."""
-        answers, weights, model = self._answers, self._weights, self.model.model_
-        chances = self._chances(answers)
-        shares = np.average(chances, axis=0, weights=weights)
-        if not self._multi_label and len(model.classes) == len(model.source.class_sizes):
-            fitting = weights * (1 - answers.unknown) + 1e-9
-            classes = intervals.class_shares(answers.probabilities, fitting, model.source.shares)
-            shares[:-1] = classes * (1 - shares[-1])
-        return intervals.unchecked_intervals(shares, chances, weights, self._size)
+        return _unchecked_shares(self.model.model_, self._answers, self._weights, self._size)
 
     def _prediction_powered(self, truths: NDArray[Any], guesses: Numbers) -> list[Estimate]:
         """From values for the rows that were asked for as checks, and guesses for all the rows."""
@@ -267,3 +271,21 @@ class Assessment:
             self._weights,
             rows_predicted=self._distinct.counts.sum(),
         )
+
+
+def _chances(answers: Predictions) -> Numbers:
+    """Each row's chance of each class, and last of none."""
+    fitting = 1 if answers.label_space.multi_label else 1 - answers.unknown[:, None]
+    return np.column_stack([answers.probabilities * fitting, answers.unknown])
+
+
+def _unchecked_shares(
+    model: Model, answers: Predictions, weights: Numbers, rows: float
+) -> list[Estimate]:
+    chances = _chances(answers)
+    shares = np.average(chances, axis=0, weights=weights)
+    if not model.label_space.multi_label and len(model.classes) == len(model.source.class_sizes):
+        fitting = weights * (1 - answers.unknown) + 1e-9
+        classes = intervals.class_shares(answers.probabilities, fitting, model.source.shares)
+        shares[:-1] = classes * (1 - shares[-1])
+    return intervals.unchecked_intervals(shares, chances, weights, rows)

@@ -93,7 +93,9 @@ def expected_accuracy(
     misjudged = _HALF_WIDTH * errors * (1 if tested else _UNTESTED)
     sampled = Z**2 * known * errors * (1 / rows + (1 / len(baseline.scores) if baseline else 0))
     fitting = 1 - unknown.expected
-    half = np.hypot(fitting * np.sqrt(misjudged**2 + sampled), known * (unknown.high - unknown.expected))
+    half = np.hypot(
+        fitting * np.sqrt(misjudged**2 + sampled), known * (unknown.high - unknown.expected)
+    )
     return Estimate.of(fitting * known, fitting * known - half, fitting * known + half)
 
 

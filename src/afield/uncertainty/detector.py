@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.encoders.readout import Floats, format_readout
-from afield.heads.head import Logits, Probabilities, Stage, softmax
+from afield.heads.head import Logits, Probabilities, Stage, sigmoid, softmax
 
 ERROR_FLOOR = 1e-4  # beyond this, a head's confidence means nothing
 EXIT_LIMIT = 0.02
@@ -121,9 +121,14 @@ def error_log_odds(logits: Logits) -> Logits:
     return np.asarray(np.log((1 - best + ERROR_FLOOR) / best))
 
 
-def sigmoid(log_odds: Any) -> Probabilities:
-    """The logistic function, without overflow."""
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * log_odds))
+def offset_for_mean(log_odds: NDArray[Any], mean: float, weights: Any = None) -> float:
+    """What to add to these log odds for their probabilities to have this mean."""
+    low, high = -60.0, 60.0
+    for _ in range(24):
+        middle = (low + high) / 2
+        too_low = np.average(sigmoid(log_odds + middle), weights=weights) < mean
+        low, high = (middle, high) if too_low else (low, middle)
+    return middle
 
 
 def normalize(rows: NDArray[Any]) -> NDArray[Any]:

@@ -53,11 +53,13 @@ def class_shares(
 def unchecked_intervals(
     shares: NDArray[Any], chances: Probabilities, weights: NDArray[Any], rows: float
 ) -> list[Estimate]:
-    """About these shares, from each row's chance of each class. `rows` is the domain's size."""
+    """About these shares, from each row's chance of each class and of none, in a domain of `rows`."""
     doubt = np.average(chances * (1 - chances), axis=0, weights=weights)
     sampling = chances.var(axis=0) * max(1 / len(chances) - 1 / rows, 0)
     by_chance = (doubt + 1 / len(chances)) / len(chances) + sampling
     half = np.sqrt((_DISTORTION * doubt) ** 2 + Z**2 * by_chance)
+    half[-1] = np.hypot(half[-1], _UNKNOWN_DISTORTION * shares[-1])
+    half[:-1] = np.hypot(half[:-1], _UNKNOWN_DISTORTION * shares[-1] * shares[:-1])
     return list(map(Estimate.of, shares, shares - half, shares + half))
 
 

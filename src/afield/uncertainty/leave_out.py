@@ -22,7 +22,7 @@ from afield.uncertainty.detector import (
     ScoreDistributions,
     error_log_odds,
     normalize,
-    sigmoid,
+    offset_for_mean,
     stage_key,
 )
 
@@ -72,15 +72,6 @@ def detectors_from_sample(
     return {stage_key(final): replace(detector, directions=detector.embed(means).T.copy())}
 
 
-def offset_for_mean(log_odds: NDArray[Any], mean: float) -> float:
-    """What to add to these log odds for their probabilities to have this mean."""
-    low, high = -60.0, 60.0
-    for _ in range(24):
-        middle = (low + high) / 2
-        low, high = (middle, high) if sigmoid(log_odds + middle).mean() < mean else (low, middle)
-    return middle
-
-
 @dataclass(frozen=True, eq=False)
 class _Whitening:
     """Coordinates about the mean of the class means, in which a class is round."""
@@ -125,7 +116,7 @@ class _Whitening:
 def _fit_detector(
     stage: Stage, head_inputs: Floats, labels: Codes, domains: Codes, groups: Codes
 ) -> Detector:
-    start, stop = _columns(stage, head_inputs.shape[1])
+    start, stop = _columns(stage, head_inputs.shape[1] - stage.ngram_columns)
     rows = head_inputs[:, start:stop]
     basis = _principal_axes(rows) if stop - start > _MAX_WIDTH else None
     rows = rows if basis is None else rows @ basis

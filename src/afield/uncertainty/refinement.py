@@ -8,8 +8,13 @@ from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
 from afield.heads.head import Head, Logits, softmax
 from afield.io.classes import Codes
-from afield.uncertainty.detector import Detector, Refinement, ScoreDistributions, normalize
-from afield.uncertainty.leave_out import offset_for_mean
+from afield.uncertainty.detector import (
+    Detector,
+    Refinement,
+    ScoreDistributions,
+    normalize,
+    offset_for_mean,
+)
 
 _MAX_ROWS = 1024
 _HALF_ROWS = 10  # a sample of this size gets half the say on the prior

@@ -50,7 +50,9 @@ class Threshold:
             remedy = f"{more} allow a promise." if more else "Teach it more, or lower the goal."
             return f"An accuracy of {goal} cannot {how} for any of the model's answers. {remedy}"
         if self.checked:
-            return f"{accepted}. The checks promise, at 90% confidence, that {goal} of them are right."
+            return (
+                f"{accepted}. The checks promise, at 90% confidence, that {goal} of them are right."
+            )
         remedy = f" {more} make it one." if more else ""
         return f"{accepted}, and {goal} of them should be right. That is an estimate, not a promise.{remedy}"
 
