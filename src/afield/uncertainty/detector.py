@@ -70,6 +70,8 @@ class Detector:
 
     def unknown(self, head_inputs: NDArray[Any], logits: Logits) -> Probabilities:
         """From what the head reads, and its logits. The final head's are those before `adapt`."""
+        if not len(logits):
+            return np.zeros(0)
         points = self.embed(head_inputs)
         return sigmoid(self.smooth(points, self.log_odds(points, logits)))
 
@@ -98,8 +100,9 @@ class Detector:
     def refined(self, refinement: Refinement) -> "Detector":
         """The detector for the domain that this refinement was made on."""
         changes = dict(vars(refinement))
-        directions = np.hstack([self.directions, changes.pop("new_directions")])
-        return replace(self, directions=directions, **changes)
+        if (added := changes.pop("new_directions")).size:
+            changes["directions"] = np.hstack([self.directions, added])
+        return replace(self, **changes)
 
 
 def stage_key(stage: Stage) -> str:

@@ -53,7 +53,7 @@ def class_shares(
 def unchecked_intervals(
     shares: NDArray[Any], chances: Probabilities, weights: NDArray[Any], rows: float
 ) -> list[Estimate]:
-    """About these shares, from each row's chance of each class and of none, in a domain of `rows`."""
+    """About these shares of a domain's `rows`, from some rows' chances of each class and none."""
     doubt = np.average(chances * (1 - chances), axis=0, weights=weights)
     sampling = chances.var(axis=0) * max(1 / len(chances) - 1 / rows, 0)
     by_chance = (doubt + 1 / len(chances)) / len(chances) + sampling

@@ -53,8 +53,8 @@ class Threshold:
             return (
                 f"{accepted}. The checks promise, at 90% confidence, that {goal} of them are right."
             )
-        remedy = f" {more} make it one." if more else ""
-        return f"{accepted}, and {goal} of them should be right. That is an estimate, not a promise.{remedy}"
+        estimate = f"{accepted}, and {goal} of them should be right. That is an estimate"
+        return f"{estimate}, not a promise. {more and f'{more} make it one.'}".strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,8 @@ def check_goal(goal: Any) -> float:
     """Refuse a goal that is no accuracy."""
     if not isinstance(goal, Real) or not 0 < float(goal) < 1:
         raise AfieldError(
-            f"The accuracy to reach must lie between 0 and 1, not at {goal!r:.40}. For 95%, give 0.95."
+            f"The accuracy to reach must lie between 0 and 1, not at {goal!r:.40}. "
+            "For 95%, give 0.95."
         )
     return float(goal)
 
