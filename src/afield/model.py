@@ -13,6 +13,7 @@ from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Labelled, Target, priority_sample
 from afield.encoders.encoder import Encoder, RunOptions
 from afield.encoders.readout import Features, Floats, Readout, readable, taps_of
+from afield.encoders.runtime import Reading
 from afield.errors import AfieldError
 from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
 from afield.heads.head import Logits, Probabilities, Stage
@@ -127,16 +128,22 @@ class Model:
                 "Run embed again with the model's options."
             )
 
-    def predict(self, inputs: Inputs) -> Predictions:
-        """Each row's answer, from the first stage that is sure of it."""
+    def predict(self, inputs: Inputs, reading: Reading | None = None) -> Predictions:
+        """Each row's answer, from the first stage that is sure of it.
+
+        A `reading` of these very inputs spares encoding again what it holds.
+        """
         stages = (self.adaptation or self).stages
         logits = np.full((len(inputs), len(self.classes)), np.nan)
         unknown = np.full(len(inputs), np.nan)
         taps = taps_of(stage.readout for stage in stages)
-        for place, reading in self.encoder.readings(inputs, taps):
-            waiting, ngrams = np.arange(len(reading)), self._ngram_logits(inputs[place])
+        batches = (
+            self.encoder.readings(inputs, taps) if reading is None else [(slice(None), reading)]
+        )
+        for place, batch in batches:
+            waiting, ngrams = np.arange(len(batch)), self.ngram_logits(inputs[place])
             for stage in stages:
-                read = reading.read(stage.readout, waiting)
+                read = batch.read(stage.readout, waiting)
                 if not read[stage.readout[0]].size:
                     break
                 features = stage.join(read | {tap: each[waiting] for tap, each in ngrams.items()})
@@ -227,9 +234,10 @@ class Model:
     def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
         """Encode inputs as the source was encoded."""
         inputs = self.inputs(inputs)
-        return self.encoder.encode(inputs, taps, quiet=quiet) | self._ngram_logits(inputs)
+        return self.encoder.encode(inputs, taps, quiet=quiet) | self.ngram_logits(inputs)
 
-    def _ngram_logits(self, inputs: Inputs) -> Features:
+    def ngram_logits(self, inputs: Inputs) -> Features:
+        """The n-gram head's logits, as features of the stages; none without such a head."""
         if self.ngrams is None:
             return {}
         return {NGRAM_LOGITS: self.ngrams.logits(hash_ngrams(self.encoder, inputs))}
@@ -242,19 +250,19 @@ class Model:
     def head_inputs(self, inputs: Inputs) -> Floats:
         """What the final head reads of each row, as `source` describes it; NaN for no input."""
         final = self.final
-        matrix = final.join(self.features(inputs, self._taps))
+        matrix = final.join(self.features(inputs, self.taps))
         if matrix.shape[1] == final.ngram_columns:  # no row could be read
             matrix = np.full((len(inputs), final.width), _NAN)
         return final.embed(matrix)
 
     @property
-    def _taps(self) -> Readout:
+    def taps(self) -> Readout:
         """Those of every stage. One pass gives them all, and `predict` finds them in the cache."""
         return taps_of(stage.readout for stage in self.stages)
 
     def _readable_features(self, inputs: Inputs) -> tuple[Features, NDArray[np.bool_]]:
         """What the stages read of the rows that are not empty or broken, and which those are."""
-        features = self.features(inputs, self._taps, quiet=True)
+        features = self.features(inputs, self.taps, quiet=True)
         usable = readable(features)
         return {tap: matrix[usable] for tap, matrix in features.items()}, usable
 
