@@ -37,6 +37,7 @@ def table(tmp_path):
         ("label", ['["a"]', "['a', 'b']", "b", "['b' 'c']", '["c"]', ""], {}, "lists"),
         ("label", ["a", '{"choices": ["a", "b"]}', "b", "[b, c]", '{"c": 1, "a": 0}', ""],
          {}, "lists"),
+        ("label", ["a", "a;b", "b", '["b", "c"]', "c", ""], {}, "joined"),
         ("label\tlabel", ["a\t", "a\tb", "\tb", "b\tc", "c\tc", "\t"], {}, "repeated"),
         ("Labels\tLabels", ["a\t", "a\tb", "\tb", "b\tc", "c\t", "\t"], {}, "repeated"),
         ("x\ty", ["a\t", "a\tb", "\tb", "b\tc", "c\t", "\t"], {"label": ["x", "y"]}, "repeated"),

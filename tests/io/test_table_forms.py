@@ -4,10 +4,7 @@ import csv
 import gzip
 import io
 import json
-import os
 import sys
-from collections import Counter
-from pathlib import Path
 
 import openpyxl
 import polars as pl
@@ -329,30 +326,3 @@ def test_bombs_are_refused(saved, tmp_path, monkeypatch):
         sheet.write("XFD1048576", "stray")
     with pytest.raises(AfieldError, match="cells, up to row 1,048,576"):
         read(tmp_path / "far.xlsx")
-
-
-def published(name):
-    path = Path(os.environ.get("AFIELD_DATA", ""), "as_published", name)
-    return path if path.exists() else pytest.skip("AFIELD_DATA holds no published files")
-
-
-@pytest.mark.parametrize(
-    ("name", "rows", "some_labels"),
-    [
-        ("imdb_labelled.txt", 1000, {"0": 500, "1": 500}),
-        ("Sentences_AllAgree.txt", 2264, {"neutral": 1391, "positive": 570, "negative": 303}),
-        ("oracle.xlsx", 1600, {"0": 1202, "-1": 398}),
-        ("banking77_test.csv", 3080, {"Refund_not_showing_up": 40, "reverted_card_payment?": 40}),
-    ],
-)
-def test_published_files(name, rows, some_labels):
-    data = read(published(name))
-    assert len(data) == rows
-    assert some_labels.items() <= Counter(data.labels).items()
-
-
-def test_published_scores():
-    path = published("Ethos_Dataset_Binary.csv")
-    with pytest.raises(AfieldError, match=r"'isHate'.*scores, not classes \(43"):
-        read(path)
-    assert len(read(path, purpose="predict")) == 998

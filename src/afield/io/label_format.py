@@ -42,9 +42,9 @@ class LabelFormat:
 
     def labels_in(self, cell: Cell) -> list[str] | None:
         """Return a row's labels, or None if it has not been labelled."""
-        items = _list_items(cell) if isinstance(cell, str) else cell
-        if not (cell != "" if self.form in ("lists", "joined", "vectors") else any(cell)):
+        if cell == "" or (self.form in ("indicators", "repeated") and not any(cell)):
             return None
+        items = list_items(cell)
         if items is None:
             items = tuple(str(cell).split(self.separator)) if self.separator else (str(cell),)
         if self.form in ("indicators", "vectors"):
@@ -79,7 +79,7 @@ def listed_format(cells: Mapping[Cell, int], columns: Sequence[str]) -> LabelFor
     if len(columns) > 1:
         marks_only = are_marks({text for cell in cells for text in cell})
         return LabelFormat("indicators" if marks_only else "repeated", columns=tuple(columns))
-    lists = [_list_items(cell) if isinstance(cell, str) else cell for cell in cells]
+    lists = [list_items(cell) for cell in cells]
     if all(items is None for items in lists):
         return None
     widths = {len(items or ()) for items in lists}
@@ -128,8 +128,10 @@ def _joining(cells: Mapping[str, int], separator: str) -> Joining | None:
     return Joining(separator, example, share, is_certain)
 
 
-def _list_items(text: str) -> tuple[str, ...] | None:
-    """Return the items of a list that JSON, Python or NumPy wrote as text, or else None."""
+def list_items(text: Cell) -> tuple[str, ...] | None:
+    """Return the items of a list, also one that JSON, Python or NumPy wrote as text; else None."""
+    if not isinstance(text, str):
+        return text
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
     with suppress(ValueError, RecursionError):

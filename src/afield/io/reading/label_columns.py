@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from afield.errors import AfieldError, listing
 from afield.io.classes import value_array
-from afield.io.label_format import Cell, LabelFormat, find_joining, listed_format
+from afield.io.label_format import Cell, LabelFormat, find_joining, list_items, listed_format
 from afield.io.labels import merged_spellings, why_not_classes
 from afield.io.options import NO_SEPARATOR, ReadOptions
 from afield.io.reading import cells
@@ -90,13 +90,13 @@ def _own_values(found: LabelFormat | None, value: Any, cell: Cell) -> list[Any] 
 
 def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
     given, columns = part.counts.labels, part.roles.labels
-    texts = {cell: rows for cell, rows in given.items() if isinstance(cell, str)}
     separator = options.label_separator or options.remembered.get("label_separator")
-    if separator == NO_SEPARATOR and len(texts) == len(given):
+    if separator == NO_SEPARATOR and all(isinstance(cell, str) for cell in given):
         return None
     listed = listed_format(given, columns)
-    # "[]" among joined cells is a row with no label.
-    if listed is not None and not (len(texts) == len(given) and _has_no_list(texts)):
+    # Lists may stand among joined cells, as "[]" does for a row with no label.
+    texts = {str(cell): rows for cell, rows in given.items() if list_items(cell) is None}
+    if listed is not None and (not texts or separator == NO_SEPARATOR):
         return listed
     if separator is not None:
         return LabelFormat("joined", separator)
@@ -117,10 +117,6 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
     note = "%s: reading %r as one class; `label_separator='%s'` makes it several labels."
     logger.warning(note, part.table.name, joining.example, joining.separator)
     return listed
-
-
-def _has_no_list(texts: dict[str, int]) -> bool:
-    return listed_format({text: rows for text, rows in texts.items() if text != "[]"}, [""]) is None
 
 
 def _checked_counts(
