@@ -33,6 +33,10 @@ class GraphBuilder(Graph):
         self._inputs.append(helper.make_tensor_value_info(name, kind, [_BATCH, *shape]))
         return name
 
+    def cast(self, value: str, dtype: Any) -> str:
+        """The value as a NumPy type."""
+        return self.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def inline(self, model: ModelProto, *inputs: str) -> list[str]:
         """Append a model's nodes, which read these values, and return its outputs."""
         graph, prefix = model.graph, f"{self._new_name()}/"
@@ -66,11 +70,13 @@ class GraphBuilder(Graph):
         rows = self.add("Gather", self.add("Shape", names[0]), 0)
         return self.add("Loop", rows, True, body=graph)
 
-    def save(self, file: Path, output: str, value: str, width: int) -> None:
-        """Write the model, whose output is this value: `width` floats for each row."""
-        nodes = [*self._nodes, helper.make_node("Identity", [value], [output])]
-        result = helper.make_tensor_value_info(output, TensorProto.FLOAT, [_BATCH, width])
-        model = as_model(helper.make_graph(nodes, "afield", self._inputs, [result]))
+    def save(self, file: Path, **outputs: tuple[str, list[int]]) -> None:
+        """Write the model. Each output is a value, and the shape of its floats for each row."""
+        results = []
+        for name, (value, shape) in outputs.items():
+            self._nodes.append(helper.make_node("Identity", [value], [name]))
+            results.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, [_BATCH, *shape]))
+        model = as_model(helper.make_graph(self._nodes, "afield", self._inputs, results))
         large = sum(array.nbytes for array in self._arrays.values()) > MAX_INLINE_BYTES
         with ExitStack() as stack:
             data = stack.enter_context(Path(f"{file}.data").open("wb")) if large else None

@@ -29,22 +29,24 @@ def check_export(model: Model, folder: Path, settings: dict[str, Any]) -> float:
         items, feed = _images(settings["height"], settings["width"])
     else:
         items, feed = _texts(model, folder, prompt=settings["edit_for_prompt"])
-    wanted = model.predict(as_inputs(items, spec.kind)).probabilities
+    wanted = model.predict(as_inputs(items, spec.kind))
     remedy = "Fit with `exact=True` or" if model.encoder.is_quantized else "Fit with"
     remedy += " another `encoder=`, or use afield serve."
     try:
         session = onnx_session.onnxruntime.InferenceSession(  # type: ignore[attr-defined]
             folder / GRAPH, providers=["CPUExecutionProvider"]
         )
-        (found,) = session.run(None, {i.name: feed[i.name] for i in session.get_inputs()})
+        found, unknown = session.run(None, {i.name: feed[i.name] for i in session.get_inputs()})
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise AfieldError(
             f"ONNX Runtime cannot run the export of {spec.name}, so none was written "
             f"({str(error).strip():.300}). {remedy}"
         ) from error
-    difference = float(np.abs(found - wanted).max())
+    errors = np.column_stack([found - wanted.probabilities, unknown - wanted.unknown])
+    difference = float(np.abs(errors).max())
     # Where a model is confident on the whole probe, only its tiny probabilities can show a fault.
-    if not (difference <= TOLERANCE and np.allclose(found, wanted, rtol=0.05, atol=1e-30)):
+    floor = 1e-12 if model.label_space.multi_label else 1e-30  # the library's sigmoid rounds to 0
+    if not (difference <= TOLERANCE and np.allclose(found, wanted.probabilities, 0.05, floor)):
         raise AfieldError(
             f"The export's probabilities differ from the model's on a probe (by {difference:.1g}), "
             f"so none was written. {remedy}"

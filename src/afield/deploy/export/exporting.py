@@ -24,7 +24,7 @@ from afield.model import Model
 from afield.stream import OnlineCorrection
 
 SETTINGS = "export.json"
-FORMAT_KEY, FORMAT = "afield_export", 1
+FORMAT_KEY, FORMAT = "afield_export", 2
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ def export(model: Classifier | str | os.PathLike[str], folder: str | os.PathLike
         "encoder": fitted.encoder.spec.name,
         "correction": fitted.adaptation.correction if fitted.adaptation else "none",
     }
+    if fitted.label_space.multi_label:
+        settings["thresholds"] = fitted.label_space.thresholds
     with _replacing_export(folder) as new:
         if fitted.kind == "image":
             images = ImagePreprocessor(fitted.encoder.checkpoint)

@@ -13,7 +13,8 @@ from afield.deploy.export.builder import GraphBuilder
 from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.compiled.stems import ImageStem
 from afield.encoders.pixels import ImagePreprocessor
-from afield.encoders.readout import Readout, Tap, taps_of
+from afield.encoders.readout import Tap, taps_of
+from afield.heads.head import Stage
 from afield.model import Model
 
 
@@ -22,7 +23,7 @@ def write_graph(model: Model, file: Path) -> None:
     graph, classes = GraphBuilder(), len(model.classes)
     if model.kind == "features":
         features = graph.input("features", TensorProto.FLOAT, model.final.width)
-        answers = heads.predict(graph, (model.adaptation or model).stages, lambda _: features)
+        answers = heads.predict(graph, model, lambda _: features)
     else:
         if model.kind == "image":
             size = ImagePreprocessor(model.encoder.checkpoint).size
@@ -33,8 +34,10 @@ def write_graph(model: Model, file: Path) -> None:
         if model.kind == "pair":  # they tell where the second text starts, whatever the encoder
             graph.input("token_type_ids", TensorProto.INT64, "length")
         rows = graph.each_row(partial(_predict_row, graph, model))
-        answers = graph.add("Reshape", rows, [-1, classes])
-    graph.save(file, "probabilities", answers, classes)
+        answers = graph.add("Reshape", rows, [-1, classes + 1])
+    probabilities = graph.add("Slice", answers, [0], [classes], [1])
+    unknown = graph.add("Gather", answers, classes, axis=1)
+    graph.save(file, probabilities=(probabilities, [classes]), unknown=(unknown, []))
 
 
 def _predict_row(graph: GraphBuilder, model: Model, *given: str) -> str:
@@ -43,7 +46,10 @@ def _predict_row(graph: GraphBuilder, model: Model, *given: str) -> str:
     if model.kind == "image":
         row = [_normalize_pixels(graph, ImagePreprocessor(encoder.checkpoint), *given)]
     else:
-        *row, positions["mask"] = texts.prepare_tokens(graph, encoder.tokenize, *given)
+        tokens = texts.split_texts(graph, encoder.tokenize.template, *given)
+        *row, positions["mask"] = texts.fill_template(graph, encoder.tokenize, tokens)
+        if model.ngrams:
+            ngrams = texts.ngram_logits(graph, model.ngrams, texts.hash_ngrams(graph, tokens))
     states: Callable[[Tap], str]
     if isinstance(encoder.runtime, CompiledRuntime):
         states = _CompiledLayers(graph, encoder.runtime, *row)
@@ -57,16 +63,17 @@ def _predict_row(graph: GraphBuilder, model: Model, *given: str) -> str:
             return add("ReduceMean", states(tap), [0])
         return add("Gather", states(tap), positions[tap.pooling])
 
-    def read(readout: Readout) -> str:
-        return add("Concat", *map(pool, readout), axis=1)
+    def read(stage: Stage) -> str:
+        columns = [*map(pool, stage.readout), *([ngrams] if stage.ngram_columns else [])]
+        return add("Concat", *columns, axis=1)
 
-    return heads.predict(graph, stages, read)
+    return heads.predict(graph, model, read)
 
 
 def _normalize_pixels(graph: GraphBuilder, preprocessor: ImagePreprocessor, pixels: str) -> str:
     """Looked up in a table of what the preprocessor makes of each level of each colour."""
     add, table = graph.add, preprocessor.normalised(np.indices((256, 3), np.uint8)[0])
-    levels = add("Reshape", add("Cast", pixels, to=TensorProto.INT32), [-1, 3])
+    levels = add("Reshape", graph.cast(pixels, np.int32), [-1, 3])
     return add("Reshape", add("GatherElements", table, levels), [*preprocessor.size, 3])
 
 

@@ -6,12 +6,12 @@ No tokenizer can drop a text's middle, or give each text of a pair a length of i
 import json
 
 import numpy as np
-from onnx import TensorProto
 from tokenizers import Tokenizer, normalizers, processors
 
 from afield.deploy.export.builder import GraphBuilder
 from afield.encoders.encoder import Encoder
-from afield.encoders.tokens import TextPreprocessor, load_tokenizer
+from afield.encoders.tokens import Template, TextPreprocessor, load_tokenizer
+from afield.heads.ngrams import BUCKETS, MAX_TOKENS, MULTIPLIER, NgramHead
 
 _END = np.iinfo(np.int64).max
 
@@ -28,8 +28,6 @@ def exported_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
     padding = encoder.checkpoint.config.get("pad_token_id")
     padding = padding if isinstance(padding, int) and padding >= 0 else 0
     tokenizer.enable_padding(pad_id=padding, pad_token=original.id_to_token(padding) or "")
-    if not (pairs or preprocessor.kept_end):
-        tokenizer.enable_truncation(preprocessor.budget + len(preprocessor.template.ids) - 1)
     # A normalizer would put its space before each added token as well.
     added = any(not token.special for token in original.get_added_tokens_decoder().values())
     if encoder.spec.prompt and not (pairs or added):
@@ -38,17 +36,12 @@ def exported_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
     return tokenizer, encoder.spec.prompt and (pairs or added)
 
 
-def prepare_tokens(
-    graph: GraphBuilder,
-    preprocessor: TextPreprocessor,
-    ids: str,
-    mask: str,
-    second: str | None = None,
-) -> tuple[str, str, str]:
-    """Take the texts out of one padded row, and truncate them: ids, types, mask position."""
-    add, template = graph.add, preprocessor.template
-    present = add("Cast", mask, to=TensorProto.BOOL)
-    ids = add("Compress", ids, present, axis=0)
+def split_texts(
+    graph: GraphBuilder, template: Template, ids: str, mask: str, second: str | None = None
+) -> list[str]:
+    """The tokens of the text, or of each of the pair, in one padded row."""
+    add = graph.add
+    ids = add("Compress", ids, graph.cast(mask, bool), axis=0)
     places = [place for place, token in enumerate(template.ids) if token is None]
     starts: list[list[int] | str] = [[places[0]]]
     ends: list[list[int] | str] = [[places[-1] + 1 - len(template.ids) or _END]]
@@ -56,13 +49,18 @@ def prepare_tokens(
         split = add("Sub", add("Shape", ids), add("ReduceSum", add("Mul", second, mask)))
         starts.append(split)
         ends.insert(0, add("Sub", split, places[1] - places[0] - 1))
-    texts = (
-        _truncate(graph, preprocessor, add("Slice", ids, *b))
-        for b in zip(starts, ends, strict=True)
-    )
-    pieces = [next(texts) if token is None else [token] for token in template.ids]
+    return [add("Slice", ids, *bounds) for bounds in zip(starts, ends, strict=True)]
+
+
+def fill_template(
+    graph: GraphBuilder, preprocessor: TextPreprocessor, texts: list[str]
+) -> tuple[str, str, str]:
+    """Truncate the texts, and add the special tokens. Gives the ids, types and mask position."""
+    add, template = graph.add, preprocessor.template
+    truncated = (_truncate(graph, preprocessor, text) for text in texts)
+    pieces = [next(truncated) if token is None else [token] for token in template.ids]
     if len(pieces) == 1:
-        empty = add("Cast", add("Equal", add("Shape", pieces[0]), 0), to=TensorProto.INT64)
+        empty = graph.cast(add("Equal", add("Shape", pieces[0]), 0), np.int64)
         blank = add("Slice", preprocessor.blank, [0], add("Mul", empty, len(preprocessor.blank)))
         pieces = [add("Concat", pieces[0], blank, axis=0)]
     lengths = [add("Shape", piece) if isinstance(piece, str) else [1] for piece in pieces]
@@ -77,6 +75,37 @@ def _truncate(graph: GraphBuilder, preprocessor: TextPreprocessor, text: str) ->
     resume = add("Max", add("Sub", add("Shape", text), preprocessor.kept_end), opening)
     kept = add("Slice", text, [0], [opening]), add("Slice", text, resume, [_END])
     return add("Concat", *kept, axis=0)
+
+
+def hash_ngrams(graph: GraphBuilder, texts: list[str]) -> str:
+    """What `heads.ngrams.hash_ngrams` gives, and `BUCKETS`, so that it is never empty."""
+    add = graph.add
+    texts = [add("Slice", text, [0], [MAX_TOKENS]) for text in texts]
+    tokens = texts[0]
+    if len(texts) == 2:
+        equal = graph.cast(add("Equal", add("Unsqueeze", texts[0], [1]), texts[1]), np.int32)
+        sides = []
+        for side, text in enumerate(texts):
+            shared = graph.cast(add("ReduceSum", equal, [1 - side], keepdims=0), bool)
+            sides.append(add("Where", shared, side, add("Add", add("Mul", text, 2), 2 + side)))
+        tokens = add("Concat", *sides, axis=0)
+    leading = add("Mul", add("Add", add("Slice", tokens, [0], [-1]), 1), MULTIPLIER)
+    bigrams = add("Add", leading, add("Slice", tokens, [1], [_END]))
+    hashes = add("Mod", add("Concat", tokens, bigrams, axis=0), BUCKETS)
+    return add("Unique", add("Concat", hashes, [BUCKETS], axis=0))
+
+
+def ngram_logits(graph: GraphBuilder, head: NgramHead, hashes: str) -> str:
+    """`NgramHead.logits` of one row. A hash that the head lacks finds a last row of zeros."""
+    add, places = graph.add, np.full(BUCKETS + 1, -1, np.int32)
+    places[head.buckets] = np.arange(len(head.buckets))
+    rows = add("Gather", places, hashes)
+    weight, idf = (
+        graph.cast(add("Gather", np.pad(table, [(0, 1), (0, 0)]), rows), np.float64)
+        for table in (head.weight, head.idf[:, None])
+    )
+    norm = add("Sqrt", add("Add", add("ReduceSumSquare", idf), 1.0))
+    return graph.cast(add("Div", add("ReduceSum", weight, [0]), norm), np.float32)
 
 
 def _without_special_tokens(tokenizer: Tokenizer) -> Tokenizer:

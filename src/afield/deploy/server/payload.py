@@ -35,6 +35,7 @@ _EXAMPLES: dict[Kind, Any] = {
     "image": "an image file in base64",
 }
 
+Label = str | bool | int | float
 Parsed = tuple[Inputs, str | None]
 """The inputs, and their domain."""
 
@@ -57,8 +58,9 @@ class PredictRequest(BaseModel):
 class Prediction(BaseModel):
     """One input's answer. All of it is null where the input is null or blank."""
 
-    label: str | bool | int | float | None
-    confidence: float | None
+    label: Label | list[Label] | None = Field(description="A list, if a row may have several.")
+    confidence: float | None = Field(description="The chance that the label is right.")
+    unknown: float | None = Field(description="The chance that no class fits.")
     probabilities: dict[str, float] | None
 
 
@@ -100,8 +102,9 @@ def response_rows(predictions: Predictions) -> list[dict[str, Any]]:
     """Each row as a `Prediction`."""
     names = class_names(predictions.label_space)
     columns = {
-        "label": predictions.labels.tolist(),
+        "label": predictions.values.tolist(),
         "confidence": predictions.confidence.tolist(),
+        "unknown": predictions.unknown.tolist(),
         "probabilities": [dict(zip(names, row, strict=True)) for row in predictions.probabilities],
     }
     return [
