@@ -14,7 +14,6 @@ from afield import storage
 from afield.adaptation.reservoir import Reservoir
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError
-from afield.heads.head import softmax
 from afield.io.inputs import Inputs
 from afield.model import Adaptation, Model
 from afield.predictions import Predictions
@@ -76,11 +75,11 @@ class OnlineCorrection:
     def predict_features(self, rows: Floats) -> Predictions:
         """The same, from what `Model.head_inputs` gave."""
         model, head = self.source_model, self.source_model.final.head
-        probabilities = np.full((len(rows), len(model.classes)), np.nan)
+        logits = np.full((len(rows), len(model.classes)), np.nan)
         for place in np.flatnonzero(np.isfinite(rows[:, 0])):
-            probabilities[place] = softmax(self._reservoir.corrected(head).logits(rows[place]))
+            logits[place] = self._reservoir.corrected(head).logits(rows[place])
             self._reservoir.add(rows[place], head, model.source, model.summary.seed)
-        return Predictions(model.label_space, probabilities)
+        return Predictions.from_logits(model.label_space, logits, model.unknown(rows))
 
 
 class Stream:

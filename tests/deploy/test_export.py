@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import onnx
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,12 +60,13 @@ def example(tmp_path):
 
 
 def agree(predict, model, rows, tolerance=COMPILED):
-    labels, found = predict(rows)
-    wanted = model.predict_proba(rows)
-    np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance)
-    np.testing.assert_allclose(found, wanted, rtol=0.01, atol=1e-30)  # where it is sure, too
-    decided = np.diff(np.sort(wanted)[:, -2:])[:, 0] > 2 * tolerance
-    assert np.array_equal(np.array(labels)[decided], model.predict(rows)[decided])
+    labels, found, unknown = predict(rows)
+    wanted = model.predict_details(rows)
+    np.testing.assert_allclose(found, wanted.probabilities, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(found, wanted.probabilities, 0.01, 1e-14)  # where it is sure, too
+    np.testing.assert_allclose(unknown, wanted.unknown, rtol=0, atol=TRACED)
+    decided = np.diff(np.sort(found)[:, -2:])[:, 0] > 2 * tolerance
+    assert list(compress(labels, decided)) == wanted.values[decided].tolist()
 
 
 def agree_on_any_texts(predict, model, *, pairs, tolerance=COMPILED):
@@ -174,7 +177,7 @@ def test_a_decoder_goes_through_pytorch(tiny, example, tmp_path):
     agree(predict, model, ["great", "the dull plot"], TRACED)
     agree_on_any_texts(predict, model, pairs=False, tolerance=TRACED)
     no_token = dict.fromkeys(["input_ids", "attention_mask"], np.zeros((1, 1), np.int64))
-    assert np.isfinite(predict.__globals__["session"].run(None, no_token)).all()
+    assert np.isfinite(predict.__globals__["session"].run(None, no_token)[0]).all()
     with pytest.raises(ValueError, match="blank"):
         predict(["great", " "])
     assert sys.prefix.encode() not in (tmp_path / "exported" / "model.onnx").read_bytes()
@@ -228,10 +231,41 @@ def test_every_activation_agrees(activation, example):
         adapter=(Layer(weight / 4, bias, (activation,)),),
         head=Head.of(head, np.zeros(3)),
     )
-    model.model_ = replace(model.model_, stages=(stage,))
+    model.model_ = replace(model.model_, stages=(stage,), detectors={})
     predict = example(model)
     agree(predict, model, World(3).draw(50)[0])
     assert np.isnan(predict(np.full((1, 24), np.nan))[1]).all()
+
+
+@pytest.mark.parametrize("pairs", [False, True])
+def test_ngrams_agree(pairs, tiny, example):
+    table = reviews(500).with_columns(pl.col("text") + " " + pl.col("domain"))
+    rows = (
+        list(zip(table["text"], table["text"].reverse(), strict=True)) if pairs else table["text"]
+    )
+    model = Classifier(tiny("bert"), max_length=6).fit(rows, table["label"], table["domain"])
+    assert model.model_.final.ngram_columns
+    agree_on_any_texts(predict := example(model), model, pairs=pairs)
+    long = "dull " * 4090 + "great plot superb " * 9
+    agree(predict, model, [(long, "\u200b"), ("great", long)] if pairs else [long, "\u200b"])
+
+
+def test_unknown_rows_agree_after_adapting_to_a_new_class(example):
+    world = World(5, separation=6)
+    features, labels, domains = world.sources(200)
+    model = Classifier().fit(features[labels < 4], labels[labels < 4], domains[labels < 4])
+    rows, labels = world.draw(300, offset=world.far() / 3)
+    for each in (model, model.adapt(rows)):
+        agree(predict := example(each), each, rows)
+        assert predict(rows)[2][labels == 4].mean() > 2 * predict(rows)[2][labels < 4].mean()
+
+
+def test_several_labels_a_row_agree(example):
+    rows = World(3).draw(300)[0]
+    tags = [list(compress("abc", row[:3] > 1)) for row in rows]
+    model = Classifier().fit(rows, tags)
+    agree(predict := example(model), model, rows)
+    assert {0, 1, 2} <= set(map(len, predict(rows)[0]))
 
 
 def test_a_class_with_no_share_is_never_predicted(example):

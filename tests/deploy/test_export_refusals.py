@@ -70,11 +70,10 @@ def test_a_failed_write_leaves_the_earlier_export(step, model, text_model, tmp_p
 
 @pytest.mark.parametrize(("ids", "cause"), [([5, 6], "differ"), ([10**9] * 2, "cannot run")])
 def test_a_faulty_graph_is_not_written(ids, cause, text_model, tmp_path, monkeypatch):
-    def wrong_tokens(graph, _, given, *__):
-        zeros = graph.add("Mul", graph.add("Slice", given, [0], [2]), 0)
-        return graph.add("Add", zeros, ids), zeros, [0]
+    def wrong_tokens(graph, _, given, __):
+        return [graph.add("Add", graph.add("Slice", given, [0], [2]), ids)]
 
-    monkeypatch.setattr(texts, "prepare_tokens", wrong_tokens)
+    monkeypatch.setattr(texts, "split_texts", wrong_tokens)
     with pytest.raises(AfieldError, match=cause):
         export(text_model, tmp_path / "out")
     assert not contents(tmp_path)

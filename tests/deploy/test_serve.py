@@ -191,9 +191,10 @@ def test_it_answers_as_the_library_does(texts, adapted):
     same(matrix(reply), adapted.predict_proba(inputs))
     predictions = reply.json()["predictions"]
     assert [each["label"] for each in predictions] == adapted.predict(inputs).tolist()
-    first = predictions[0]
-    assert first["confidence"] == first["probabilities"][first["label"]] > 0.5
-    assert predictions[60] == {"label": None, "confidence": None, "probabilities": None}
+    wanted = adapted.predict_details(inputs[:60])
+    for field in ("confidence", "unknown"):
+        same([each[field] for each in predictions[:60]], getattr(wanted, field))
+    assert predictions[60] == dict.fromkeys(["label", "confidence", "unknown", "probabilities"])
     assert texts.ask([]).json() == {"predictions": []}
     assert texts.get("/healthz").json() == {"status": "ok"}
 

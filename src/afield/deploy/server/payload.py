@@ -17,7 +17,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from afield.deploy.server.limits import Limits
 from afield.errors import AfieldError
-from afield.io.images import FORMATS
+from afield.io.images import FORMAT_NAMES, pillow_formats
 from afield.io.inputs import KIND_NAMES, Inputs, Kind, as_inputs, is_missing
 from afield.io.labels import label_text
 from afield.labels import LabelSpace
@@ -229,7 +229,7 @@ def _checked_image(given: str | bytes, row: int, limits: Limits) -> bytes:
     """The file's bytes, from an upload or from base64. Only its header is decoded here."""
     try:
         file = given if isinstance(given, bytes) else base64.b64decode(_DATA_URL.sub("", given))
-        with Image.open(io.BytesIO(file), formats=FORMATS) as image:
+        with Image.open(io.BytesIO(file), formats=pillow_formats()) as image:
             if image.width * image.height > limits.megapixels * 1e6:
                 raise Image.DecompressionBombError
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -238,7 +238,7 @@ def _checked_image(given: str | bytes, row: int, limits: Limits) -> bytes:
     except Exception:  # Pillow's decoders raise many types on damaged files.
         raise HTTPException(
             422,
-            f"inputs[{row}] is not a {', '.join(FORMATS)} image. Send such a file's content, as an "
+            f"inputs[{row}] is not a {FORMAT_NAMES} image. Send such a file's content, as an "
             "upload or in base64: the server opens no path or URL.",
         ) from None
     return file
