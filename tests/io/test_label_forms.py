@@ -86,6 +86,11 @@ def test_a_cell_that_could_be_one_class_names_the_option(table, caplog):
     assert read(table("label", cells), purpose="predict").labels is None
 
 
+def test_an_odd_cell_among_zeros_and_ones_is_refused(table):
+    with pytest.raises(AfieldError, match="holds 'n/a' among 0 and 1"):
+        read(table("a\tb", ["1\t0", "0\t1", "n/a\t1"]), label=["a", "b"])
+
+
 def test_a_model_says_which_kind_it_needs(table):
     several, one = ReadOptions(multilabel=True), ReadOptions(multilabel=False)
     assert read_with(table("label", ["a", "b"]), several).labels.tolist() == [["a"], ["b"]]

@@ -20,7 +20,6 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 160_000_000
 FORMAT_NAMES = "JPEG, PNG, WebP, HEIC, AVIF, TIFF, BMP or GIF"
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
 
 
 class BrokenImage(AfieldError):

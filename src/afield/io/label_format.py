@@ -21,7 +21,8 @@ _YES = frozenset({"1", "true", "yes", "x"})
 _YES_OR_NO = _YES | {"0", "false", "no", ""}
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _DIGITS = re.compile(r"[\d.\s]*")
-_MIN_CONFIRMED_SHARE = 0.8  # of joined cells; a rare label may occur in no other cell
+_MIN_CONFIRMED_SHARE = 0.5  # of joined cells; a rare label may occur in no other cell
+_MIN_CONFIRMED_PHRASES = 0.8
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def _joining(cells: Mapping[str, int], separator: str) -> Joining | None:
     share = sum(cells[cell] for cell in confirmed) / sum(cells[cell] for cell in joined)
     example = max(confirmed or joined, key=cells.__getitem__)
     # "Billing, other" is also a way to name a class, and "a|b" in every cell a path to one.
-    is_phrase = len(joined) == 1 and ", " in example
+    is_phrase = ", " in example and (len(confirmed) == 1 or share < _MIN_CONFIRMED_PHRASES)
     is_certain = (
         share >= _MIN_CONFIRMED_SHARE and not is_phrase and len(set(map(len, distinct))) > 1
     )

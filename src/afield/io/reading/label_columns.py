@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from afield.errors import AfieldError, listing
 from afield.io.classes import value_array
-from afield.io.label_format import Cell, LabelFormat, find_joining, list_items, listed_format
+from afield.io.label_format import (
+    Cell,
+    LabelFormat,
+    are_marks,
+    find_joining,
+    list_items,
+    listed_format,
+)
 from afield.io.labels import merged_spellings, why_not_classes
 from afield.io.options import NO_SEPARATOR, ReadOptions
 from afield.io.reading import cells
@@ -94,6 +101,8 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
     if separator == NO_SEPARATOR and all(isinstance(cell, str) for cell in given):
         return None
     listed = listed_format(given, columns)
+    if listed is not None and listed.form == "repeated":
+        _check_no_marks(part)
     # Lists may stand among joined cells, as "[]" does for a row with no label.
     texts = {str(cell): rows for cell, rows in given.items() if list_items(cell) is None}
     if listed is not None and (not texts or separator == NO_SEPARATOR):
@@ -117,6 +126,19 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
     note = "%s: reading %r as one class; `label_separator='%s'` makes it several labels."
     logger.warning(note, part.table.name, joining.example, joining.separator)
     return listed
+
+
+def _check_no_marks(part: Part) -> None:
+    """One odd cell must not turn columns of 0 and 1 into the labels "0" and "1"."""
+    counts = Counter[str]()
+    for cell, rows in part.counts.labels.items():
+        for text in filter(None, cell):
+            counts[text] += rows
+    odd = [text for text in counts if not are_marks({text})]
+    if 2 * sum(counts[text] for text in odd) < counts.total():
+        raise AfieldError(
+            f"{_subject(part)} holds {listing(odd, 3)} among 0 and 1. Make each cell 0, 1 or empty."
+        )
 
 
 def _checked_counts(
