@@ -133,7 +133,6 @@ def test_a_few_labels_help(model, world):
         ({"balance": {0: 0.9, 1: 0.9}}, "add up to 1.8"),
         ({"balance": {0: -1, 1: 2}}, "from 0 up"),
         ({"balance": [0.5, 0.5]}, "maps classes"),
-        ({"y": ["cat", None]}, "no class 'cat'"),
     ],
 )
 def test_what_the_user_tells_is_checked(told, message, model):

@@ -1,4 +1,7 @@
-"""Steps 2 and 3 of the default correction: the class prior around each row, as a linear map."""
+"""Linear updates of a head on a domain's rows, and label propagation among those rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +13,23 @@ from afield.heads.head import Head, Logits, Probabilities, softmax
 _NEIGHBOURS = 10
 _PROPAGATION = 0.7  # the weight of the neighbours against a row's own probabilities
 _PROPAGATION_STEPS = 6
-_FIT_STEPS = 10
 _BATCH_SIZE = 512
 
 
-class TargetSpace:
-    """Coordinates about the target's mean, in which a source row has a length of about 1."""
+Link = Callable[[Logits], Probabilities]
 
-    def __init__(self, features: Floats, source: SourceStatistics) -> None:
-        self.centre = features.mean(axis=0)
-        self.scale = source.deviations * np.float32(features.shape[1] ** 0.5)
+
+@dataclass(frozen=True, eq=False)
+class TargetSpace:
+    """Standardised coordinates about the target's mean."""
+
+    centre: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, features: Floats, source: SourceStatistics) -> "TargetSpace":
+        """Those in which a source row has a length of about 1."""
+        return cls(features.mean(axis=0), source.deviations * np.float32(features.shape[1] ** 0.5))
 
     def points(self, features: Floats) -> Floats:
         """These rows' coordinates."""
@@ -35,21 +45,23 @@ class TargetSpace:
 class LogisticUpdate:
     """L2-penalised logistic regression on given logits, by repeated ridge fits (Böhning 1992)."""
 
-    def __init__(self, points: Floats, penalty: float) -> None:
+    def __init__(
+        self, points: Floats, penalty: float, link: Link = softmax, steps: int = 10
+    ) -> None:
         self.design = design = np.pad(points, ((0, 0), (0, 1)), constant_values=1)
+        self._link, self._steps, self._penalty = link, steps, np.float32(penalty)
         self._dual = len(design) < design.shape[1]
         gram = (design @ design.T if self._dual else design.T @ design).astype(np.float64)
         self._inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)
 
     def fit(self, logits: Logits, soft_labels: Probabilities, start: Logits) -> Floats:
         """The linear map to add to the logits. `start` is a first guess at what it adds."""
-        design, inverse = self.design, self._inverse
         change: NDArray[np.floating] = start
-        for _ in range(_FIT_STEPS):
-            goal = (change + 2 * (soft_labels - softmax(logits + change))).astype(np.float32)
-            update = design.T @ (inverse @ goal) if self._dual else inverse @ (design.T @ goal)
-            change = design @ update
-        return np.asarray(update)
+        for _ in range(self._steps):
+            goal = (change + 2 * (soft_labels - self._link(logits + change))).astype(np.float32)
+            solved = self._inverse @ (goal if self._dual else self.design.T @ goal)
+            change = goal - self._penalty * solved if self._dual else self.design @ solved
+        return np.asarray(self.design.T @ solved if self._dual else solved)
 
 
 def propagate_labels(points: Floats, probabilities: Probabilities) -> Probabilities:

@@ -9,7 +9,7 @@ import numpy as np
 from afield.adaptation.source import Shares, SourceStatistics
 from afield.adaptation.target import Target
 from afield.encoders.readout import Floats
-from afield.heads.head import Head, Logits, softmax
+from afield.heads.head import Head, Logits, sigmoid, softmax
 
 _FAR_OFFSET = 0.6  # the standard deviation of a far domain's offset; a class's is 1
 _FAR_SHIFT = 0.6  # the feature shift at which a domain counts as half far
@@ -18,6 +18,8 @@ _MAX_SHAPE_ROWS = 15  # real classes are not Gaussian, so their shape never coun
 _SAME_PRIOR = 0.4  # the chance, before any row is seen, that the class prior is the source's
 _ONE_CLASS = 0.15  # and that there is a single class
 _RANDOM_PRIORS = 256
+_SAME_ODDS = 10  # a label's prior is as likely to have stayed as to have changed
+_MAX_LABEL_ROWS = 400  # calibration is never exact, so a domain never counts for more rows
 
 
 def estimate_offset(
@@ -51,10 +53,6 @@ def estimate_offset(
     )
     centred = points - points.mean(axis=0)
     log_posterior += shape_rows * _mixture_log_likelihood(centred, centres, priors, variance)
-    if labelled := target.labelled:
-        errors = (head.logits(labelled.features) - origin) @ source.axes - centres[labelled.labels]
-        distances = ((errors.mean(axis=0) - residuals) ** 2).sum(axis=1)
-        log_posterior -= distances * len(errors) / (2 * variance)
 
     offset = shift_variance / total_variance * (softmax(log_posterior) @ residuals)
     return offset @ np.linalg.pinv(source.axes), distance
@@ -109,3 +107,17 @@ def _mixture_log_likelihood(
     peak = by_prior.max(axis=1)
     mixed = np.log(by_point @ np.exp(by_prior.T - peak) + 1e-300).mean(axis=0) + peak
     return np.asarray(mixed - (means**2).sum(axis=1) / (2 * variance))
+
+
+def label_shifts(logits: Logits, source: SourceStatistics) -> Logits:
+    """With several labels a row: the posterior mean of each label's change in prior log odds."""
+    shifts = np.linspace(-4, 4, 33)
+    log_posterior = np.log(np.exp(-(shifts**2) / 2) + _SAME_ODDS * (shifts == 0))[:, None]
+    # A row's likelihood changes by (1 + p (e^shift - 1)) / (1 + share (e^shift - 1)).
+    probabilities, shares = sigmoid(logits), source.shares
+    log_likelihood = [
+        np.log1p(probabilities * factor).mean(axis=0) - np.log1p(shares * factor)
+        for factor in np.expm1(shifts)
+    ]
+    rows = 1 / (1 / len(logits) + 1 / _MAX_LABEL_ROWS)
+    return np.asarray(softmax((log_posterior + rows * np.array(log_likelihood)).T) @ shifts)

@@ -1,19 +1,22 @@
 """Corrections by name, and what a user may tell them."""
 
+import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from afield.adaptation import safe
+from afield.adaptation.examples import Examples
 from afield.adaptation.source import MAX_ROWS, Shares, SourceStatistics
 from afield.adaptation.target import Target
+from afield.adaptation.teaching import teach
 from afield.errors import AfieldError, listing
 from afield.heads.head import Head
 from afield.io.classes import UNLABELLED, class_codes
+from afield.labels import LabelSpace
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,31 @@ CORRECTIONS = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class LabelFree:
+    """The default correction before any label, and a digest of the sample that it came from."""
+
+    sample_digest: int
+    head: Head
+
+
+def adapt_head(
+    correction: str,
+    head: Head,
+    source: SourceStatistics,
+    target: Target,
+    examples: Examples | None = None,
+    earlier: LabelFree | None = None,
+) -> tuple[Head, LabelFree | None]:
+    """The source's head, corrected and then taught; and what a further round need not redo."""
+    if correction != "safe" or (target.balance is not None and not examples):
+        return CORRECTIONS[correction].correct(head, source, target), None
+    digest = zlib.crc32(np.ascontiguousarray(target.features).data)
+    if not (earlier and earlier.sample_digest == digest):
+        earlier = LabelFree(digest, safe.correct(head, source, replace(target, balance=None)))
+    return teach(earlier.head, source, target, examples) if examples else earlier.head, earlier
+
+
 def check_correction(name: str) -> str:
     """Refuse an unknown name, and return a known one in lower case."""
     name = str(name).lower()
@@ -74,8 +102,11 @@ def find_correction(name: str, usual: str, informed: bool) -> str:
     return name
 
 
-def balance_shares(balance: Mapping[Any, Any], classes: NDArray[Any]) -> Shares:
+def balance_shares(balance: Mapping[Any, Any], space: LabelSpace) -> Shares:
     """Each class's share. Classes that are left out divide the rest; counts will do for all."""
+    if space.multi_label:
+        raise AfieldError("A balance needs one class a row. Leave `balance=` out, or give labels.")
+    classes = space.classes
     try:
         given = np.array([_share(value) for _, value in balance.items()])
     except (AttributeError, TypeError, ValueError):

@@ -14,15 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.adaptation.neighbours import LogisticUpdate, TargetSpace, propagate_labels
-from afield.adaptation.offset import estimate_offset
+from afield.adaptation.offset import estimate_offset, label_shifts
+from afield.adaptation.self_training import self_train
 from afield.adaptation.source import Shares, SourceStatistics, Strengths
-from afield.adaptation.target import Labelled, Target
+from afield.adaptation.target import Target
 from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
 from afield.heads.head import Head, Logits, Probabilities, softmax
 
 _SAMPLE_SIZE = 384  # encoded in full, with no early exit
 _CLUSTERED_SAMPLE_SIZE = 4096
+_MULTI_LABEL_SAMPLE_SIZE = 1024  # many labels are rare
 _CLUSTERED = 8.0  # the class separation from which a row's neighbours are mostly of its class
 _PRIOR_WEIGHT = 5.5  # of the log prior in the logits, at most
 _HALF_SEPARATION = 4.0  # the class separation at which that weight is halved
@@ -30,38 +32,43 @@ _HALF_ROWS = 15  # and likewise the number of rows a class
 _SMOOTHING = 0.25  # added to each class's prior, so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _CONFIDENCE_RATIO = (0.45, 0.85)  # target over source: from no correction to all of it
-_UPDATE_VARIANCE = (0.04, 0.4)  # of what labels add to the logits, from a near to a far domain
-_SELECTION_CHI2 = (3.0, 7.0)  # from labelled rows that pass for random to ones that do not
-_UNCERTAIN_RATIO = (0.4, 0.6)  # their confidence over the sample's, if they were chosen as hard
-_PSEUDO_COUNT = 0.3  # of a class that has no label
 _MAX_CLASSES_COMPARED = 1000
 
 
 def sample_size(source: SourceStatistics) -> int:
     """A few rows settle the offset and the prior. Clusters take many to map, and repay it."""
-    return _CLUSTERED_SAMPLE_SIZE if _class_separation(source) > _CLUSTERED else _SAMPLE_SIZE
+    if source.multi_label:
+        return _MULTI_LABEL_SAMPLE_SIZE
+    clustered = source.few_shot or _class_separation(source) > _CLUSTERED
+    return _CLUSTERED_SAMPLE_SIZE if clustered else _SAMPLE_SIZE
 
 
 @one_blas_thread()
 def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
-    """The three steps, then what the user's labels and known balance add."""
+    """The three steps, then any known balance."""
+    if source.multi_label:
+        return head.rescaled(
+            1, source.strengths.prior * label_shifts(head.logits(target.features), source)
+        )
+    if source.few_shot:
+        return meet_balance(self_train(head, source, target), target)
     logits = head.logits(target.features)
-    if target.balance is not None:
-        target = replace(target, balance=_distinct_balance(logits, target.balance, target.weights))
-    steps = Steps(logits, head, source, target, source.strengths.offset)
+    distinct = replace(target, balance=_distinct_balance(logits, target))
+    steps = Steps(logits, head, source, distinct, source.strengths.offset)
     head = head.rescaled(1, -steps.offset)
     if len(logits) > 1:
         head = steps.space.add_to(head, steps.prior_updates([source.strengths])[0])
-    if labelled := target.labelled:
-        penalty = 1 / np.interp(steps.distance, (0, 1), _UPDATE_VARIANCE)
-        head = _fit_labels(head, labelled, target.features, steps.space, penalty)
-    if (balance := target.balance) is not None:
-        # A few rows need not hold those shares, so there the balance is only a prior.
-        weight = len(logits) / (len(logits) + _HALF_ROWS * len(balance))
-        bias = weight * _match_balance(head.logits(target.features), balance)
-        bias += (1 - weight) * np.log(balance + 1e-30) / 2
-        head = head.rescaled(1, np.where(balance > 0, bias, -1e6))
-    return head
+    return meet_balance(head, target)
+
+
+def meet_balance(head: Head, target: Target) -> Head:
+    """Give each class its known share. A few rows need not hold it, so there it is only a prior."""
+    logits = head.logits(target.features)
+    if (balance := _distinct_balance(logits, target)) is None:
+        return head
+    weight = len(logits) / (len(logits) + _HALF_ROWS * len(balance))
+    bias = weight * _match_balance(logits, balance) + (1 - weight) * np.log(balance + 1e-30) / 2
+    return head.rescaled(1, np.where(balance > 0, bias, -1e6))
 
 
 class Steps:
@@ -73,10 +80,11 @@ class Steps:
         # Where the head is far less confident than on the source, errors pass for label shift.
         ratio = _mean_confidence(logits) / _mean_confidence(head.logits(source.sample))
         confidence_factor = float(np.interp(ratio, _CONFIDENCE_RATIO, (0, 1)))
-        supervised = target.balance is not None or target.labelled is not None
-        offset, self.distance = estimate_offset(logits, head, source, target)
-        self.offset = offset * (1 if supervised else self._restored(strength) * confidence_factor)
-        self.logits, self.space = logits - self.offset, TargetSpace(target.features, source)
+        offset, self._distance = estimate_offset(logits, head, source, target)
+        self.offset = offset * (
+            self._restored(strength) * confidence_factor if target.balance is None else 1
+        )
+        self.logits, self.space = logits - self.offset, TargetSpace.of(target.features, source)
         self.points = self.space.points(target.features)
         rows, classes = logits.shape
         self._prior_weight = (
@@ -99,29 +107,7 @@ class Steps:
 
     def _restored(self, strength: float) -> float:
         """Held-out rows speak for domains like the source, so a far one gets the whole step."""
-        return strength + self.distance * max(1 - strength, 0)
-
-
-def _fit_labels(
-    head: Head, labelled: Labelled, sample: Floats, space: TargetSpace, penalty: float
-) -> Head:
-    """Fit the labels. If the labelled rows are no random sample, their class prior is ignored.
-
-    They are none if the head's probabilities for them differ from the sample's by more than
-    chance, and not merely because they are the hard rows.
-    """
-    one_hot = (labelled.labels[:, None] == np.arange(len(head.bias))).astype(np.float64)
-    logits, sample_logits = head.logits(labelled.features), head.logits(sample)
-    own, usual = softmax(logits), softmax(sample_logits)
-    by_chance = usual.var(axis=0).sum() * (1 / len(own) + 1 / len(usual))
-    chi2 = np.sum((own.mean(axis=0) - usual.mean(axis=0)) ** 2) / (by_chance + 1e-12)
-    ratio = _mean_confidence(logits) / _mean_confidence(sample_logits)
-    selected = np.interp(chi2, _SELECTION_CHI2, (0, 1)) * np.interp(ratio, _UNCERTAIN_RATIO, (0, 1))
-    odds = (one_hot.sum(axis=0) + _PSEUDO_COUNT) / (len(own) * usual.mean(axis=0) + _PSEUDO_COUNT)
-    regression = LogisticUpdate(space.points(labelled.features), penalty)
-    return space.add_to(
-        head, regression.fit(logits + selected * np.log(odds), one_hot, 0 * one_hot)
-    )
+        return strength + self._distance * max(1 - strength, 0)
 
 
 def _mean_confidence(logits: Logits) -> float:
@@ -140,11 +126,10 @@ def _match_balance(
     return np.asarray(bias)
 
 
-def _distinct_balance(
-    logits: Logits, balance: Shares, weights: NDArray[np.float64] | None
-) -> Shares:
+def _distinct_balance(logits: Logits, target: Target) -> Shares | None:
     """A balance is a share of rows. This is the same among the distinct inputs."""
-    if weights is None or not np.ptp(weights):
+    balance, weights = target.balance, target.weights
+    if balance is None or weights is None or not np.ptp(weights):
         return balance
     shares = _soft_votes(logits + _match_balance(logits, balance, weights)).mean(axis=0)
     return np.asarray(np.where(balance > 0, shares, 0))

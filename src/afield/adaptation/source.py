@@ -1,6 +1,7 @@
 """What a correction knows of the source."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,16 +44,30 @@ class SourceStatistics:
     held_out_scores: Floats | None = None  # of a few rows, by heads that were not trained on them
     held_out_labels: Codes | None = None
     strengths: Strengths = field(default_factory=Strengths)
+    # With several labels a row, the labels above are boolean matrices, and these are set.
+    thresholds: Shares | None = None  # the probability from which each label is predicted
+    mean: Floats | None = None
+    rows: int = 0
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether a row may have several labels."""
+        return self.thresholds is not None
+
+    @property
+    def few_shot(self) -> bool:
+        """Whether most classes have a row or two, such as their name or a description."""
+        return bool(np.median(self.class_sizes) <= 2)
 
     @property
     def shares(self) -> Shares:
         """Each class's share of the rows."""
-        return np.asarray(self.class_sizes / self.class_sizes.sum())
+        return np.asarray(self.class_sizes / (self.rows or self.class_sizes.sum()))
 
     @property
     def centroid(self) -> Shares:
         """The mean of all rows."""
-        return np.asarray(self.shares @ self.class_means)
+        return np.asarray(self.shares @ self.class_means if self.mean is None else self.mean, float)
 
     def standardised(self, features: Floats) -> Floats:
         """Rows about the source's mean, in the deviations of a source class."""
@@ -68,18 +83,23 @@ _MAX_LOGITS_KEPT = 100_000  # rows times classes
 
 @one_blas_thread()
 def describe_source(
-    features: Floats, labels: Codes, domains: Codes, trained: Trained
+    features: Floats, labels: NDArray[Any], domains: Codes, trained: Trained
 ) -> SourceStatistics:
     """Sum up the source in little memory, whatever the order of its rows."""
-    sizes = np.bincount(labels)
+    multi_label = labels.ndim == 2
+    sizes = labels.sum(axis=0) if multi_label else np.bincount(labels)
     blocks = row_blocks(np.arange(len(labels)), features.shape[1])
-    means = (
-        sum(class_sums(features[rows], labels[rows], len(sizes)) for rows in blocks)
-        / sizes[:, None]
+    sums = sum(
+        labels[rows].T @ features[rows].astype(np.float64)
+        if multi_label
+        else class_sums(features[rows], labels[rows], len(sizes))
+        for rows in blocks
     )
+    means = sums / np.maximum(sizes, 1)[:, None]
     drawn = Inputs("features", features).sample(MAX_ROWS, copies=True)
     rows = drawn[:_ROWS_MEASURED]
-    residuals, freedom = _residuals(features[rows], labels[rows], domains[rows])
+    classes = 0 * rows if multi_label else labels[rows]
+    residuals, freedom = _residuals(features[rows], classes, domains[rows])
     # With few rows a class, the spread between classes stands in for what cannot be measured.
     variance = (np.square(residuals).sum(axis=0) + means.var(axis=0)) / (freedom + 1)
 
@@ -95,7 +115,10 @@ def describe_source(
         kept_logits, kept_labels = scored[0][kept].astype(np.float32), scored[1][kept]
     else:
         scored = head.logits(features[rows]), labels[rows], domains[rows]
-    axes, centres = _whitening(head.logits(means), *scored)
+    if multi_label:  # each label's logit stands alone
+        axes, centres = np.eye(len(sizes), dtype=np.float32), head.logits(means).astype(np.float32)
+    else:
+        axes, centres = _whitening(head.logits(means), *scored)
 
     names = np.unique(domains)[:_SAMPLE_SIZE]
     each = _SAMPLE_SIZE // len(names)
@@ -112,6 +135,9 @@ def describe_source(
         sample_labels=labels[sampled],
         held_out_scores=kept_logits,
         held_out_labels=kept_labels,
+        thresholds=trained.thresholds,
+        mean=features.mean(axis=0, dtype=np.float64).astype(np.float32) if multi_label else None,
+        rows=len(labels) if multi_label else 0,
     )
 
 

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from afield.adaptation.offset import label_shifts
 from afield.adaptation.safe import Steps, sample_size
 from afield.adaptation.source import SourceStatistics, Strengths
 from afield.adaptation.target import Target
@@ -13,7 +14,7 @@ from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
 from afield.heads.head import IMPOSSIBLE, Head
 from afield.heads.method import Validation
-from afield.heads.metrics import soft_f1
+from afield.heads.metrics import macro_f1, soft_f1
 from afield.io.classes import Codes
 
 _DEFAULT = Strengths(offset=1.0, prior=1.0, neighbours=0.7)
@@ -22,6 +23,7 @@ _NEIGHBOURS = (0.0, 0.35, 0.7, 1.0)
 _MIN_ROWS = 50
 _MAX_ROWS = 512
 _MAX_FOLDS = 4
+_MAX_LOSS = 0.002
 _HARM_WEIGHT = 3  # a loss on the natural targets counts this many times more
 _PENALTY = 30  # F1 times held-out rows, for each squared unit away from the default
 
@@ -33,6 +35,8 @@ def with_strengths(
     """Choose the strengths that gain most on held-out targets, natural and skewed."""
     if validation is None or validation.rows is None:
         return replace(source, strengths=_DEFAULT)
+    if source.multi_label:
+        return replace(source, strengths=Strengths(prior=_label_shift_strength(source, validation)))
     full = [Strengths(1.0, *pair) for pair in product(_PRIORS, _NEIGHBOURS)]
     halved = [replace(_DEFAULT, offset=0.5)]
     gains: dict[bool, list[np.ndarray]] = {False: [], True: []}
@@ -54,6 +58,19 @@ def with_strengths(
     distances = np.square(np.subtract([astuple(c) for c in candidates], astuple(_DEFAULT)))
     merit -= _PENALTY * distances.sum(axis=1) / min(len(validation.labels), _MAX_FOLDS * _MAX_ROWS)
     return replace(source, strengths=candidates[merit.argmax()])
+
+
+def _label_shift_strength(source: SourceStatistics, validation: Validation) -> float:
+    """With several labels a row: the greatest that costs the held-out folds next to nothing."""
+    folds = [validation.folds == fold for fold in np.unique(validation.folds)]
+    shifts = [label_shifts(validation.logits[rows], source) for rows in folds]
+
+    def score(strength: float) -> float:
+        logits = (validation.logits[r] + strength * s for r, s in zip(folds, shifts, strict=True))
+        pairs = zip(folds, map(validation.predicted, logits), strict=True)
+        return float(np.mean([macro_f1(validation.labels[rows], found) for rows, found in pairs]))
+
+    return next(each for each in (1.0, 0.5, 0.0) if score(each) >= score(0) - _MAX_LOSS)
 
 
 def _held_out_targets(validation: Validation, size: int) -> Iterator[tuple[bool, Codes]]:

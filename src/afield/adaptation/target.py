@@ -6,19 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.adaptation.source import MAX_ROWS, Shares
+from afield.adaptation.source import MAX_ROWS, Shares, SourceStatistics
 from afield.encoders.readout import Floats
-from afield.heads.head import Head
-from afield.io.classes import Codes
+from afield.heads.head import Head, sigmoid
 from afield.io.inputs import Inputs
-
-
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    """Rows that the user labelled. They were chosen, so they are no sample of the domain."""
-
-    features: Floats
-    labels: Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +18,6 @@ class Target:
 
     features: Floats
     seed: int
-    labelled: Labelled | None = None
     balance: Shares | None = None  # each class's share of the domain's rows
     weights: NDArray[Any] | None = None  # how many of those rows each input stands for
 
@@ -40,12 +30,16 @@ class Target:
         ends = np.cumsum(weights * min(1, MAX_ROWS / weights.sum())).round().astype(np.intp)
         return np.repeat(self.features, np.diff(ends, prepend=0), axis=0)
 
-    def shares(self, corrected: Head) -> Shares:
+    def shares(self, corrected: Head, source: SourceStatistics | None = None) -> Shares:
         """The known balance, or else each class's share of the corrected predictions."""
         if self.balance is not None:
             return self.balance
-        predicted = corrected.logits(self.features).argmax(axis=1)
-        counts = np.bincount(predicted, self.weights, minlength=len(corrected.bias))
+        logits = corrected.logits(self.features)
+        if source and source.thresholds is not None:
+            added = (0, logits.shape[1] - len(source.thresholds))
+            thresholds = np.pad(source.thresholds, added, constant_values=0.5)
+            return np.asarray(np.average(sigmoid(logits) >= thresholds, 0, self.weights))
+        counts = np.bincount(logits.argmax(axis=1), self.weights, minlength=logits.shape[1])
         return np.asarray(counts / counts.sum())
 
 
