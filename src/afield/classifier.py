@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield import storage
-from afield.adaptation.registry import balance_shares, check_correction, find_correction
+from afield.adaptation.registry import check_correction, find_correction
 from afield.encoders.choice import EncoderOptions, trains_layers
 from afield.encoders.encoder import PRECOMPUTED, current_delegate
 from afield.encoders.readout import format_readout
@@ -22,7 +22,6 @@ from afield.estimator import Estimator, warn_of_column_vector
 from afield.heads.auto import Auto
 from afield.heads.method import Method
 from afield.io.classes import (
-    UNLABELLED,
     as_column,
     has_label,
 )
@@ -39,6 +38,7 @@ from afield.methods.registry import (
 from afield.model import Model
 from afield.predictions import Predictions
 from afield.stream import Stream
+from afield.uncertainty.checks import reserved_for_checks, rows_to_check
 
 log = logging.getLogger(__name__)
 
@@ -137,15 +137,28 @@ class Classifier(Estimator):
     def adapt(self, X: Any, y: Any = None, *, balance: Mapping[Any, float] | None = None) -> Self:
         """Return a new classifier, corrected for the domain that these inputs come from.
 
-        `y` may hold a few labels, with None elsewhere. `balance` maps each class to its known
-        share. It always starts from the source model, so adapting twice does not stack.
+        `y` may hold a few labels, with None elsewhere: a class, a new class, or `NO_CLASS`. They
+        add to those of earlier calls. `balance` maps each class to its known share.
         """
         model, inputs = self._fitted, self._fitted.inputs(X)
-        labels = None if y is None else model.label_space.encode(y, len(inputs))
-        shares = None if balance is None else balance_shares(balance, self.classes_)
-        informed = shares is not None or (labels is not None and (labels != UNLABELLED).any())
-        correction = self.applied_correction(informed=bool(informed))
-        return self.with_model(model.adapt(inputs, correction, labels, shares))
+        labelled = y is not None and has_label(model.label_space.column(y, len(inputs))).any()
+        informed = bool(labelled or balance is not None or model.examples)
+        correction = self.applied_correction(informed=informed)
+        return self.with_model(model.adapt(inputs, correction, y, balance))
+
+    def suggest(self, X: Any, count: int = 10, *, purpose: str = "teach") -> NDArray[np.intp]:
+        """The indices of unlabelled rows to label: those that would teach most, best first.
+
+        With `purpose="check"` they are a random sample instead, to measure with.
+        """
+        if not (isinstance(count, Integral) and count >= 0):
+            raise AfieldError(f"count must be a whole number from 0, not {count!r}.")
+        if purpose not in ("teach", "check"):
+            raise AfieldError(f"purpose must be 'teach' or 'check', not {purpose!r}.")
+        model, inputs = self._fitted, self._fitted.inputs(X)
+        if purpose == "check":
+            return rows_to_check(inputs, model.was_taught(inputs), int(count))
+        return model.suggest(inputs, int(count), reserved_for_checks(inputs))
 
     def predict(self, X: Any) -> Any:
         """Each row's label, whatever the other rows are; None where it has no input."""

@@ -1,6 +1,7 @@
 """A fitted model: adapt and predict, on light imports alone."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Unpack
@@ -8,23 +9,25 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.adaptation.registry import CORRECTIONS
+from afield.adaptation.examples import Examples, merge_examples, read_labels
+from afield.adaptation.registry import CORRECTIONS, LabelFree, adapt_head, balance_shares
 from afield.adaptation.source import SourceStatistics
-from afield.adaptation.target import Labelled, Target, priority_sample
-from afield.encoders.encoder import Encoder, RunOptions
+from afield.adaptation.target import Target, priority_sample
+from afield.adaptation.teaching import POOL_SIZE, choose_rows
+from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec, RunOptions
 from afield.encoders.readout import Features, Floats, Readout, readable, taps_of
 from afield.encoders.runtime import Reading
 from afield.errors import AfieldError
 from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
 from afield.heads.head import Logits, Probabilities, Stage
 from afield.heads.ngrams import NGRAM_LOGITS, NgramHead, hash_ngrams
-from afield.io.classes import UNLABELLED, Codes
+from afield.io.classes import Codes
 from afield.io.inputs import Inputs, Kind, as_inputs, check_kind, feature_names
 from afield.io.label_format import LabelFormat
 from afield.io.languages import languages_of
 from afield.labels import LabelSpace
 from afield.predictions import Predictions
-from afield.uncertainty.detector import Detector, Refinement, find_detector
+from afield.uncertainty.detector import Detector, Refinement, find_detector, stage_key
 from afield.uncertainty.refinement import refine_detector
 
 log = logging.getLogger(__name__)
@@ -67,6 +70,8 @@ class Adaptation:
     shares: list[float]
     stages: tuple[Stage, ...]
     refinement: Refinement | None = None  # of the final stage's detector
+    examples: Examples | None = None  # every label so far
+    label_free: LabelFree | None = None  # which a further round of labels starts from
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +100,7 @@ class Model:
     @property
     def unadapted(self) -> "Model":
         """The source model."""
-        return replace(self, adaptation=None)
+        return self.with_adaptation(None)
 
     def using(self, **options: Unpack[RunOptions]) -> "Model":
         """The same model, whose encoder runs with other options."""
@@ -150,7 +155,8 @@ class Model:
                 done, *answers = self._answer(stage, features)
                 logits[place][waiting[done]], unknown[place][waiting[done]] = answers
                 waiting = np.delete(waiting, done)
-        return Predictions.from_logits(self.label_space, logits, unknown)
+        answers = Predictions.from_logits(self.label_space, logits, unknown)
+        return answers.with_labels(*self.examples.find(inputs)) if self.examples else answers
 
     def _answer(self, stage: Stage, features: Floats) -> tuple[Codes, Logits, Probabilities]:
         """The rows that exit at this stage, their logits, and their chance of being unknown."""
@@ -204,10 +210,16 @@ class Model:
         self,
         inputs: Inputs,
         correction: str,
-        labels: Codes | None = None,
-        balance: NDArray[np.float64] | None = None,
+        labels: Any = None,
+        balance: Mapping[Any, Any] | None = None,
     ) -> "Model":
-        """Correct the source model on a sample of a domain's rows, and all its labelled ones."""
+        """Correct the source model on a sample of a domain's rows, then learn from every label.
+
+        `labels` are a caller's, with gaps. They add to those that the model was taught before.
+        """
+        space, labelled, indicators = read_labels(self.label_space, inputs, labels)
+        if balance is not None:
+            balance_shares(balance, space)
         sample, weights = priority_sample(inputs, self.sample_size(correction))
         features, usable = self._readable_features(sample)
         if not usable.any():
@@ -216,20 +228,90 @@ class Model:
         *exits, final = self.stages
         matrix = final.join(features)
         final = final.with_context(matrix)
-        labelled = None if labels is None else self._labelled(inputs, labels, final)
-        target = Target(final.embed(matrix), self.summary.seed, labelled, balance, weights[usable])
-        head = CORRECTIONS[correction].correct(final.head, self.source, target)
+        examples = self.examples
+        if len(labelled):
+            rows = replace(self.unadapted, stages=(*exits, final)).head_inputs(labelled)
+            new_classes = space.values[len(self.source.class_sizes) :]
+            later = Examples(labelled.content_hashes(), rows, indicators, new_classes)
+            examples = merge_examples(examples, later)
+        shares = None if balance is None else balance_shares(balance, self._space_of(examples))
+        target = Target(final.embed(matrix), self.summary.seed, shares, weights[usable])
+
+        cached = self.adaptation and self.adaptation.label_free
+        head, label_free = adapt_head(correction, final.head, self.source, target, examples, cached)
         if head is not final.head:
             final = replace(final, head=head)
-            exits = _realigned(exits, final, features) if exits else []
-        shares = target.shares(head).tolist()
+            same_classes = len(head.bias) == len(self.source.class_sizes)
+            exits = _realigned(exits, final, features) if exits and same_classes else []
         refinement = None
         if not self.label_space.multi_label:
             detector = find_detector(final, self.detectors)
-            known = (labelled.features, labelled.labels) if labelled else (None, None)
+            known = (examples.features, examples.codes) if examples else (None, None)
             refinement = refine_detector(detector, self.stages[-1].head, target.features, *known)
-        adaptation = Adaptation(correction, int(usable.sum()), shares, (*exits, final), refinement)
-        return replace(self, adaptation=adaptation)
+        return self.with_adaptation(
+            Adaptation(
+                correction,
+                int(usable.sum()),
+                target.shares(head, self.source).tolist(),
+                (*exits, final),
+                refinement,
+                examples,
+                label_free,
+            )
+        )
+
+    def with_adaptation(self, adaptation: Adaptation | None) -> "Model":
+        """The source model with this adaptation, and with any classes that it adds."""
+        space = self._space_of(adaptation.examples if adaptation else None)
+        return replace(self, label_space=space, adaptation=adaptation)
+
+    def _space_of(self, examples: Examples | None) -> LabelSpace:
+        known, space = len(self.source.class_sizes), self.label_space
+        space = replace(space, values=space.values[:known], thresholds=space.thresholds[:known])
+        return space.extended(list(examples.new_classes if examples else ()))
+
+    @property
+    def examples(self) -> Examples | None:
+        """The labelled rows that it was taught."""
+        return self.adaptation.examples if self.adaptation else None
+
+    def was_taught(self, inputs: Inputs) -> NDArray[np.bool_]:
+        """Which rows it has a label for."""
+        return np.isin(inputs.content_hashes(), self.examples.hashes if self.examples else [])
+
+    def suggest(self, inputs: Inputs, count: int, exclude: Any = None) -> Codes:
+        """The rows whose labels would teach most, but for those in the mask `exclude`."""
+        hashes = inputs.content_hashes()
+        left_out = self.was_taught(inputs)
+        if exclude is not None:
+            left_out |= np.isin(hashes, hashes[exclude])
+        rows = np.flatnonzero(inputs.present & ~left_out)
+        rows = rows[np.unique(hashes[rows], return_index=True)[1][-max(POOL_SIZE, count) :]]
+        pool = self.head_inputs(inputs[rows])
+        if not (usable := np.isfinite(pool[:, 0])).all():
+            rows, pool = rows[usable], pool[usable]
+        return rows[choose_rows(self.final.head, self.source, pool, self.examples, count)]
+
+    def in_memory(self, inputs: Inputs) -> tuple["Model", Inputs]:
+        """The final stage as a model of features, and these rows' features, for many quick rounds.
+
+        The rows keep their content hashes, so labels and checks match the same rows.
+        """
+        final = self.stages[-1]
+
+        def on_features(stage: Stage) -> tuple[Stage, ...]:
+            return (replace(stage, readout=GIVEN, ngram_columns=0),)
+
+        twin = replace(
+            self,
+            encoder=Encoder(EncoderSpec(PRECOMPUTED, "features")),
+            stages=on_features(final),
+            summary=replace(self.summary, languages=[], feature_names=None),
+            adaptation=self.adaptation and replace(self.adaptation, stages=on_features(self.final)),
+            ngrams=None,
+            detectors={stage_key(on_features(final)[0]): find_detector(final, self.detectors)},
+        )
+        return twin, inputs.with_features(self._stage_inputs(inputs))
 
     def features(self, inputs: Inputs, taps: Readout, *, quiet: bool = False) -> Features:
         """Encode inputs as the source was encoded."""
@@ -249,11 +331,14 @@ class Model:
 
     def head_inputs(self, inputs: Inputs) -> Floats:
         """What the final head reads of each row, as `source` describes it; NaN for no input."""
+        return self.final.embed(self._stage_inputs(inputs))
+
+    def _stage_inputs(self, inputs: Inputs) -> Floats:
         final = self.final
         matrix = final.join(self.features(inputs, self.taps))
         if matrix.shape[1] == final.ngram_columns:  # no row could be read
-            matrix = np.full((len(inputs), final.width), _NAN)
-        return final.embed(matrix)
+            return np.full((len(inputs), final.width), _NAN)
+        return matrix
 
     @property
     def taps(self) -> Readout:
@@ -265,13 +350,6 @@ class Model:
         features = self.features(inputs, self.taps, quiet=True)
         usable = readable(features)
         return {tap: matrix[usable] for tap, matrix in features.items()}, usable
-
-    def _labelled(self, inputs: Inputs, labels: Codes, final: Stage) -> Labelled | None:
-        rows = np.flatnonzero(labels != UNLABELLED)
-        features, usable = self._readable_features(inputs[rows])
-        if not usable.any():
-            return None
-        return Labelled(final.embed(final.join(features)), labels[rows][usable])
 
     def _check_languages(self, inputs: Inputs) -> None:
         known = self.summary.languages

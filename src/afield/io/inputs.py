@@ -74,6 +74,12 @@ class Inputs:
         chosen._hashes.extend(hashes[rows] for hashes in self._hashes)
         return chosen
 
+    def with_features(self, features: NDArray[np.float32]) -> "Inputs":
+        """These rows' features as inputs, which keep the rows' content hashes."""
+        encoded = Inputs("features", features, counts=self.counts)
+        encoded._hashes.append(self.content_hashes())
+        return encoded
+
     @property
     def present(self) -> NDArray[np.bool_]:
         """Which rows have an input."""

@@ -52,7 +52,7 @@ def deserialize(description: dict[str, Any], arrays: Arrays, folder: Path, devic
     }
     stored["label_space"] = description["label_space"] | {"values": description["classes"]}
     model = from_json(Model, stored | {"encoder": encoder}, arrays)
-    if {len(stage.head.bias) for stage in model.stages} != {len(description["classes"])}:
+    if len(model.final.head.bias) != len(description["classes"]):
         raise ValueError("its classes do not match its weights")
     stream = from_json(Arrays, description["stream"], arrays)
     return Saved(model, dict(description["settings"]), stream)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,24 +47,25 @@ def adapt_to_domains(
 ) -> dict[str, Model]:
     """For each domain, the model that `adapt` would give on all of its rows."""
     model = classifier.model_
-    shares = None if balance is None else balance_shares(balance, model.classes)
+    if balance is not None:
+        balance_shares(balance, model.label_space)
     correction = classifier.applied_correction(informed=balance is not None)
     samples = sample_domains(job, partial(model.sample_to_merge, correction=correction))
-    adapt = partial(_adaptation, model, correction, shares)
+    adapt = partial(_adaptation, model, correction, balance)
     adaptations = job.each("Adapting", adapt, list(samples.values()), model.encoder)
     return {
-        domain: replace(model, adaptation=adaptation)
+        domain: model.with_adaptation(adaptation)
         for domain, adaptation in zip(samples, adaptations, strict=True)
         if adaptation is not None
     }
 
 
 def _adaptation(
-    model: Model, correction: str, shares: Any, options: RunOptions, sample: Inputs
+    model: Model, correction: str, balance: Any, options: RunOptions, sample: Inputs
 ) -> Adaptation | None:
     """Only what `adapt` adds, so that a worker sends back no copy of the source model."""
     try:
-        return model.using(**options).adapt(sample, correction, balance=shares).adaptation
+        return model.using(**options).adapt(sample, correction, balance=balance).adaptation
     except NoInputError:
         return None
 
