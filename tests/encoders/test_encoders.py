@@ -79,6 +79,15 @@ def test_the_mask_readout_reads_a_prompt(tiny, embed):
     np.testing.assert_allclose(found[0], wanted[3][4], atol=1e-4)
 
 
+@pytest.mark.parametrize("family", ["bert", "electra"])
+def test_the_title_pooling_reads_the_first_line(family, tiny, embed):
+    folder, texts = tiny(family), ["great plot\nthe actor is dull\nit is", "great plot the actor"]
+    found = embed({"text": texts}, folder, "--exact", "--readout", "2:title")
+    for text, row, end in zip(texts, found, (3, None), strict=True):
+        wanted = reference(folder, input_ids=token_ids(folder, text))[2][:end].mean(axis=0)
+        np.testing.assert_allclose(row, wanted, atol=1e-4)
+
+
 def test_a_long_text_keeps_both_ends(tiny, embed):
     texts = ["great plot " + "the " * 5000 + "dull actor", "great plot dull actor"]
     found = embed({"text": texts}, tiny("bert"), "--max-length", "6")

@@ -9,7 +9,7 @@ from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec
 from afield.encoders.readout import Readout, Tap, depth_of, parse_readout
 from afield.encoders.tokens import load_tokenizer, mask_id
 from afield.errors import AfieldError, require_extra
-from afield.io.inputs import KIND_NAMES, Kind
+from afield.io.inputs import KIND_NAMES, Inputs, Kind
 from afield.io.languages import ENGLISH
 
 ENGLISH_TEXTS = "intfloat/e5-small-v2"
@@ -18,6 +18,7 @@ OTHER_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 OTHER_PAIRS = "FacebookAI/xlm-roberta-base"
 IMAGES = "facebook/dinov2-small"
 _MAX_DEPTHS = 12
+_ROWS_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def open_encoder(
 
 
 def readouts_of(
-    encoder: Encoder, options: EncoderOptions, style: ReadingStyle
+    encoder: Encoder, options: EncoderOptions, style: ReadingStyle, source: Inputs | None = None
 ) -> tuple[tuple[Readout, ...], Readout]:
     """The readouts to choose from, shallowest first, and the one that is usually best."""
     if encoder.spec.kind == "features":
@@ -112,13 +113,19 @@ def readouts_of(
         only = GIVEN
     elif options.readout != "auto":
         only = parse_readout(options.readout, encoder.layers)
+        if any(tap.pooling == "title" for tap in only) and (
+            encoder.spec.kind != "text" or encoder.spec.prompt
+        ):
+            raise AfieldError(
+                "The pooling 'title' takes single texts and no 'mask'. Choose another `readout=`."
+            )
         if style.prompt and [tap.pooling for tap in only] != ["mask"]:
             raise AfieldError("This method reads one layer at its mask. Leave `readout=` at auto.")
     elif style.search and (encoder.layers > 1 or encoder.spec.kind != "image"):
-        readouts, usual = _readouts_to_search(encoder)
+        readouts, default = _readouts_to_search(encoder, _has_titles(encoder, source))
         if not options.tune:
-            return readouts, usual
-        only = tuple(tap for tap in usual if tap.layer == depth_of(usual))
+            return readouts, default
+        only = tuple(tap for tap in default if tap.layer == depth_of(default))
     else:
         pooling = "last" if encoder.checkpoint.is_decoder else "first"
         only = (Tap(encoder.layers, "mask" if style.prompt else pooling),)
@@ -135,17 +142,25 @@ def _default_encoder(kind: Kind, languages: list[str]) -> str:
     }[kind]
 
 
+def _has_titles(encoder: Encoder, source: Inputs | None) -> bool:
+    """Whether most texts have a first line apart. Pooling it alone takes no further pass."""
+    if source is None or source.kind != "text" or encoder.spec.prompt:
+        return False
+    sample = encoder.tokenize(source[source.sample(_ROWS_SAMPLED)].items)
+    return 2 * sum(tokens.marker > 0 for tokens in sample) > len(sample)
+
+
 class _Search(NamedTuple):
     """Where a search starts, usually ends and stops, as shares of the encoder's depth."""
 
     first: float
-    usual: float
+    default: float
     last: float
     poolings: tuple[str, ...] = ("mean",)
     below: tuple[int, ...] = (4, 2, 0)  # a head reads the depths that are this far below its own
 
 
-def _readouts_to_search(encoder: Encoder) -> tuple[tuple[Readout, ...], Readout]:
+def _readouts_to_search(encoder: Encoder, titles: bool) -> tuple[tuple[Readout, ...], Readout]:
     if encoder.spec.kind == "image":
         search = _Search(2 / 3, 1, 1, ("first",), below=(1, 0))
     elif encoder.spec.prompt:
@@ -154,15 +169,16 @@ def _readouts_to_search(encoder: Encoder) -> tuple[tuple[Readout, ...], Readout]
         search = _Search(1 / 4, 2 / 3, 5 / 6)
     else:
         search = _Search(1 / 4, 5 / 6, 1)
-    low, usual, high = (max(1, round(share * encoder.layers)) for share in search[:3])
+    poolings = (*search.poolings, "title") if titles else search.poolings
+    low, default, high = (max(1, round(share * encoder.layers)) for share in search[:3])
     depths = range(high, low - 1, -((high - low) // _MAX_DEPTHS + 1))[::-1]
     readouts = tuple(
         tuple(
             Tap(depths[place - below], pooling)
             for below in search.below
             if below <= place
-            for pooling in search.poolings
+            for pooling in poolings
         )
         for place in range(len(depths))
     )
-    return readouts, min(readouts, key=lambda readout: abs(depth_of(readout) - usual))
+    return readouts, min(readouts, key=lambda readout: abs(depth_of(readout) - default))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from afield.errors import AfieldError
 
 Floats = NDArray[np.float32]
-POOLINGS = ("mean", "first", "last", "mask")
+POOLINGS = ("mean", "first", "last", "mask", "title")
 
 
 class Tap(NamedTuple):
@@ -76,8 +76,9 @@ def depth_of(readout: Readout) -> int:
     return max(tap.layer for tap in readout)
 
 
-def pool(states: Floats, pooling: str, mask_at: int) -> Floats:
+def pool(states: Floats, pooling: str, marker: int) -> Floats:
     """One input's token states, without padding, as one vector."""
-    if pooling == "mean":
-        return np.asarray(states.mean(axis=0))
-    return np.array(states[{"first": 0, "last": -1, "mask": mask_at}[pooling]])
+    if pooling in ("mean", "title"):
+        end = marker if pooling == "title" and marker else len(states)
+        return np.asarray(states[:end].mean(axis=0))
+    return np.array(states[{"first": 0, "last": -1, "mask": marker}[pooling]])

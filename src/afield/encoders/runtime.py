@@ -33,9 +33,9 @@ class Row:
         return len(self.content.ids) if isinstance(self.content, Tokens) else 256
 
     @property
-    def mask_at(self) -> int:
-        """Where its prompt's mask stands."""
-        return self.content.mask_at if isinstance(self.content, Tokens) else 0
+    def marker(self) -> int:
+        """See `Tokens`."""
+        return self.content.marker if isinstance(self.content, Tokens) else 0
 
     def pixels(self, read: ImagePreprocessor) -> Floats | None:
         """Decode its image, or note why that fails."""

@@ -19,16 +19,16 @@ _NO_POSITION_LIMIT = 2048
 
 
 class Tokens(NamedTuple):
-    """One input as the encoder reads it. `mask_at` is where a prompt's mask stands."""
+    """One input as the encoder reads it."""
 
     ids: NDArray[np.int32]
     types: NDArray[np.int32]
-    mask_at: int = 0
+    marker: int = 0  # where a prompt's mask stands, or else where a title ends; 0 for neither
 
     @property
     def key(self) -> bytes:
         """Equal for inputs that the encoder cannot tell apart."""
-        return content_key(self.ids.tobytes(), self.types.tobytes(), str(self.mask_at))
+        return content_key(self.ids.tobytes(), self.types.tobytes(), str(self.marker))
 
 
 class Template(NamedTuple):
@@ -56,7 +56,7 @@ class TextPreprocessor:
         prompt: bool = False,
         clean: bool = False,
     ) -> None:
-        self._clean = clean
+        self._clean, self._reads_titles = clean, clean and not (pairs or prompt)
         self._tokenizer = load_tokenizer(checkpoint)
         self.mask = mask_id(self._tokenizer) if prompt else None
         if prompt and self.mask is None:
@@ -81,12 +81,15 @@ class TextPreprocessor:
     def __call__(self, items: Sequence[Any]) -> list[Tokens]:
         """Tokenize texts, or pairs of texts."""
         rows = self._encode(items, self._clip_characters)
-        return [self._fill([self._truncate(ids) for ids in row]) for row in rows]
+        return [
+            self._fill([self._truncate(ids) for ids in row], self.title_length(text))
+            for row, text in rows
+        ]
 
     def token_ids(self, items: Sequence[Any], limit: int) -> list[list[list[int]]]:
         """For each text or pair, each text's first `limit` tokens, with no special tokens."""
         rows = self._encode(items, lambda text: text[: limit * _CHARACTERS_PER_TOKEN])
-        return [[ids[:limit] for ids in row] for row in rows]
+        return [[ids[:limit] for ids in row] for row, _ in rows]
 
     def prepare(self, text: str) -> str:
         """The text as the tokenizer gets it, but for any prompt."""
@@ -96,15 +99,24 @@ class TextPreprocessor:
         """Whether its first character survives tokenizing."""
         return emoji[0] in self._tokenizer.decode(self._ids(emoji))
 
-    def _encode(self, items: Sequence[Any], clip: Callable[[str], str]) -> list[list[list[int]]]:
+    def _encode(
+        self, items: Sequence[Any], clip: Callable[[str], str]
+    ) -> list[tuple[list[list[int]], str]]:
+        """The tokens of each item's texts, and its first text as the tokenizer got it."""
         rows: list[Any] = [(item,) if isinstance(item, str) else item for item in items]
         rows = [[self.prepare(text) for text in row] for row in rows]
         if self.mask is not None:
             rows = [prompted(*row) for row in rows]
         # The tokenizer refuses lone surrogates.
-        texts = [clip(text).encode(errors="replace").decode() for row in rows for text in row]
+        rows = [[clip(text).encode(errors="replace").decode() for text in row] for row in rows]
+        texts = [text for row in rows for text in row]
         encoded = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
-        return [[next(encoded).ids for _ in row] for row in rows]
+        return [([next(encoded).ids for _ in row], row[0]) for row in rows]
+
+    def title_length(self, text: str) -> int:
+        """The tokens of a prepared text's first line; 0 if it has no second line."""
+        title, _, body = text.strip().partition("\n")
+        return len(self._ids(title)) if body and self._reads_titles else 0
 
     @property
     def blank(self) -> list[int]:
@@ -147,20 +159,20 @@ class TextPreprocessor:
             return ids
         return ids[: self.budget - self.kept_end] + ids[len(ids) - self.kept_end :]
 
-    def _fill(self, texts: list[list[int]]) -> Tokens:
+    def _fill(self, texts: list[list[int]], title_length: int) -> Tokens:
         ids: list[int] = []
         types: list[int] = []
-        mask_at = 0
+        marker = title_length and self.template.ids.index(None) + title_length
         for token, kind in zip(*self.template, strict=True):
             if token is not None and token == self.mask:
-                mask_at = len(ids)
+                marker = len(ids)
             piece = texts.pop(0) if token is None else [token]
             ids += piece
             types += [kind] * len(piece)
         if not ids:
             ids = self.blank
             types = [0] * len(ids)
-        return Tokens(np.array(ids, np.int32), np.array(types, np.int32), mask_at)
+        return Tokens(np.array(ids, np.int32), np.array(types, np.int32), marker)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:

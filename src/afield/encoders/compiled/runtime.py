@@ -81,7 +81,7 @@ class CompiledRuntime:
                         row.states, row.depth = states, layer
                     else:
                         states = self.stem.finish(states)
-                    row.features |= {tap: pool(states, tap.pooling, row.mask_at) for tap in taps}
+                    row.features |= {tap: pool(states, tap.pooling, row.marker) for tap in taps}
 
     def graph(self, layer: int, *, first_only: bool) -> bytes:
         """A layer in ONNX, which is compiled once and then kept in the cache."""

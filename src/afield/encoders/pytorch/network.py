@@ -56,10 +56,10 @@ class TorchNetwork(torch.nn.Module):
         self.blocks = _find_blocks(self.model)
         self.layers = len(self.blocks) or 1
 
-    def forward(self, feed: Feed, taps: Readout, mask_at: Tensor | None = None) -> list[Tensor]:
+    def forward(self, feed: Feed, taps: Readout, marker: Tensor | None = None) -> list[Tensor]:
         """The features at each tap."""
         states, mask = self.states(feed, {tap.layer for tap in taps}), feed.get("attention_mask")
-        return [_pool(states[tap.layer].float(), tap.pooling, mask, mask_at) for tap in taps]
+        return [_pool(states[tap.layer].float(), tap.pooling, mask, marker) for tap in taps]
 
     def states(self, feed: Feed, layers: set[int]) -> dict[int, Tensor]:
         """The token states of these layers: batch x tokens x width. One thread at a time."""
@@ -128,13 +128,15 @@ def padded(rows: Sequence[Row]) -> Feed:
     return {name: torch.from_numpy(array) for name, array in named.items()}
 
 
-def _pool(states: Tensor, pooling: str, mask: Tensor | None, mask_at: Tensor | None) -> Tensor:
+def _pool(states: Tensor, pooling: str, mask: Tensor | None, marker: Tensor | None) -> Tensor:
     if pooling == "first":
         return states[:, 0]
     mask = torch.ones_like(states[..., 0]) if mask is None else mask
-    if pooling == "mean":
+    if pooling == "title" and marker is not None:
+        mask = mask * ((mask.cumsum(1) <= marker[:, None]) | (marker[:, None] == 0))
+    if pooling in ("mean", "title"):
         return states.masked_fill(mask[..., None] == 0, 0).sum(1) / mask.sum(1, keepdim=True)
-    places = mask_at if pooling == "mask" and mask_at is not None else mask.sum(1).long() - 1
+    places = marker if pooling == "mask" and marker is not None else mask.sum(1).long() - 1
     return states.gather(1, places[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]
 
 

@@ -81,16 +81,16 @@ class TorchRuntime:
 
     def _run(self, rows: list[Row], feed: Feed, taps: Readout) -> None:
         feed = {name: tensor.to(self._device) for name, tensor in feed.items()}
-        mask_at = torch.tensor([row.mask_at for row in rows], device=self._device)
+        marker = torch.tensor([row.marker for row in rows], device=self._device)
         with torch.inference_mode():
             with (
                 torch.autocast(self._device.type, torch.float16)
                 if self.is_quantized
                 else nullcontext()
             ):
-                features = self._network(feed, taps, mask_at)
+                features = self._network(feed, taps, marker)
             if self.is_quantized and not all(matrix.isfinite().all() for matrix in features):
-                features = self._network(feed, taps, mask_at)  # some encoders overflow float16
+                features = self._network(feed, taps, marker)  # some encoders overflow float16
         for tap, matrix in zip(taps, features, strict=True):
             for row, vector in zip(rows, matrix.cpu().numpy().copy(), strict=True):
                 row.features[tap] = vector

@@ -87,9 +87,9 @@ class TunedBackbone(Backbone):
         weights = self.network.model.named_parameters()
         return {name: w.numpy(force=True) for name, w in weights if w.requires_grad}
 
-    def _read(self, feed: Feed, mask_at: Tensor | None = None) -> Tensor:
+    def _read(self, feed: Feed, marker: Tensor | None = None) -> Tensor:
         with self._mixed_precision():
-            return torch.cat(self.network(feed, self._readout, mask_at), dim=1)
+            return torch.cat(self.network(feed, self._readout, marker), dim=1)
 
     def _mixed_precision(self) -> AbstractContextManager[Any]:
         """Bfloat16 has float32's range, so no method has to scale its loss."""
@@ -206,12 +206,12 @@ class TunedTextBackbone(TunedBackbone):
         return {name: tensor.to(self.device) for name, tensor in padded(rows).items()}
 
     def _run(self, rows: list[Row]) -> Tensor:
-        mask_at = torch.tensor([row.mask_at for row in rows], device=self.device)
+        marker = torch.tensor([row.marker for row in rows], device=self.device)
         if not self._cached_depth:
-            return self._read(self._feed(rows), mask_at)
+            return self._read(self._feed(rows), marker)
         states = nn.utils.rnn.pad_sequence(list(map(self._states, rows)), batch_first=True)
         with _skipping(self.network.blocks[: self._cached_depth], states.to(self.device)):
-            return self._read(self._feed(rows), mask_at)
+            return self._read(self._feed(rows), marker)
 
     def _states(self, row: Row) -> Tensor:
         """Computed for the row alone, so that a resumed run finds the same numbers."""
