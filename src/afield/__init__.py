@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from afield.classifier import AdaptingClassifier, Classifier, load
     from afield.deploy.export import export
     from afield.heads.method import Needs
+    from afield.io.classes import NO_CLASS
     from afield.io.dataset import Dataset
     from afield.io.reading import read
     from afield.methods.objective import Objective
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from afield.stream import Stream
 
 __all__ = [
+    "NO_CLASS",
     "AdaptingClassifier",
     "AfieldError",
     "Classifier",
@@ -44,6 +46,7 @@ _HOMES = {
     "AdaptingClassifier": "classifier",
     "Classifier": "classifier",
     "Dataset": "io.dataset",
+    "NO_CLASS": "io.classes",
     "Needs": "heads.method",
     "Objective": "methods.objective",
     "Predictions": "predictions",

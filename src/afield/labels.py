@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from afield.errors import AfieldError
 from afield.io.classes import (
+    NO_CLASS,
     UNLABELLED,
     Codes,
     as_column,
@@ -21,6 +22,7 @@ from afield.io.classes import (
     value_array,
 )
 from afield.io.inputs import is_missing
+from afield.io.labels import label_key
 
 Form = Literal["values", "lists", "matrix", "pandas", "polars"]
 """How a caller gives labels: one value a row, a list a row, or a 0/1 matrix or frame."""
@@ -58,6 +60,12 @@ class LabelSpace:
         return replace(
             self, values=(*self.values, *values), thresholds=self.thresholds + thresholds
         )
+
+    def including(self, column: NDArray[Any]) -> "LabelSpace":
+        """With a new class for each label in the column that names none, but for `NO_CLASS`."""
+        spellings = {label_key(label): label for label in self.indicators(column)[1][::-1]}
+        spellings.pop(NO_CLASS, None)
+        return self.extended([spellings[key] for key in sorted(spellings)])
 
     def column(self, labels: Any, rows: int) -> NDArray[Any]:
         """A caller's labels as this space has them: a value a row, or a list. None is no label."""

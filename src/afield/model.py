@@ -32,7 +32,6 @@ from afield.uncertainty.refinement import refine_detector
 
 log = logging.getLogger(__name__)
 _ROWS_OF_CONTEXT = 2048
-_SPARE_ROWS = 4096  # so that an input which later chunks repeat keeps its count
 _NAN = np.float32(np.nan)
 
 
@@ -197,10 +196,6 @@ class Model:
         least = _ROWS_OF_CONTEXT if self.stages[-1].context else 0
         return max(CORRECTIONS[correction].rows_wanted(self.source), least)
 
-    def sample_to_merge(self, inputs: Inputs, correction: str) -> Inputs:
-        """What `adapt` needs of these rows, also once they are joined with others of the domain."""
-        return priority_sample(inputs, self.sample_size(correction) + _SPARE_ROWS)[0]
-
     def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
         """The rows on which `adapt` gives what it gives on all of them."""
         sample, _ = priority_sample(inputs, self.sample_size(correction) + 1)
@@ -274,6 +269,11 @@ class Model:
     def examples(self) -> Examples | None:
         """The labelled rows that it was taught."""
         return self.adaptation.examples if self.adaptation else None
+
+    @property
+    def labels_learnt(self) -> int:
+        """How many those are."""
+        return len(self.examples.hashes) if self.examples else 0
 
     def was_taught(self, inputs: Inputs) -> NDArray[np.bool_]:
         """Which rows it has a label for."""

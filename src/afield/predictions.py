@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.heads.head import Logits, Probabilities, sigmoid, softmax
-from afield.io.classes import UNLABELLED, Codes
+from afield.io.classes import UNLABELLED, Codes, class_codes
 from afield.io.labels import label_text
 from afield.labels import LabelSpace
 
@@ -64,6 +64,16 @@ class Predictions:
     def __getitem__(self, rows: Any) -> "Predictions":
         """The rows of a slice, a mask or an array of indices."""
         return Predictions(self.label_space, *(column[rows] for column in self._columns))
+
+    def in_space(self, label_space: LabelSpace) -> "Predictions":
+        """The same answers among more classes, of which the further ones have no chance."""
+        probabilities = np.tile(0 * self.probabilities[:, :1], len(label_space))
+        probabilities[:, class_codes(self.classes, label_space.classes)] = self.probabilities
+        return Predictions(label_space, probabilities, self.unknown, self.labelled)
+
+    def accepted(self, threshold: float) -> NDArray[np.bool_]:
+        """Which rows need no person: those with this confidence, and those with their own label."""
+        return np.asarray(self.confidence >= np.where(self.labelled, min(threshold, 1), threshold))
 
     def with_labels(self, rows: Codes, indicators: NDArray[np.bool_]) -> "Predictions":
         """These rows get the user's own labels, as a 0/1 matrix. With none, no class fits."""

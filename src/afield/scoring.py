@@ -57,6 +57,11 @@ class ScoreCounts:
         return self._hits, self._true, self._predicted
 
     @property
+    def is_scored(self) -> bool:
+        """Whether any label was a class of the model."""
+        return self._true.total() > 0
+
+    @property
     def accuracy(self) -> float:
         """The share of rows that are right; with several labels a row, wholly right."""
         return self._right / self.rows

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -35,7 +36,7 @@ def test_fit_then_predict_on_unlabelled_rows(run, tiny):
     assert "Expect a macro-F1" in said
     result = run("predict", "runs/model", "new.csv", "--probabilities")
     table = table_of(result)
-    ours = ["afield_prediction", "confidence", "probability_bad", "probability_good"]
+    ours = ["afield_prediction", "confidence", "unknown", "probability_bad", "probability_good"]
     assert table.columns == ["id", "Text", "prediction", *ours]
     assert table.row(0)[:3] == ("007", NEW["text"][0], "NA")
     assert (table["afield_prediction"] == NEW["label"]).mean() > 0.85
@@ -117,7 +118,9 @@ def test_the_printed_shares_are_those_of_the_rows_predicted(run, model):
     NEW.drop("domain").write_csv("all.csv")
     run("adapt", model, "all.csv", "-o", "local")
     pl.DataFrame({"text": ["great lovely fine"] * 3 + ["awful dull poor"]}).write_csv("few.csv")
-    assert "shares: good 75%, bad 25%." in run("predict", "local", "few.csv").err
+    said = run("predict", "local", "few.csv").err
+    share, low, high = map(int, re.search(r"good (\d+)% \((\d+)% to (\d+)%\)", said).groups())
+    assert 50 < share <= high and low <= 75 <= high
 
 
 def test_fit_names_a_class_that_looks_like_a_slip(run, tiny):
@@ -177,7 +180,7 @@ def test_predict_is_adapt_then_predict_for_each_domain(run, tmp_path):
         "new.parquet"
     )
     run("predict", "model", "new.parquet", "-o", "out.parquet")
-    wanted = [fitted.adapt(part).predict_proba(part).max(axis=1) for part in np.split(features, 2)]
+    wanted = [fitted.adapt(part).predict_details(part).confidence for part in np.split(features, 2)]
     found = pl.read_parquet("out.parquet")["confidence"]
     np.testing.assert_allclose(found, np.concatenate(wanted)[order], atol=1e-5)
 
@@ -273,7 +276,7 @@ def test_image_folders_with_a_broken_file(run, tiny, photos):
     (photos / "day" / ".DS_Store").write_bytes(b"x")
     assert "cut.JPG" in run("fit", photos, "-o", "model", "--encoder", tiny("vit")).err
     result = run("predict", "model", photos / "day" / "red")
-    assert table_of(result).columns == ["path", "prediction", "confidence"]
+    assert table_of(result).columns == ["path", "prediction", "confidence", "unknown"]
     assert table_of(result)["prediction"].to_list() == [*["red"] * 6, None]
     assert "cut.JPG" in result.err
 
@@ -390,7 +393,15 @@ def test_columns_of_several_files_join(run, model):
         text = "Text" if number else "text"
         pl.DataFrame({text: ["great"], "x": [cell], "^a$": "b"}).write_parquet(f"{number}.parquet")
     table = table_of(run("predict", model, *(f"{n}.parquet" for n in range(len(cells)))))
-    assert table.columns == ["text", "x", "^a$", "source_file", "prediction", "confidence"]
+    assert table.columns == [
+        "text",
+        "x",
+        "^a$",
+        "source_file",
+        "prediction",
+        "confidence",
+        "unknown",
+    ]
     assert table["x"].to_list() == ["[1]", "a", '{"b": 2}', "/w=="]
 
 

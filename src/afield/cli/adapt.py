@@ -1,5 +1,6 @@
 """afield adapt."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,8 @@ from afield.cli.summaries import counted, describe_shares
 from afield.errors import AfieldError
 from afield.io.options import ReadOptions
 
+log = logging.getLogger(__name__)
+
 
 @options.with_options(reading=reading_options)
 def adapt(
@@ -18,10 +21,7 @@ def adapt(
     data: options.Data,
     output: Annotated[str, Option("--output", "-o", help="The folder for the adapted model.")],
     reading: ReadOptions,
-    labels: Annotated[
-        str | None,
-        Option(help="A table of a few labelled rows to learn from, as report --to-label writes."),
-    ] = None,
+    labels: options.Labels = None,
     use_labels: Annotated[
         bool, Option("--use-labels", help="Learn from the rows of DATA that have a label.")
     ] = False,
@@ -35,8 +35,10 @@ def adapt(
 ) -> None:
     """Save a model that is corrected for one new domain."""
     from afield.classifier import load
-    from afield.deploy.batch.reading import read_domain, reading_for, with_labels
+    from afield.deploy.batch.reading import LabelTable, domain_rows, reading_for
     from afield.io.classes import has_label
+    from afield.io.inputs import Inputs
+    from afield.io.reading import read_with
     from afield.storage import check_model_folder
 
     classifier = load(model, device=device)
@@ -44,15 +46,24 @@ def adapt(
         raise AfieldError(f"{output} is also an input. Give another name with -o.")
     check_model_folder(output)
     usual_correction = classifier.correction
-    options.choose_correction(classifier, correction)
-    reading = reading_for(classifier, reading, "fit" if use_labels else "predict")
-    rows = read_domain(classifier, data, reading, only)
-    if labels is not None:
-        as_fitted = reading_for(classifier, ReadOptions(), "fit")
-        rows = with_labels(rows, read_domain(classifier, [labels], as_fitted, only))
-    local = classifier.adapt(rows.inputs, rows.labels, balance=options.parse_balance(balance))
+    classifier = options.choose_correction(classifier, correction)
+    table = LabelTable.read(classifier, labels or [], reading)
+    source = read_with(data, reading_for(classifier, reading, "any" if use_labels else "predict"))
+    if use_labels:
+        own = LabelTable.of(classifier, source, data[0])
+        table = own + table if table else own
+    elif source.labels is not None and has_label(source.labels).any():
+        log.warning("%s has labels, which are not used without --use-labels.", data[0])
+    domain, rows = domain_rows(source, only, data[0])
+    inputs, known = classifier.model_.inputs(source.inputs), None
+    in_data, inputs = inputs.content_hashes(), inputs[rows]
+    if table:
+        further = table.further_rows(classifier, domain, in_data, inputs.content_hashes())
+        inputs = Inputs.concatenate([inputs, further])
+        known = table.labels_for(inputs, domain)
+    local = classifier.adapt(inputs, known, balance=options.parse_balance(balance))
     local.set_params(correction=usual_correction)  # the option was for this domain alone
     local.save(output, with_encoder=with_encoder)
-    if labelled := int(has_label(rows.labels).sum()):
+    if labelled := local.model_.labels_learnt:
         echo(f"Learnt from {counted(labelled, 'labelled row')}.")
     echo(f"{describe_shares(local.class_shares_ or {})}\nSaved to {output}.")

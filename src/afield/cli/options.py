@@ -37,6 +37,14 @@ Balance = Annotated[
 MethodSettings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the method.")
 ]
+Labels = Annotated[
+    list[str] | None,
+    Option(metavar="TABLE", help="Your labels for some rows of DATA; may be repeated."),
+]
+MinAccuracy = Annotated[
+    float | None,
+    Option(metavar="P", help="Accept only rows that reach this accuracy, such as 0.95."),
+]
 Force = Annotated[
     bool, Option("--force", help="Replace the output, even if it is not as afield wrote it.")
 ]
@@ -115,16 +123,18 @@ def parse_tune(text: str) -> int | str:
     return int(text) if text.isdecimal() else text.lower()
 
 
-def choose_correction(model: "Classifier", correction: str | None) -> None:
-    """Give a loaded model the correction that was asked for, refusing an unknown one at once."""
+def choose_correction(model: "Classifier", correction: str | None) -> "Classifier":
+    """A loaded model with the correction that was asked for. An unknown one is refused at once."""
     from afield.adaptation.registry import check_correction
 
     model.set_params(correction=correction or model.correction)
-    check_correction(model.correction)
+    if check_correction(model.correction) not in ("auto", "safe") and correction:
+        if model.model_.labels_learnt:
+            log.warning("The correction %s cannot use the labels that adapt learnt.", correction)
+        return model.with_model(model.model_.unadapted)
+    return model
 
 
 def stays_as_adapted(model: "Classifier", correction: str | None, balance: object) -> bool:
     """An adapted model is used as it is, unless an option asks for a new correction."""
-    if model.adapted_ and (correction or balance):
-        log.warning("Adapting anew from the source model, without any labels that adapt learnt.")
     return model.adapted_ and not (correction or balance)

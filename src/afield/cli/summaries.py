@@ -1,14 +1,19 @@
 """What the commands say about a model."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
+
+from afield.errors import listing
 
 if TYPE_CHECKING:
     from afield.classifier import Classifier
+    from afield.deploy.batch.prediction import DomainResult, JobResult
     from afield.scoring import ScoreCounts
+    from afield.uncertainty.intervals import Estimate
 
 _CLASSES_SHOWN = 12
+_DOMAINS_SHOWN = 20
 _ROWS_TO_TUNE = {"pair": 2_000, "text": 5_000}
 
 
@@ -35,7 +40,7 @@ def describe_fit(model: "Classifier") -> str:
     ]
     if not (summary.tuning and tuned):  # whose head saw only a part of the rows
         sizes = dict(zip(model.classes_, fitted.source.class_sizes, strict=True))
-        lines.append(f"Rows a class: {_largest_first(sizes, '({:,})'.format)}.")
+        lines.append(f"Rows a class: {_largest_first(sizes, lambda label: f'({sizes[label]:,})')}.")
     lines.append(f"Chose {', '.join(chosen)}.")
     if (expected := model.expected_score_) is not None:
         low, high = min(summary.fold_scores), max(summary.fold_scores)
@@ -59,16 +64,50 @@ def describe_fit(model: "Classifier") -> str:
     return "\n".join(lines)
 
 
+def describe_job(result: "JobResult") -> str:
+    """Each domain's shares and promises, and the score against the data's own labels."""
+    shown = list(result.domains.items())[:_DOMAINS_SHOWN]
+    lines = [line for name, domain in shown for line in _describe_domain(name, domain)]
+    if more := len(result.domains) - len(shown):
+        lines.append(f"And {more:,} more domains.")
+    scores = result.scores
+    if scored := scores.is_scored:
+        lines.append(f"On {scores.rows:,} labelled rows: {describe_score(scores)}.")
+    if scores.unknown:
+        effect = "they count as errors" if scored else "there is no score"
+        lines.append(
+            f"The labels {listing(scores.unknown, 5)} are not classes of the model, so {effect}."
+        )
+    return "\n".join(lines)
+
+
+def _describe_domain(name: str, domain: "DomainResult") -> Iterator[str]:
+    expected = {label: share.expected for label, share in domain.shares.items()}
+    shares = _largest_first(expected, lambda label: _interval(domain.shares[label]))
+    yield f"Estimated class shares{f' in {name}' if name else ''}: {shares}."
+    yield f"  No class seems to fit {_interval(domain.unknown)} of the rows."
+    if domain.taught:
+        yield f"  Learnt from {counted(domain.taught, 'labelled row')}."
+    if domain.accuracy:
+        yield f"  By {domain.checks:,} checks, the accuracy is {_interval(domain.accuracy)}."
+    if domain.threshold:
+        yield f"  {domain.threshold.summary}"
+
+
+def _interval(estimate: "Estimate") -> str:
+    return f"{estimate.expected:.0%} ({estimate.low:.0%} to {estimate.high:.0%})"
+
+
 def describe_score(scores: "ScoreCounts") -> str:
     """Both scores."""
     return f"macro-F1 {scores.macro_f1:.1%}, accuracy {scores.accuracy:.1%}"
 
 
-def describe_shares(amounts: Mapping[Any, float], domain: str | None = None) -> str:
-    """The classes' shares, from counts or shares."""
-    total = sum(amounts.values())
-    shares = _largest_first(amounts, lambda amount: f"{amount / total:.0%}")
-    return f"Estimated class shares{f' in {domain}' if domain else ''}: {shares}."
+def describe_shares(shares: Mapping[Any, float]) -> str:
+    """The classes' shares."""
+    return (
+        f"Estimated class shares: {_largest_first(shares, lambda label: f'{shares[label]:.0%}')}."
+    )
 
 
 def counted(number: int, thing: str) -> str:
@@ -76,8 +115,8 @@ def counted(number: int, thing: str) -> str:
     return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
-def _largest_first(amounts: Mapping[Any, float], shown: Callable[[float], str]) -> str:
+def _largest_first(amounts: Mapping[Any, float], shown: Callable[[Any], str]) -> str:
     ranked = sorted((item for item in amounts.items() if item[1]), key=lambda item: -item[1])
-    parts = [f"{label} {shown(amount)}" for label, amount in ranked[:_CLASSES_SHOWN]]
+    parts = [f"{label} {shown(label)}" for label, _ in ranked[:_CLASSES_SHOWN]]
     more = len(ranked) - len(parts)
     return ", ".join(parts) + f", and {more:,} more" * bool(more)

@@ -22,8 +22,8 @@ def write_features(job: Job, options: EncoderOptions) -> str:
     source = job.source
     if source.kind == "features":
         raise AfieldError("The data has features already. Name the input with `text=` or `image=`.")
-    samples = sample_domains(job, lambda inputs: inputs[inputs.sample(TEXTS_READ)], pooled=True)
-    languages = [code for sample in samples.values() for code in languages_of(sample)]
+    samples = sample_domains(job, TEXTS_READ, pooled=True)
+    languages = [code for sample in samples for code in languages_of(sample.inputs)]
     encoder = open_encoder(source.kind, languages, options, SEARCHED)
     _, readout = readouts_of(encoder.using(**job.run_options()), options, SEARCHED)
     made_by = f"--encoder {encoder.spec.name} --readout {format_readout(readout)}"

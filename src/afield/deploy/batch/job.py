@@ -3,7 +3,7 @@
 import logging
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,6 @@ import polars as pl
 from afield.encoders.encoder import Encoder, RunOptions
 from afield.encoders.problems import Problems
 from afield.errors import AfieldError
-from afield.io.inputs import Inputs
 from afield.io.output.atomic import check_writable, replacing
 from afield.io.output.tables import Writer, check_output, open_output
 from afield.io.reading import Chunk, Source
@@ -23,6 +22,7 @@ from afield.progress import progress_bar
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Rows = TypeVar("Rows", bound=Sized)
 Transform = Callable[[RunOptions, Chunk], tuple[pl.DataFrame, Any]]
 
 
@@ -97,8 +97,8 @@ class Job:
     def each(
         self,
         description: str,
-        work: Callable[[RunOptions, Inputs], Result],
-        samples: Sequence[Inputs],
+        work: Callable[[RunOptions, Rows], Result],
+        samples: Sequence[Rows],
         encoder: Encoder,
     ) -> list[Result]:
         """Work on each sample. It is given the options to run this encoder with."""

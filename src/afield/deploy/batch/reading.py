@@ -1,9 +1,8 @@
 """Data and tables of labels, read as a model takes them."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,19 +11,11 @@ from afield.classifier import Classifier
 from afield.deploy.batch.sampling import by_domain
 from afield.errors import AfieldError, listing
 from afield.io.classes import has_label
-from afield.io.inputs import Inputs
+from afield.io.dataset import Dataset
+from afield.io.inputs import Hashes, Inputs
 from afield.io.labels import label_key
 from afield.io.options import Purpose, ReadOptions
 from afield.io.reading import read_with
-
-log = logging.getLogger(__name__)
-
-
-class Rows(NamedTuple):
-    """Inputs, each with a label or None."""
-
-    inputs: Inputs
-    labels: NDArray[Any]
 
 
 def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predict") -> ReadOptions:
@@ -33,37 +24,63 @@ def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predi
     return replace(given, purpose=purpose, remembered=columns, multilabel=multi_label)
 
 
-def read_domain(
-    model: Classifier, source: Sequence[str], options: ReadOptions, only: str | None
-) -> Rows:
-    """The source's one domain, or the one named. It has labels if it is read to fit on."""
-    data = read_with(source, options)
-    inputs = model.model_.inputs(data.inputs)
-    rows = _rows_of(by_domain(data), only, len(data), source[0])
-    blank = np.full(len(rows), None)
-    labels = blank if data.labels is None else data.labels[rows].astype(object)
-    if options.purpose != "fit":
-        if has_label(labels).any():
-            log.warning("%s has labels, which are not used without `use_labels=True`.", source[0])
-        return Rows(inputs[rows], blank)
-    if not has_label(labels).any():
-        raise AfieldError(f"No row of {source[0]} has a label. Fill in its label column, and save.")
-    return Rows(inputs[rows], labels)
+@dataclass(frozen=True, eq=False)
+class LabelTable:
+    """The user's labels. Rows match by content, and a later label replaces an earlier one."""
+
+    inputs: Inputs
+    labels: NDArray[Any]
+    domains: NDArray[Any]  # as `label_key` spells them; "" where a table names none
+
+    @classmethod
+    def read(
+        cls, model: Classifier, paths: Sequence[str], reading: ReadOptions
+    ) -> "LabelTable | None":
+        """Join these tables, if there are any. Columns that `reading` names are tried first."""
+        options = reading_for(model, ReadOptions(), "any")
+        options = replace(options, remembered={**options.remembered, **reading.columns})
+        tables = [cls.of(model, read_with([path], options), path) for path in paths]
+        return sum(tables[1:], tables[0]) if tables else None
+
+    @classmethod
+    def of(cls, model: Classifier, data: Dataset, name: str) -> "LabelTable":
+        """The labelled rows of a table, which must have some."""
+        inputs = model.model_.inputs(data.inputs)
+        if data.labels is None or not (rows := has_label(data.labels) & inputs.present).any():
+            raise AfieldError(f"No row of {name} has a label. Fill in its label column, and save.")
+        domains = np.full(len(data), None) if data.domains is None else data.domains
+        keys = np.array([label_key(domain) for domain in domains[rows]], dtype=object)
+        return cls(inputs[rows], data.labels[rows].astype(object), keys)
+
+    def __add__(self, later: "LabelTable") -> "LabelTable":
+        labels, domains = ([vars(t)[name] for t in (self, later)] for name in ("labels", "domains"))
+        inputs = Inputs.concatenate([self.inputs, later.inputs])
+        return LabelTable(inputs, np.concatenate(labels), np.concatenate(domains))
+
+    def labels_for(self, inputs: Inputs, domain: str) -> NDArray[Any]:
+        """Each input's label, or None. One that was given for this domain comes first."""
+        order = np.argsort(self.domains == label_key(domain), kind="stable")
+        hashes = self.inputs.content_hashes()[order].tolist()
+        known = dict(zip(hashes, self.labels[order], strict=True))
+        found = map(known.get, inputs.content_hashes().tolist())
+        return np.fromiter(found, dtype=object, count=len(inputs))
+
+    def further_rows(self, model: Classifier, domain: str, in_data: Hashes, own: Hashes) -> Inputs:
+        """The rows that teach a domain without being in it, given the data's hashes and its own.
+
+        They are those that the data lacks, unless they name another domain, and those that show a
+        new class, or that no class fits.
+        """
+        hashes, space = self.inputs.content_hashes(), model.model_.label_space
+        for_domain = np.isin(self.domains, ["", label_key(domain)]) | (domain == "")
+        is_new = [len(space.indicators(self.labels[[row]])[1]) > 0 for row in range(len(hashes))]
+        teaching = (for_domain & ~np.isin(hashes, in_data)) | is_new
+        return self.inputs[teaching & ~np.isin(hashes, own)]
 
 
-def with_labels(rows: Rows, labelled: Rows) -> Rows:
-    """Both sets of rows. Where an input has a label in each, that in `labelled` holds."""
-    labelled_twice = np.isin(
-        rows.inputs.content_hashes(), labelled.inputs.content_hashes()[has_label(labelled.labels)]
-    )
-    labels = np.concatenate([rows.labels, labelled.labels])
-    labels[np.flatnonzero(labelled_twice)] = None
-    return Rows(Inputs.concatenate([rows.inputs, labelled.inputs]), labels)
-
-
-def _rows_of(
-    domains: dict[str, NDArray[Any]], only: str | None, count: int, name: str
-) -> NDArray[Any]:
+def domain_rows(data: Dataset, only: str | None, name: str) -> tuple[str, NDArray[Any]]:
+    """The name and the rows of a table's one domain, or of the one that is named."""
+    domains = by_domain(data)
     named = sorted(filter(None, domains))
     if only is None and len(named) > 1:
         raise AfieldError(
@@ -71,8 +88,8 @@ def _rows_of(
             "with `only=`, or use predict, which adapts to each."
         )
     if only is None or not named:
-        return np.arange(count)
+        return only or "".join(named), np.arange(len(data))
     for domain, rows in domains.items():
         if label_key(domain) == label_key(only):
-            return rows
+            return domain, rows
     raise AfieldError(f"{name} has no domain {only!r}; it has {listing(named)}.")
