@@ -82,7 +82,7 @@ def fit_models(
     rows, languages = _numbered(inputs, labels, domains, plan), languages_of(inputs)
     options, style = plan.options, plan.method.needs.reading
     encoder = open_encoder(inputs.kind, languages, options, style).using(delegate=plan.delegate)
-    readouts, default_readout = readouts_of(encoder, options, style)
+    readouts, default_readout = readouts_of(encoder, options, style, inputs)
     if plan.tuning:
         encoder, readouts = encoder.variant(plan.tuning.weights), plan.tuning.readouts
         default_readout = readouts[-1]

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from afield.adaptation.registry import balance_shares
-from afield.assessment import Assessment, label_free_shares
+from afield.assessment import label_free_shares
 from afield.classifier import Classifier
 from afield.deploy.batch.job import Job
-from afield.deploy.batch.reading import LabelTable
+from afield.deploy.batch.reading import LabelTable, assess_domain
 from afield.deploy.batch.sampling import Sample, by_domain, inputs_of, sample_domains
 from afield.encoders.encoder import RunOptions
 from afield.io.classes import has_label
@@ -140,21 +140,18 @@ def _adapt(
     options: RunOptions,
     sample: Sample,
 ) -> _Domain:
-    table, balance, keep, labels = settings.labels, settings.balance, settings.keep, None
-    inputs, domain = sample.inputs, sample.domain
     classifier = classifier.with_model(classifier.model_.using(**options))
     try:
         if not assessing:
-            return _Domain(classifier.adapt(inputs).model_.adaptation)
-        if table:
-            labels = table.labels_for(inputs, domain)
-            further = table.further_rows(classifier, domain, in_data, inputs.content_hashes())
-            if len(further):
-                classifier, keep = (
-                    classifier.adapt(further, table.labels_for(further, domain)),
-                    False,
-                )
-        found = Assessment(classifier, inputs, labels, rows=sample.rows, balance=balance, keep=keep)
+            return _Domain(classifier.adapt(sample.inputs).model_.adaptation)
+        found = assess_domain(
+            classifier,
+            sample,
+            settings.labels,
+            in_data,
+            balance=settings.balance,
+            keep=settings.keep,
+        )
         result = DomainResult(
             found.shares,
             found.unknown_share,

@@ -1,14 +1,15 @@
 """Data and tables of labels, read as a model takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from afield.assessment import Assessment
 from afield.classifier import Classifier
-from afield.deploy.batch.sampling import by_domain
+from afield.deploy.batch.sampling import Sample, by_domain
 from afield.errors import AfieldError, listing
 from afield.io.classes import has_label
 from afield.io.dataset import Dataset
@@ -76,6 +77,28 @@ class LabelTable:
         is_new = [len(space.indicators(self.labels[[row]])[1]) > 0 for row in range(len(hashes))]
         teaching = (for_domain & ~np.isin(hashes, in_data)) | is_new
         return self.inputs[teaching & ~np.isin(hashes, own)]
+
+
+def assess_domain(
+    model: Classifier,
+    sample: Sample,
+    table: LabelTable | None,
+    in_data: Hashes,
+    *,
+    balance: Mapping[Any, Any] | None = None,
+    keep: bool = False,
+) -> Assessment:
+    """Teach and check the model on one domain. The sample holds all of its labelled rows.
+
+    `in_data` has the hashes of the table's rows that occur in any domain of the data.
+    """
+    inputs, labels = sample.inputs, None
+    if table:
+        labels = table.labels_for(inputs, sample.domain)
+        further = table.further_rows(model, sample.domain, in_data, inputs.content_hashes())
+        if len(further):
+            model, keep = model.adapt(further, table.labels_for(further, sample.domain)), False
+    return Assessment(model, inputs, labels, rows=sample.rows, balance=balance, keep=keep)
 
 
 def domain_rows(data: Dataset, only: str | None, name: str) -> tuple[str, NDArray[Any]]:
