@@ -151,8 +151,8 @@ class Model:
                 if not read[stage.readout[0]].size:
                     break
                 features = stage.join(read | {tap: each[waiting] for tap, each in ngrams.items()})
-                done, *answers = self._answer(stage, features)
-                logits[place][waiting[done]], unknown[place][waiting[done]] = answers
+                done, *found = self._answer(stage, features)
+                logits[place][waiting[done]], unknown[place][waiting[done]] = found
                 waiting = np.delete(waiting, done)
         answers = Predictions.from_logits(self.label_space, logits, unknown)
         return answers.with_labels(*self.examples.find(inputs)) if self.examples else answers
@@ -232,7 +232,7 @@ class Model:
         shares = None if balance is None else balance_shares(balance, self._space_of(examples))
         target = Target(final.embed(matrix), self.summary.seed, shares, weights[usable])
 
-        cached = self.adaptation and self.adaptation.label_free
+        cached = self.adaptation.label_free if self.adaptation else None
         head, label_free = adapt_head(correction, final.head, self.source, target, examples, cached)
         if head is not final.head:
             final = replace(final, head=head)

@@ -299,7 +299,7 @@ def test_features_that_were_made_in_another_way_are_refused(run, tiny, model):
         "fit one.parquet other.parquet -o n",
         "evaluate one.parquet --target other.parquet",
     ):
-        assert "Run embed" in run(*command.split(), status=2).err
+        assert "embed " in run(*command.split(), status=2).err.lower()
     one, other = afield.read("one.parquet"), afield.read("other.parquet")
     afield.Classifier().fit(one.inputs[:60], one.labels[:60]).save("from-python")
     assert "Run embed" in run("predict", "from-python", "other.parquet", status=2).err

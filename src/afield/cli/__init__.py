@@ -4,6 +4,8 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -78,16 +80,25 @@ class _Notes(logging.Handler):
             typer.echo("\r\033[K" * sys.stderr.isatty() + with_option_names(note), err=True)
 
 
+@contextmanager
+def _buffered_stdout() -> Iterator[None]:
+    """Unbuffered output drops the rest of a short write, as on a full disk, with no error."""
+    if not isinstance(getattr(sys.stdout, "buffer", None), io.RawIOBase):
+        yield
+        return
+    descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
+    with open(descriptor, "w", encoding=encoding, closefd=False) as file, redirect_stdout(file):
+        yield
+
+
 def main() -> None:
     """Run a command. A user's mistake gets one message and exit status 2."""
     log, notes = logging.getLogger("afield"), _Notes()
     log.addHandler(notes)
     log.setLevel(logging.INFO)
-    if isinstance(raw := getattr(sys.stdout, "buffer", None), io.RawIOBase):
-        # Unbuffered output drops the rest of a short write, as on a full disk, with no error.
-        sys.stdout = io.TextIOWrapper(io.BufferedWriter(raw), sys.stdout.encoding)
     try:
-        app(prog_name="afield")
+        with _buffered_stdout():
+            app(prog_name="afield")
     except AfieldError as error:
         typer.echo(f"Error: {with_option_names(str(error))}", err=True)
         sys.exit(2)
