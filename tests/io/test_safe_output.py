@@ -21,6 +21,7 @@ from afield.io.reading import open_source
 RUNS = ["=1+1", " =A1", "+SUM(A1)", "@SUM(1)", "-2+3+cmd|' /C calc'!A0", "@A1 + SUM(1)"]
 RUNS += ["+1+1", "-A1*2", "-A1", "+(1)", "+Sheet2!B3"]
 HARMLESS = [
+    "--encoder intfloat/e5-small-v2 --readout 6,8:mean",
     "-1e-10",
     "+",
     "--",

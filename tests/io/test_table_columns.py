@@ -213,6 +213,12 @@ def test_features(table, suffix):
     np.testing.assert_array_equal(data.inputs, matrix)
 
 
+def test_the_origin_of_features_survives_the_formula_guard(table):
+    origin = "--encoder models(2)/tiny --readout 1:mean"
+    data = read(table(features=[[1.0]], features_by=[origin]))
+    assert data.features_by == data.inputs.origin == origin
+
+
 def test_faulty_features(table):
     with pytest.raises(AfieldError, match="row 2: the features hold NaN"):
         read(table("t.parquet", features=[[1.0], [float("nan")]]))

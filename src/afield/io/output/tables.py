@@ -35,7 +35,8 @@ _FORMULA = rf"""(?sx) ^\s* (?: =
     | [-+]+ \s* (?: \( | \$?[A-Za-z]{{1,3}}\$?\d+\b )  # a bracket or a cell reference
     # After @, a space ends the formula unless an operator joins it: that is a mention.
     | @ \s* (?: \S | "[^"]*" | \s*[-+*/&^=<>]\s* )* {_CALL} )"""
-_SCIENTIFIC_NUMBER = r"^[-+][\d.,]+[eE][-+]\d+$"
+# A number such as -1e-10, and the options that `embed` writes beside its features.
+_NO_FORMULA = r"^(?:[-+][\d.,]+[eE][-+]\d+|--encoder [-\w ,./:@~]+)$"
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
         if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
             return column
         text = column.cast(pl.String)
-        runs = text.str.contains(_FORMULA) & ~text.str.contains(_SCIENTIFIC_NUMBER)
+        runs = text.str.contains(_FORMULA) & ~text.str.contains(_NO_FORMULA)
         formulas += int(runs.sum())
         return ("'" + text).zip_with(runs.fill_null(False), text).alias(column.name)
 

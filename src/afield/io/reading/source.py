@@ -197,7 +197,8 @@ def _feature_width(parts: Sequence[Part]) -> int:
 
 
 def _features_by(parts: Sequence[Part]) -> str | None:
-    origins = sorted({origin for part in parts for origin in part.counts.values[FEATURES_BY]})
+    written = (cell for part in parts for cell in part.counts.values[FEATURES_BY])
+    origins = sorted({cell.removeprefix("'") for cell in written})  # CSV may guard it as a formula.
     if len(origins) > 1:
         raise AfieldError(
             f"The files' features were made in different ways: {'; '.join(origins[:3])}. "
