@@ -101,7 +101,7 @@ class Assessment:
         """Unknown rows count as errors. With several labels a row, it is their precision."""
         if not self.checked:
             return self.expected_accuracy
-        domain, checks = self._domain, self._checks
+        domain, checks = self.expected_answers, self._checks
         per_row = max(float(np.average(domain.labels, weights=domain.weights)), 1e-9)
         right, expected = (((each.labels - each.errors) / per_row) for each in (checks, domain))
         return self._prediction_powered(right[:, None], expected[:, None])[0]
@@ -154,7 +154,7 @@ class Assessment:
 
     def threshold(self, goal: float) -> Threshold:
         """The confidence from which the answers reach this accuracy."""
-        goal, domain, checks = thresholds.check_goal(goal), self._domain, self._checks
+        goal, domain, checks = thresholds.check_goal(goal), self.expected_answers, self._checks
         value, more = 1.0, None
         if len(domain.weights):
             if self.checked:
@@ -216,8 +216,8 @@ class Assessment:
         return self.model.model_.label_space.indicators(labels)[0]
 
     @cached_property
-    def _domain(self) -> Answers:
-        """With the errors that are expected, in all as many as `expected_accuracy` says."""
+    def expected_answers(self) -> Answers:
+        """For each distinct input, the errors to expect: in all, as `expected_accuracy` says."""
         answers = self._answers
         given = answers.indicators
         chances = _chances(answers)[:, :-1][given].clip(1e-6, 1 - 1e-6)
@@ -234,7 +234,12 @@ class Assessment:
         asked = slice(len(self._truths))
         errors = (self._answers.indicators[asked] & ~self._truths).sum(axis=1, dtype=float)
         draws = self._distinct.draws(len(errors), self._weights.sum())
-        return Answers(self._domain.confidence[asked], draws, self._domain.labels[asked], errors)
+        return Answers(
+            self.expected_answers.confidence[asked],
+            draws,
+            self.expected_answers.labels[asked],
+            errors,
+        )
 
     @cached_property
     def _shares(self) -> list[Estimate]:
