@@ -62,7 +62,7 @@ class DistinctInputs:
 
     def draws(self, run: int, rows: float) -> NDArray[np.float64]:
         """How often each of the first inputs counts, in a random sample of the domain's rows."""
-        reached = self.keys[run] if run < len(self.keys) else self.counts.sum() / rows
+        reached = self.keys[run] if run < len(self.keys) else self.counts.sum() / max(rows, 1)
         return np.asarray(np.maximum(np.round(self.counts[:run] * min(reached, 1)), 1))
 
 
