@@ -188,11 +188,11 @@ def test_with_several_labels_a_row_the_goal_is_their_precision():
     model = afield.Classifier().fit(features[:2000], tags[:2000].astype(int))
     features, tags = features[2000:], tags[2000:]
     lists = np.fromiter((np.flatnonzero(row).tolist() for row in tags), object)
-    for given in (None, only(lists, model.suggest(features, 400, purpose="check"))):
-        found = assess(model, features, given)
+    for checks in (None, only(lists, model.suggest(features, 400, purpose="check"))):
+        found = assess(model, features, checks)
         cut, answers = found.threshold(0.95), found.predictions
         accepted = answers.indicators & (answers.confidence >= cut.value)[:, None]
-        assert cut.checked == (given is not None)
+        assert cut.checked == (checks is not None)
         assert accepted.sum() > 300
         assert tags[accepted].mean() >= 0.95
         assert found.accuracy.expected == pytest.approx(tags[answers.indicators].mean(), abs=0.03)
@@ -219,7 +219,7 @@ def test_any_small_domain_has_figures(domain, rows, labelled, taught):
 
 @pytest.mark.parametrize("error_rates", [(0.055, 0.055), (0.0, 0.25), (0.12, 0.0)])
 def test_a_promise_breaks_at_most_one_time_in_ten(error_rates):
-    """Whether the errors lie evenly just past the goal, where they should, or where they should not."""
+    """The errors lie evenly just past the goal, at low confidence, or at high confidence."""
     random, ones = np.random.default_rng(0), np.ones(3000)
     confidence = np.linspace(1, 0.6, 3000)
     errors = np.diff(np.floor(np.cumsum(np.linspace(*error_rates, 3000))), prepend=0)

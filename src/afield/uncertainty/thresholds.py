@@ -14,7 +14,8 @@ from afield.io.classes import Codes
 Numbers = NDArray[np.float64]
 
 RISK = 0.1  # that a promise breaks
-_MARGIN = 1.3  # with no checks, the expected errors are taken this many times
+_MARGIN = 1.15  # the expected errors are taken this many times
+_CONFIDENT_ERRORS = 0.125  # with no checks, this share of the error rate is assumed of every row
 _MAX_CANDIDATES = 400
 _SIMULATIONS = 64
 _PRIOR_CHECKS = 20  # what the model's own expectation counts for, in guessing at more checks
@@ -87,7 +88,8 @@ def estimated_threshold(domain: Answers, goal: float) -> float:
     """The lowest at which the expected errors, with a margin, are few enough."""
     thresholds = np.unique(domain.confidence)
     errors, labels = (domain.totals(each, thresholds) for each in (domain.errors, domain.labels))
-    met = (_MARGIN * errors <= (1 - goal) * labels) & (labels > 0)
+    errors = _MARGIN * errors + _CONFIDENT_ERRORS * errors[0] * labels / max(labels[0], 1)
+    met = (errors <= (1 - goal) * labels) & (labels > 0)
     return float(thresholds[met].min(initial=np.inf))
 
 
