@@ -135,7 +135,10 @@ def _check_no_marks(part: Part) -> None:
         for text in filter(None, cell):
             counts[text] += rows
     odd = [text for text in counts if not are_marks({text})]
-    if 2 * sum(counts[text] for text in odd) < counts.total():
+    # Labels may be numbered from 0 too, but then no row has one twice.
+    has_twice = any(cell.count("0") > 1 or cell.count("1") > 1 for cell in part.counts.labels)
+    are_numbered = all(map(str.isdecimal, odd)) and not has_twice
+    if not are_numbered and 2 * sum(counts[text] for text in odd) < counts.total():
         raise AfieldError(
             f"{_subject(part)} holds {listing(odd, 3)} among 0 and 1. Make each cell 0, 1 or empty."
         )
