@@ -34,7 +34,7 @@ def embed(run):
     def features(data, encoder, *options):
         if isinstance(data, dict):
             pl.DataFrame(data).write_parquet(data := "in.parquet")
-        run("embed", data, "-o", "out.parquet", "--encoder", encoder, *options)
+        run("embed", data, "-o", "out.parquet", "--encoder", encoder, "--force", *options)
         return afield.read("out.parquet").inputs
 
     return features

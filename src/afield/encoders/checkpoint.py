@@ -208,7 +208,13 @@ def _in_hub_cache(name: str, revision: str | None) -> Checkpoint | None:
 def _download(
     name: str, revision: str | None, check: Callable[[Checkpoint], None] | None
 ) -> Checkpoint:
-    from huggingface_hub import constants, errors, get_cached_repo_tree, snapshot_download
+    from huggingface_hub import (
+        constants,
+        errors,
+        get_cached_repo_tree,
+        model_info,
+        snapshot_download,
+    )
 
     constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable comes too late if it was imported
 
@@ -218,6 +224,8 @@ def _download(
             get_cached_repo_tree(name, revision=revision)  # only this tells if a file is missing
             folder = Path(snapshot_download(name, local_files_only=True, **wanted))
         except (errors.CachedRepoTreeNotFoundError, errors.LocalEntryNotFoundError):
+            if revision:  # with no network this fails at once, where a download retries for 20 s
+                model_info(name, revision=revision)
             folder = Path(snapshot_download(name, **wanted))
         return Checkpoint(name, folder.name, folder)
 
