@@ -113,10 +113,13 @@ class _Search:
         return self.held.calibrated(averaged), self._shrinkage(layers[-1])
 
     def _best_at(self, readout: Readout) -> tuple[Candidate, float]:
-        """The best stack of layers at one depth, and its shrinkage."""
+        """The best stack of layers at one depth, with or without titles, and its shrinkage."""
         factors = (1.0,) if self.fixed_shrinkage else _SHRINKAGE_FACTORS
+        untitled = tuple(tap for tap in readout if tap.pooling != "title")
+        variants = dict.fromkeys([readout, untitled] if len(self.data.readouts) > 1 else [readout])
         finalists = []
-        for dropped, stack in enumerate(_stacks(self.data, readout)):
+        stacks = (pair for each in variants for pair in enumerate(_stacks(self.data, each)))
+        for dropped, stack in stacks:
             candidates = map(self.held.calibrated, self._cross_validate(stack, factors))
             for factor, candidate in zip(factors, candidates, strict=True):
                 score = self._penalised_score(candidate, factor) - dropped * _DROPPED_LAYER_PENALTY
@@ -146,7 +149,7 @@ class _Search:
             (*exits, final.stage), validation, shrinkage, held.score(final), thresholds=thresholds
         )
         if ngram_logits is None or not final.ngram_columns:
-            return trained
+            return trained if data.exact else replace(trained, ngrams=ngrams)  # for the first exit
         # Held-out logits stand for the source's: on its own rows, the n-gram head is overconfident.
         features = final.stage.join(data.features | {NGRAM_LOGITS: ngram_logits})
         return replace(trained, ngrams=ngrams, features=features)

@@ -52,12 +52,15 @@ def align_exit(stage: Stage, shallow: Logits, final: Logits) -> tuple[Stage, Log
     shallow, final = shallow - shallow_mean, final - final_mean
     scale = max(float((shallow * final).sum() / max((shallow * shallow).sum(), 1e-12)), 0.0)
     aligned = scale * shallow + final_mean
-    # The error that matters is that of the difference between a row's two best classes.
-    top2 = np.argsort(aligned, axis=1)[:, -2:]
-    errors = np.diff(np.take_along_axis(final - scale * shallow, top2, axis=1))
-    margin = stage.margin_factor * float(np.sqrt(np.mean(errors**2)))
+    margin = stage.margin_factor * margin_error(aligned, final + final_mean)
     head = stage.head.rescaled(scale, final_mean - scale * shallow_mean)
     return replace(stage, head=head, margin=margin), aligned
+
+
+def margin_error(shallow: Logits, final: Logits) -> float:
+    """The root-mean-square error in the difference between each row's two best classes."""
+    top2 = np.argsort(shallow, axis=1)[:, -2:]
+    return float(np.sqrt(np.mean(np.diff(np.take_along_axis(final - shallow, top2, axis=1)) ** 2)))
 
 
 def should_exit(stage: Stage, logits: Logits) -> np.ndarray:

@@ -115,7 +115,7 @@ class Trained:
     tuned: TunedWeights | None = None
     features: Floats | None = None  # what the last stage reads of each row, if not the encoder's
     parameters: int | None = None  # how many were trained
-    ngrams: NgramHead | None = None  # whose logits the stages read
+    ngrams: NgramHead | None = None  # whose logits the stages and the first exit read
     checkpoints: Mapping[str, "Trained"] = field(default_factory=dict)  # for `also_keep`
     thresholds: Probabilities | None = None  # with several labels a row, from which each is given
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from afield.encoders.encoder import Encoder
 from afield.encoders.readout import Floats, Tap
-from afield.io.classes import Codes
 from afield.io.inputs import Inputs
 
 if TYPE_CHECKING:
@@ -26,7 +25,6 @@ NGRAM_LOGITS = Tap(0, "ngrams")
 MAX_TOKENS = 4096  # of a text
 MULTIPLIER = 1_000_003
 BUCKETS = 1_048_573
-_MAX_WEIGHTS = 4_000_000  # n-grams times classes
 _CG_STEPS = 8  # stopping early regularises too
 _BATCH_ROWS = 1024
 
@@ -78,26 +76,22 @@ class TfIdf:
     What only one row has would teach little, and would let the weights give that row away.
     """
 
-    def __init__(self, ngrams: Ngrams, groups: Codes, classes: int) -> None:
-        distinct = ngrams[np.unique(groups, return_index=True)[1]]
-        counts = np.bincount(np.concatenate(list(distinct)))
-        repeated = np.flatnonzero(counts > 1)
-        commonest = np.argsort(-counts[repeated], kind="stable")[: _MAX_WEIGHTS // classes]
-        self.buckets = np.sort(repeated[commonest]).astype(np.int32)
-        self.idf = (1 + np.log(len(distinct) / counts[self.buckets])).astype(np.float32)
+    def __init__(self, distinct: Ngrams, limit: int) -> None:
+        hashes, counts = np.unique(np.concatenate(list(distinct)), return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[: min(limit, (counts > 1).sum())]
+        kept = np.sort(commonest)
+        self.buckets = hashes[kept]
+        self.idf = (1 + np.log(len(distinct) / counts[kept])).astype(np.float32)
 
-    def transform(self, ngrams: Ngrams) -> "csr_array":
-        """What `NgramHead.logits` multiplies by the weights."""
-        from scipy.sparse import csr_array
-
+    def entries(self, ngrams: Ngrams) -> tuple[Floats, tuple[NDArray[np.int32], ...]]:
+        """The vectors' non-zero values, with their rows and columns."""
         column_of = np.full(BUCKETS, -1, np.int32)
         column_of[self.buckets] = np.arange(len(self.buckets))
         columns = column_of[np.concatenate(list(ngrams))]
         rows = np.repeat(np.arange(len(ngrams), dtype=np.int32), list(map(len, ngrams)))
         rows, columns = rows[columns >= 0], columns[columns >= 0]
         norms = np.sqrt(np.bincount(rows, self.idf[columns] ** 2, len(ngrams)) + 1)
-        values = self.idf[columns] / norms.astype(np.float32)[rows]
-        return csr_array((values, (rows, columns)), (len(ngrams), len(self.buckets)))
+        return self.idf[columns] / norms.astype(np.float32)[rows], (rows, columns)
 
     def head(self, weight: Floats) -> NgramHead:
         """The head with these weights on the TF-IDF vectors."""

@@ -15,6 +15,7 @@ from afield.heads.multilabel import best_f1, fit_platt
 from afield.heads.ngrams import NgramHead, TfIdf, sparse_ridge
 from afield.io.classes import Codes
 
+_MAX_NGRAM_WEIGHTS = 4_000_000  # n-grams times classes
 _RIDGE_PENALTY = 2.0
 _NGRAM_WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)
 _MIN_CLASSES_TO_REFIT = 8  # with fewer, the discriminant is already as good
@@ -76,12 +77,15 @@ class HeldOut:
 
 def fit_ngrams(data: TrainingData, folds: Folds) -> tuple[NgramHead, Floats] | None:
     """A ridge head on the n-grams, and every row's logits from a head trained without its fold."""
+    from scipy.sparse import csr_array
+
     if data.ngrams is None:
         return None
-    tfidf = TfIdf(data.ngrams, data.groups, data.classes)
+    distinct = data.ngrams[np.unique(data.groups, return_index=True)[1]]
+    tfidf = TfIdf(distinct, _MAX_NGRAM_WEIGHTS // data.classes)
     if not len(tfidf.buckets):
         return None
-    matrix = tfidf.transform(data.ngrams)
+    matrix = csr_array(tfidf.entries(data.ngrams), (len(data.ngrams), len(tfidf.buckets)))
     if data.multilabel:
         targets = data.labels - data.labels.mean(axis=0, dtype=np.float32)
         weights = np.ones(len(targets))
