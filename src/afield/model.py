@@ -18,7 +18,8 @@ from afield.encoders.encoder import GIVEN, PRECOMPUTED, Encoder, EncoderSpec, Ru
 from afield.encoders.readout import Features, Floats, Readout, readable, taps_of
 from afield.encoders.runtime import Reading
 from afield.errors import AfieldError
-from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit, should_exit
+from afield.heads.distillation import NgramExit, distil_exits, distil_ngram_exit
+from afield.heads.exits import should_exit
 from afield.heads.head import Logits, Probabilities, Stage
 from afield.heads.ngrams import NGRAM_LOGITS, NgramHead, hash_ngrams
 from afield.io.classes import Codes
@@ -71,6 +72,7 @@ class Adaptation:
     refinement: Refinement | None = None  # of the final stage's detector
     examples: Examples | None = None  # every label so far
     label_free: LabelFree | None = None  # which a further round of labels starts from
+    ngram_exit: NgramExit | None = None  # comes before the stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +146,16 @@ class Model:
         batches = (
             self.encoder.readings(inputs, taps) if reading is None else [(slice(None), reading)]
         )
+        first = self.adaptation.ngram_exit if self.adaptation else None
         for place, batch in batches:
-            waiting, ngrams = np.arange(len(batch)), self.ngram_logits(inputs[place])
+            waiting, ngrams = np.arange(len(batch)), {}
+            if self.ngrams and (first or self.final.ngram_columns):
+                hashes = hash_ngrams(self.encoder, inputs[place])
+                ngrams = {NGRAM_LOGITS: self.ngrams.logits(hashes)}
+                if first:
+                    done, *found = first.answer(hashes, ngrams[NGRAM_LOGITS])
+                    logits[place][done], unknown[place][done] = found
+                    waiting = np.delete(waiting, done)
             for stage in stages:
                 read = batch.read(stage.readout, waiting)
                 if not read[stage.readout[0]].size:
@@ -237,23 +247,35 @@ class Model:
         if head is not final.head:
             final = replace(final, head=head)
             same_classes = len(head.bias) == len(self.source.class_sizes)
-            exits = _realigned(exits, final, features) if exits and same_classes else []
+            exits = distil_exits(
+                exits if same_classes else [], features, head.logits(target.features)
+            )
         refinement = None
         if not self.label_space.multi_label:
             detector = find_detector(final, self.detectors)
             known = (examples.features, examples.codes) if examples else (None, None)
             refinement = refine_detector(detector, self.stages[-1].head, target.features, *known)
-        return self.with_adaptation(
-            Adaptation(
-                correction,
-                int(usable.sum()),
-                target.shares(head, self.source).tolist(),
-                (*exits, final),
-                refinement,
-                examples,
-                label_free,
-            )
+        adaptation = Adaptation(
+            correction,
+            int(usable.sum()),
+            target.shares(head, self.source).tolist(),
+            (*exits, final),
+            refinement,
+            examples,
+            label_free,
         )
+        first = self.with_adaptation(adaptation)._distil_ngram_exit(sample[usable], features)
+        return self.with_adaptation(replace(adaptation, ngram_exit=first))
+
+    def _distil_ngram_exit(self, sample: Inputs, features: Features) -> NgramExit | None:
+        """The first exit, from the final stage's answers for rows that were read in full."""
+        if self.ngrams is None or self.encoder.spec.exact or self.label_space.multi_label:
+            return None
+        if self.final is self.stages[-1] or len(self.classes) > len(self.source.class_sizes):
+            return None  # nothing was corrected, or labels added a class
+        rows, hashes = self.final.join(features), hash_ngrams(self.encoder, sample)
+        logits = self.final.logits(rows)
+        return distil_ngram_exit(hashes, features[NGRAM_LOGITS], logits, self.unknown(rows))
 
     def with_adaptation(self, adaptation: Adaptation | None) -> "Model":
         """The source model with this adaptation, and with any classes that it adds."""
@@ -360,12 +382,3 @@ class Model:
                 ", ".join(new),
                 ", ".join(known),
             )
-
-
-def _realigned(exits: list[Stage], final: Stage, features: Features) -> list[Stage]:
-    """Exits that are aligned with a corrected final stage on the new domain."""
-    logits = final.logits(final.join(features))
-    return [
-        align_exit(stage, stage.logits(stage.join(features)), logits)[0]
-        for stage in (exits if len(logits) >= MIN_ALIGNMENT_ROWS else [])
-    ]
