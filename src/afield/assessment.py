@@ -80,7 +80,7 @@ class Assessment:
         self.skipped = int(run - answered[:run].sum())
         teaching = self._labelled & ~self.checks
         if teaching.any():
-            model = model.adapt(inputs, np.where(teaching, self._labels, None), balance=balance)
+            model = model.adapt(inputs, np.where(teaching, self._labels, none), balance=balance)
         elif not keep:
             model = model.adapt(inputs, balance=balance)
         self.model = model
@@ -212,7 +212,8 @@ class Assessment:
     @cached_property
     def _truths(self) -> Mask:
         """Whether each check has each class. A skipped one has none, so it counts as an error."""
-        labels = np.where(self._answered, self._labels[self._label_rows], None)
+        labels = self._labels[self._label_rows].astype(object)
+        labels[~self._answered] = None
         return self.model.model_.label_space.indicators(labels)[0]
 
     @cached_property
@@ -256,7 +257,7 @@ class Assessment:
             for own, share in zip(taught, shares, strict=True)
         ]
         if self._balance is not None and not self.checked:
-            known = self.model.class_shares_.values()
+            known = (self.model.class_shares_ or {}).values()
             shares[:-1] = [Estimate(share, share, share) for share in known]
         return shares
 

@@ -28,6 +28,7 @@ class ScoreDistributions:
     null_deviation: float
     separation: float  # between the two, in their deviations
     domain_deviation: float  # of the log of the factor by which a domain scales `known - null`
+    by_domain: bool = False  # whether whole domains were held out
 
 
 @dataclass(frozen=True, eq=False)

@@ -211,6 +211,7 @@ def _calibrated(
         null_deviation=float(null.std()),
         separation=separation,
         domain_deviation=float(np.clip(1.5 * seen_deviation, *_DOMAIN_DEVIATION)),
+        by_domain=by_domain,
     )
     return replace(
         detector,

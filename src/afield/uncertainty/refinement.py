@@ -31,10 +31,16 @@ _LABEL_DEVIATIONS = 2.0  # a labelled row's score lies this far from the mean
 _ITERATIONS = 5
 
 _SHARES = np.array([0.0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
-_SHARE_PRIOR = np.where(_SHARES, np.exp(-5 * _SHARES), 9.0)  # most domains have no new class
+_SHARE_PRIOR = np.where(_SHARES, np.exp(-5 * _SHARES), 6.0)  # most domains have no new class
 _FACTORS = np.exp(np.linspace(-1.6, 0.4, 21))
 _UNEVENNESS = 0.3  # a row's own factor differs from its domain's by this share of the loss
-_MAX_EFFECTIVE_ROWS = 100  # the mixture is only roughly true, so no sample makes it certain
+_MAX_EFFECTIVE_ROWS = 150  # the mixture is only roughly true, so no sample makes it certain
+
+# The evidence for a domain's clearest rows, over that for the source's:
+_NEAR = (0.75, 0.92)  # from no trust in the mixture to full trust
+_USUAL_LOSS = 0.65  # times that, if held-out domains have shown what a new one does
+_UNRELATED = (0.25, 0.6)  # from a domain that is all unknown to one that has only moved
+_SHARP = (1.8, 2.4)  # the separation from which a detector can tell those two apart
 
 
 @one_blas_thread()
@@ -82,7 +88,22 @@ def refine_detector(
 
 
 def estimate_unknown_share(source: ScoreDistributions, scores: Logits) -> float:
-    """The posterior median of the share of a domain's rows that fit no class.
+    """The share of a domain's rows that fit no class.
+
+    Beside a new class, the domain's clearest rows are as clear as the source's. If they are not,
+    the domain has moved further than the source can tell of. Its rows then count as unknown only if
+    a sharp detector finds next to no sign of a class in any of them.
+    """
+    ours, theirs = (source.null - np.quantile(each, 0.05) for each in (scores, source.known))
+    clarity = ours / max(theirs, 1e-6)
+    near = np.interp(clarity / (_USUAL_LOSS if source.by_domain else 1), _NEAR, (0, 1))
+    unrelated = np.interp(clarity, _UNRELATED, (_SHARES[-1], 0))
+    unrelated *= np.interp(source.separation, _SHARP, (0, 1))
+    return float(near * _mixture_share(source, scores) + (1 - near) * unrelated)
+
+
+def _mixture_share(source: ScoreDistributions, scores: Logits) -> float:
+    """The posterior median of the share.
 
     A new domain weakens every row's evidence by some factor, while a new class adds rows that have
     none. Each pair of a factor and a share is weighed by how well it explains the scores.

@@ -137,7 +137,7 @@ def _candidates(domain: Numbers, checks: Numbers) -> Numbers:
     values = np.unique(domain)
     above = np.searchsorted(values, np.unique(checks), "right")
     thresholds = values[np.append(0, above[above < len(values)])]
-    return thresholds[:: math.ceil(len(thresholds) / _MAX_CANDIDATES)][::-1]
+    return np.asarray(thresholds[:: math.ceil(len(thresholds) / _MAX_CANDIDATES)][::-1])
 
 
 def _allowed_errors(labels: Numbers, trials: Numbers, error_rate: float) -> Numbers:
