@@ -107,6 +107,28 @@ def test_suggestions_are_distinct_unlabelled_rows_with_an_input(model, world):
     assert not len(local.suggest(features[:10], 5))
 
 
+@pytest.mark.parametrize("count", [5, 20, 200])
+def test_a_few_wrong_labels_do_little_harm(count, model, world):
+    gains = []
+    for _ in range(5):
+        features, labels = world.draw(2000)
+        noisy = np.where(np.arange(2000) % 10 == 4, 1 - labels, labels)
+        plain, rest = model.adapt(features), (features[count:], labels[count:])
+        local = plain.adapt(features, only(noisy, range(count)))
+        gains.append(local.score(*rest) - plain.score(*rest))
+    assert np.mean(gains) > -0.008
+
+
+@pytest.mark.parametrize("count", [10, 100])
+def test_labels_for_the_mistakes_alone_do_not_turn_the_model_round(count, model, world):
+    features, labels = world.draw(4000)
+    plain = model.adapt(features[:2000])
+    wrong = np.flatnonzero(plain.predict(features[:2000]) != labels[:2000])[:count]
+    local = plain.adapt(features[:2000], only(labels[:2000], wrong))
+    rest = features[2000:], labels[2000:]
+    assert local.score(*rest) > plain.score(*rest) - 0.015
+
+
 def test_rows_kept_in_memory_learn_as_the_texts_do(text_model):
     table = reviews(150, seed=3)
     labels = only(table["label"].to_list(), range(12))

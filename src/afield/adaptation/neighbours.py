@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from afield.adaptation.source import SourceStatistics
 from afield.encoders.readout import Floats
@@ -45,23 +45,36 @@ class TargetSpace:
 class LogisticUpdate:
     """L2-penalised logistic regression on given logits, by repeated ridge fits (Böhning 1992)."""
 
-    def __init__(
-        self, points: Floats, penalty: float, link: Link = softmax, steps: int = 10
-    ) -> None:
+    def __init__(self, points: Floats, penalty: float, link: Link = softmax) -> None:
         self.design = design = np.pad(points, ((0, 0), (0, 1)), constant_values=1)
-        self._link, self._steps, self._penalty = link, steps, np.float32(penalty)
+        self.link, self.penalty = link, penalty
         self._dual = len(design) < design.shape[1]
-        gram = (design @ design.T if self._dual else design.T @ design).astype(np.float64)
+        gram = (self.kernel if self._dual else design.T @ design).astype(np.float64)
         self._inverse = np.linalg.inv(gram + penalty * np.eye(len(gram))).astype(np.float32)
 
-    def fit(self, logits: Logits, soft_labels: Probabilities, start: Logits) -> Floats:
-        """The linear map to add to the logits. `start` is a first guess at what it adds."""
-        change: NDArray[np.floating] = start
-        for _ in range(self._steps):
-            goal = (change + 2 * (soft_labels - self._link(logits + change))).astype(np.float32)
+    @cached_property
+    def kernel(self) -> Floats:
+        """The rows' inner products."""
+        return np.asarray(self.design @ self.design.T)
+
+    def fit(
+        self, logits: Logits, labels: Probabilities, start: Logits, steps: int, noise: float = 0.0
+    ) -> Floats:
+        """The linear map to add to the logits. `start` is a first guess at what it adds.
+
+        If a share `noise` of the labels is random, a row counts by the chance that its own is not.
+        """
+        change, logits, labels = (each.astype(np.float32) for each in (start, logits, labels))
+        for _ in range(steps):
+            probabilities = self.link(logits + change)
+            gradient = labels - probabilities
+            if noise:
+                genuine = (1 - noise) * (labels * probabilities).sum(axis=1, keepdims=True)
+                gradient *= genuine / (genuine + noise / labels.shape[1])
+            goal = change + 2 * gradient
             solved = self._inverse @ (goal if self._dual else self.design.T @ goal)
-            change = goal - self._penalty * solved if self._dual else self.design @ solved
-        return np.asarray(self.design.T @ solved if self._dual else solved)
+            change = goal - self.penalty * solved if self._dual else self.design @ solved
+        return np.asarray(self.design.T @ solved if self._dual else solved, np.float32)
 
 
 def propagate_labels(points: Floats, probabilities: Probabilities) -> Probabilities:

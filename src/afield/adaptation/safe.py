@@ -31,6 +31,7 @@ _HALF_SEPARATION = 4.0  # the class separation at which that weight is halved
 _HALF_ROWS = 15  # and likewise the number of rows a class
 _SMOOTHING = 0.25  # added to each class's prior, so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
+_FIT_STEPS = 10
 _CONFIDENCE_RATIO = (0.45, 0.85)  # target over source: from no correction to all of it
 _MAX_CLASSES_COMPARED = 1000
 
@@ -102,7 +103,8 @@ class Steps:
         for strengths in candidates:
             change = self._restored(strengths.prior) * prior
             change = change + self._restored(strengths.neighbours) * (local_prior - prior)
-            updates.append(regression.fit(self.logits, softmax(self.logits + change), change))
+            soft_labels = softmax(self.logits + change)
+            updates.append(regression.fit(self.logits, soft_labels, change, _FIT_STEPS))
         return updates
 
     def _restored(self, strength: float) -> float:

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from afield.adaptation.neighbours import TargetSpace
+from afield.adaptation.neighbours import LogisticUpdate, TargetSpace
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Target
 from afield.encoders.readout import Floats
-from afield.heads.head import MIN_PROBABILITY, Head, Logits, Probabilities, softmax
+from afield.heads.head import MIN_PROBABILITY, Head, Logits, Probabilities, sigmoid, softmax
 from afield.heads.network import unit
 
 _ROUNDS = 10
@@ -20,6 +20,7 @@ _EM_ROUNDS = 4
 _SOURCE_ROWS = 5  # a source class's mean counts as this many rows of the domain
 _NEW_CLASS_BIAS = -0.3  # so that a close call stays with the class that has more examples
 _NEW_LABEL_LOGIT = -3.0
+_NEW_LABEL_PENALTY = 0.1
 
 
 def self_train(head: Head, source: SourceStatistics, target: Target) -> Head:
@@ -64,9 +65,13 @@ def add_classes(
     classes' logits are then scaled as its logits of the known classes scale to the head's.
     """
     known, added = len(head.bias), labels.shape[1] - len(head.bias)
-    if source.multi_label:
-        return _widened(head, np.zeros((len(head.weight), added)), np.full(added, _NEW_LABEL_LOGIT))
     space = TargetSpace.of(target.features, source)
+    if source.multi_label:  # the labelled rows say of each new label whether they have it
+        regression = LogisticUpdate(space.points(features), _NEW_LABEL_PENALTY, sigmoid)
+        start = np.zeros((len(labels), added))
+        update = regression.fit(start + _NEW_LABEL_LOGIT, labels[:, known:], start, 50)
+        weight = update[:-1] / space.scale[:, None]
+        return _widened(head, weight, update[-1] + _NEW_LABEL_LOGIT - space.centre @ weight)
     unlabelled = target.features[~np.isin(target.features.sum(axis=1), features.sum(axis=1))]
     rows = np.vstack([features, unlabelled])
     points, logits = space.points(rows), head.logits(rows)

@@ -5,7 +5,9 @@ with a linear kernel, whose prior mean is the corrected head. The marginal likel
 sets its prior variance, so labels that the head already predicts change little.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,18 +24,33 @@ from afield.io.classes import Codes
 
 _WEIGHT_VARIANCE = 4.0  # of what the weights add to a typical row's logit, at a scale of 1
 _BIAS_VARIANCE = 0.3
-_SCALES = (0.03, 0.1, 0.3, 1.0, 3.0)  # of both variances; their log has a standard normal prior
-_MAX_EVIDENCE_ROWS = 300
-_FIT_STEPS = 50
-_SELECTION_CHI2 = (3.0, 7.0)  # from labelled rows that pass for random to ones chosen by class
-_TYPICAL_MARGIN = (0.6, 0.8)  # their mean margin over that of their classes; hard rows have less
+_SCALES = (0.05, 0.25, 1.0, 3.0)  # of both variances
+_USUAL_SCALE = 0.5  # the median of their log-normal prior
+_LOG_SCALE_VARIANCE = 1.5
+_MAX_EVIDENCE_ROWS = 200
+_FIT_STEPS = 25
+_LABEL_NOISE = 0.2
+_MISTAKE_LOG_ODDS = (3.0, 8.0)  # by which a mistake is likelier to be labelled than a right answer
+_PASSED_OVER_ODDS = 0.25  # a class's labels over those that a random sample would give it
+_PASSED_OVER_SHARE = 0.1  # of the domain in such classes, from which rows may be picked by class
+_NOISE_LOG_PRIOR = 0.0  # each hypothesis against true labels, on rows picked without knowing them
+_MISTAKE_LOG_PRIOR = -2.0
+_CLASS_LOG_PRIOR = -3.0
 _PSEUDO_COUNT = 0.3  # of a class that has no label
 POOL_SIZE = 5000  # the distinct rows that suggestions are chosen from
 _MIN_CANDIDATES = 50
-_CANDIDATES_A_ROW = 4
+_CANDIDATES_A_ROW = 3
 _MAX_CHOSEN = 200  # any further rows follow in the order of their margin
 _MAX_CONDITIONED = 1000
 _MIN_CURVATURE = 0.15  # of a labelled row, which was uncertain before it was learnt
+
+
+class _Hypothesis(NamedTuple):
+    """How the labels came about."""
+
+    log_prior: float
+    offset: Logits  # what the choice of rows added to their logits; it says nothing of the domain
+    noise: float = 0.0  # the share of labels that are random
 
 
 @one_blas_thread()
@@ -53,15 +70,27 @@ def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: 
     if examples.new_classes:
         head = add_classes(head, source, target, features, labels)
     logits, points = head.logits(features), space.points(features)
+    hypotheses = [_Hypothesis(0.0, 0 * logits)]
     if not source.multi_label:
-        logits += _selection_bias(softmax(logits), labels, softmax(head.logits(target.features)))
-    first = slice(_MAX_EVIDENCE_ROWS)
-    evidence = [
-        _log_evidence(points[first], logits[first], labels[first], s, link) for s in _SCALES
-    ]
-    posterior = softmax(np.array(evidence) - np.log(_SCALES) ** 2 / 2)
-    regression = _regression(points, float(np.exp(posterior @ np.log(_SCALES))), link)
-    return space.add_to(head, regression.fit(logits, labels, 0 * labels))
+        hypotheses += _imperfect_labels(logits, labels, softmax(head.logits(target.features)))
+    first, log_posterior = slice(_MAX_EVIDENCE_ROWS), []
+    for scale in _SCALES:
+        regression = _regression(points[first], scale, link)
+        log_posterior.append(
+            [
+                _log_evidence(regression, (logits + h.offset)[first], labels[first], h.noise)
+                + h.log_prior
+                - np.log(scale / _USUAL_SCALE) ** 2 / (2 * _LOG_SCALE_VARIANCE)
+                for h in hypotheses
+            ]
+        )
+    posterior = softmax(np.ravel(log_posterior)).reshape(len(_SCALES), -1)
+    scale = float(np.exp(posterior.sum(axis=1) @ np.log(_SCALES)))
+    weights = posterior.sum(axis=0)
+    logits += np.average([each.offset for each in hypotheses], 0, weights)
+    noise = float(weights @ [each.noise for each in hypotheses])
+    update = _regression(points, scale, link).fit(logits, labels, 0 * labels, 2 * _FIT_STEPS, noise)
+    return space.add_to(head, update)
 
 
 def _kernel_space(features: Floats, source: SourceStatistics) -> TargetSpace:
@@ -73,48 +102,48 @@ def _kernel_space(features: Floats, source: SourceStatistics) -> TargetSpace:
 
 
 def _regression(points: Floats, scale: float, link: Link) -> LogisticUpdate:
-    return LogisticUpdate(points, 2 / (scale * _BIAS_VARIANCE), link, _FIT_STEPS)
+    return LogisticUpdate(points, 2 / (scale * _BIAS_VARIANCE), link)
 
 
 def _log_evidence(
-    points: Floats, logits: Logits, labels: Probabilities, scale: float, link: Link
+    regression: LogisticUpdate, logits: Logits, labels: Probabilities, noise: float
 ) -> float:
     """The Laplace approximation, with a row's curvature spread evenly over the classes in use."""
-    regression, variance = _regression(points, scale, link), scale * _BIAS_VARIANCE
-    update = regression.fit(logits, labels, 0 * labels)
-    fitted = np.clip(link(logits + regression.design @ update), 1e-9, 1 - 1e-9)
-    log_likelihood = np.sum(labels * np.log(fitted))
-    if link is sigmoid:
+    update = regression.fit(logits, labels, 0 * labels, _FIT_STEPS, noise)
+    fitted = np.clip(regression.link(logits + regression.design @ update), 1e-9, 1 - 1e-9)
+    log_likelihood = np.sum(labels * np.log((1 - noise) * fitted + noise / labels.shape[1]))
+    if regression.link is sigmoid:
         log_likelihood += np.sum((1 - labels) * np.log(1 - fitted))
-    curvature = fitted * (1 - fitted)
+    curvature, variance = fitted * (1 - fitted), 2 / regression.penalty
     rank = curvature.sum() ** 2 / np.square(curvature.sum(axis=0)).sum()
-    rank = max(rank - (link is softmax), 1)
+    rank = max(rank - (regression.link is softmax), 1)
     root = np.sqrt(variance * curvature.sum(axis=1) / rank)
-    _, log_det = np.linalg.slogdet(
-        np.eye(len(root)) + root[:, None] * (points @ points.T + 1) * root
-    )
+    _, log_det = np.linalg.slogdet(np.eye(len(root)) + root[:, None] * regression.kernel * root)
     return float(log_likelihood - np.square(update).sum() / (2 * variance) - rank * log_det / 2)
 
 
-def _selection_bias(
-    labelled: Probabilities, labels: Probabilities, sample: Probabilities
-) -> Logits:
-    """The log odds by which rows were chosen for their class, which says nothing of the domain.
-
-    Someone who labels only the complaints does not mean that every row is one. Rows count as so
-    chosen if they look more like a sample of their classes than like a sample of the domain.
-    """
-    shares = sample.mean(axis=0)
-    odds = (labels.sum(axis=0) + _PSEUDO_COUNT) / (len(labels) * shares + _PSEUDO_COUNT)
-    weights = sample @ odds
-    if_random, if_chosen = (
-        np.square(labelled.mean(axis=0) - np.average(sample, 0, each)).sum()
-        for each in (None, weights)
-    )
-    by_chance = sample.var(axis=0).sum() * (1 / len(labelled) + 1 / len(sample))
-    chosen = np.interp((if_random - if_chosen) / (by_chance + 1e-12), _SELECTION_CHI2, (0, 1))
-    margin = top2_margin(labelled).mean() / (np.average(top2_margin(sample), 0, weights) + 1e-12)
-    return np.asarray(chosen * np.interp(margin, _TYPICAL_MARGIN, (0, 1)) * np.log(odds))
+def _imperfect_labels(
+    logits: Logits, labels: Probabilities, sample: Probabilities
+) -> Iterator[_Hypothesis]:
+    """Some labels may be wrong, or the user may have labelled only mistakes, or some classes."""
+    yield _Hypothesis(_NOISE_LOG_PRIOR, 0 * logits, _LABEL_NOISE)
+    predicted = logits == logits.max(axis=1, keepdims=True)
+    for log_odds in _MISTAKE_LOG_ODDS:
+        yield _Hypothesis(_MISTAKE_LOG_PRIOR, -log_odds * predicted)
+    expected = len(labels) * sample.mean(axis=0)
+    odds = (labels.sum(axis=0) + _PSEUDO_COUNT) / (expected + _PSEUDO_COUNT)
+    # Rows that were picked by class are no harder than those classes' rows, and look like them.
+    labelled, weights = softmax(logits), sample @ odds
+    passed_over = sample.mean(axis=0) @ (odds < _PASSED_OVER_ODDS)
+    hard = top2_margin(labelled).mean() < np.average(top2_margin(sample), 0, weights) / 2
+    if passed_over > _PASSED_OVER_SHARE and not hard:
+        if_random, if_picked = (
+            np.square(labelled.mean(axis=0) - np.average(sample, 0, each)).sum()
+            for each in (None, weights)
+        )
+        by_chance = sample.var(axis=0).sum() * (1 / len(labels) + 1 / len(sample)) + 1e-12
+        log_prior = _CLASS_LOG_PRIOR + (if_random - if_picked) / by_chance / 2
+        yield _Hypothesis(log_prior, 0 * logits + np.log(odds))
 
 
 @one_blas_thread()
