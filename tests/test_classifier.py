@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,7 @@ def test_confident_rows_leave_early_unless_exact(tiny, empty_cache, encoded):
 
 def test_the_exact_path_is_kept_where_int8_would_cost_accuracy(tiny, empty_cache, monkeypatch):
     from afield.encoders.compiled.runtime import CompiledRuntime
+    from afield.heads.auto import Auto
 
     advance, random = CompiledRuntime.advance, np.random.default_rng(0)
 
@@ -87,6 +89,7 @@ def test_the_exact_path_is_kept_where_int8_would_cost_accuracy(tiny, empty_cache
             row.features = {t: f + random.random(32, np.float32) for t, f in row.features.items()}
 
     monkeypatch.setattr(CompiledRuntime, "advance", coarse)
+    monkeypatch.setattr(Auto, "needs", replace(Auto.needs, ngrams=False))  # which would rescue it
     model = Classifier(tiny("bert")).fit(NEW["text"], NEW["label"])
     assert model.model_.encoder.spec.exact
 
@@ -196,7 +199,7 @@ def test_prediction_imports_no_heavy_library(text_model, tmp_path):
     [
         ({}, ["a", "b"], ["x", "x"], "one class"),
         ({}, ["a", "b"], ["x"], "2 inputs but 1 labels"),
-        ({}, ["a", "b"], [["x", "y"], ["x"]], "several labels"),
+        ({"method": "erm"}, ["a", "b"], [["x", "y"], ["x"]], "one label a row"),
         ({}, "a text", ["x"], "not one str"),
         ({}, ["a", ("b", "c")], [0, 1], "mix"),
         ({}, np.array([[1, np.nan], [1, 2]]), [0, 1], "NaN"),
