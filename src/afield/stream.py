@@ -1,8 +1,9 @@
 """A classifier that corrects itself for one domain as its rows arrive."""
 
+import copy
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -11,75 +12,183 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield import storage
+from afield.adaptation.registry import adapt_head
 from afield.adaptation.reservoir import Reservoir
-from afield.encoders.readout import Floats
+from afield.adaptation.target import Target
+from afield.encoders.readout import Floats, readable
+from afield.encoders.runtime import Reading
 from afield.errors import AfieldError
+from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit
+from afield.heads.head import MIN_PROBABILITY, Probabilities, softmax
+from afield.io.classes import Codes
 from afield.io.inputs import Inputs
 from afield.model import Adaptation, Model
 from afield.predictions import Predictions
 
-_BATCH_SIZE = 4096
+_CAPACITY = 1024
+_MONITOR_INTERVAL = 16
+
+Monitor = Callable[[Floats | None, Probabilities], object]
+"""Is told of each row: what the final head reads, if that was computed, and its probabilities."""
 
 
 class OnlineCorrection:
-    """Answers each row with the correction from the rows before it, then learns from the row."""
+    """Answers each row with the correction from the rows before it, then learns from the row.
+
+    Only the rows that its sample keeps are read in full; the others stop at an early exit. It
+    starts from the source model, unless the model was taught labels, which it keeps.
+    """
 
     def __init__(self, model: Model, half_life: float | None = None) -> None:
         if half_life is not None and not (isinstance(half_life, Real) and half_life >= 1):
             raise AfieldError(f"half_life is a number of rows, 1 or more, not {half_life!r}.")
-        self.source_model, self.half_life = model.unadapted, half_life
-        self._reservoir = Reservoir.empty(model.stages[-1].head, half_life or math.inf)
+        self._start, self.half_life = model if model.examples else model.unadapted, half_life
+        *exits, final = model.stages
+        self._source_head = final.head
+        self._exits = exits if len(self._start.classes) == len(final.head.bias) else []
+        self._restart()
 
     @classmethod
     def restore(cls, model: Model, arrays: storage.Arrays) -> Self:
         """Go on from what `arrays` gave."""
         half_life = float(arrays["half_life"][0])
         online = cls(model, half_life if math.isfinite(half_life) else None)
+        if arrays["rows"].shape[1] == len(arrays["weight"]):  # it kept no logits of exits
+            online._exits = []
+            online._restart()
         state = {name: array.copy() for name, array in arrays.items()}
         state["cusum"] = state.pop("surprise")  # its stored name
         online._reservoir.rows[: len(arrays["rows"])] = state.pop("rows")
         vars(online._reservoir).update(state)
+        online._update_model()
         return online
 
     def arrays(self, *, compact: bool = False) -> storage.Arrays:
         """All that it has learnt. `compact` leaves out the reservoir's empty slots."""
-        rows = self._reservoir.rows[: self.rows_seen if compact else None]
+        rows = self._reservoir.rows[: self._reservoir.seen[0] if compact else None]
         state = vars(self._reservoir) | {"rows": rows}
         state["surprise"] = state.pop("cusum")
         return state
 
-    @property
-    def rows_seen(self) -> int:
-        """How many rows it has read since it last started anew."""
-        return int(self._reservoir.seen[0])
+    def copy(self) -> Self:
+        """One that goes on alike, and leaves this one as it is."""
+        other = copy.copy(self)
+        other._reservoir = copy.deepcopy(self._reservoir)
+        return other
 
     @property
     def class_shares(self) -> NDArray[np.float64]:
         """Each class's estimated share of the rows that it remembers."""
         return self._reservoir.shares
 
-    @property
-    def model(self) -> Model:
-        """The model that answers as the stream would answer its next row."""
-        final = self.source_model.final
-        stages = (replace(final, head=self._reservoir.corrected(final.head)),)
-        adaptation = Adaptation("stream", self.rows_seen, self.class_shares.tolist(), stages)
-        return replace(self.source_model, adaptation=adaptation)
+    def predict(self, inputs: Inputs, monitor: Monitor | None = None) -> Predictions:
+        """Answer these rows in order. For a monitor, one row in 16 at least is read in full."""
+        parts = [Predictions.empty(self.model.label_space, 0)]
+        for place, reading in self.model.encoder.readings(inputs, self.model.taps):
+            batch, start = inputs[place], 0
+            if not self._exits:  # every row is read in full, which is faster all at once
+                reading.read(self.model.taps, np.arange(len(batch)))
+            while start < len(batch):
+                rows = np.arange(start, min(start + self._reservoir.rows_until_fit, len(batch)))
+                parts.append(self._predict_segment(batch[rows], reading[rows], monitor))
+                start += len(parts[-1])
+        return Predictions.concatenate(parts)
 
-    def predict(self, inputs: Inputs) -> Predictions:
-        """Answer these rows in order."""
-        starts = range(0, max(len(inputs), 1), _BATCH_SIZE)
-        batches = (self.source_model.head_inputs(inputs[at : at + _BATCH_SIZE]) for at in starts)
-        return Predictions.concatenate([self.predict_features(rows) for rows in batches])
+    def _predict_segment(
+        self, inputs: Inputs, reading: Reading, monitor: Monitor | None
+    ) -> Predictions:
+        """Answer and learn from rows that lie between two fits. It may stop before the last."""
+        reservoir, seed = self._reservoir, self.model.summary.seed
+        wanted, numbers = inputs.present, reservoir.seen[0] + np.cumsum(inputs.present)
+        if self._exits:
+            wanted = np.array([reservoir.slot(int(n), seed) is not None for n in numbers])
+            wanted |= (numbers % _MONITOR_INTERVAL == 0) & (monitor is not None)
+        in_full = self._read_in_full(inputs, reading, np.flatnonzero(wanted))
+        answers = self.model.predict(inputs, reading)
+        for row, (given, read) in enumerate(zip(inputs.present, answers.present, strict=True)):
+            if read:
+                self._learn(in_full.get(row), answers.probabilities[row], monitor)
+            # After a restart, or a broken image, the later rows have other numbers.
+            if self._reservoir is not reservoir or given != read:
+                return answers[: row + 1]
+        return answers
 
-    def predict_features(self, rows: Floats) -> Predictions:
-        """The same, from what `Model.head_inputs` gave."""
-        model, head = self.source_model, self.source_model.final.head
-        logits = np.full((len(rows), len(model.classes)), np.nan)
-        for place in np.flatnonzero(np.isfinite(rows[:, 0])):
-            logits[place] = self._reservoir.corrected(head).logits(rows[place])
-            self._reservoir.add(rows[place], head, model.source, model.summary.seed)
-        return Predictions.from_logits(model.label_space, logits, model.unknown(rows))
+    def _read_in_full(self, inputs: Inputs, reading: Reading, rows: Codes) -> dict[int, Floats]:
+        """For those of these rows that can be read, what the reservoir would keep."""
+        model = self.model
+        if not len(rows) or not readable(features := reading.read(model.taps, rows)).any():
+            return {}
+        features |= model.ngram_logits(inputs[rows])
+        columns: list[Any] = [model.final.embed(model.final.join(features))]
+        columns += [stage.logits(stage.join(features)[:, None])[:, 0] for stage in self._exits]
+        return dict(zip(rows.tolist(), np.hstack(columns).astype(np.float32), strict=True))
+
+    def _learn(self, row: Floats | None, answer: Probabilities, monitor: Monitor | None) -> None:
+        reservoir, head, seed = self._reservoir, self._source_head, self.model.summary.seed
+        if monitor:
+            monitor(None if row is None else row[: len(head.weight)], answer)
+        if self._exits:  # the source head's own logits would need every row in full
+            uncorrected = softmax(np.log(answer + MIN_PROBABILITY) - reservoir.logit_shift)
+        else:
+            uncorrected = softmax(head.logits(np.asarray(row)))
+        if not self.model.label_space.multi_label and reservoir.detects_change(uncorrected):
+            self._restart()
+            if self._exits:  # the row may not have been read in full
+                return
+        self._reservoir.add(row, uncorrected, seed)
+        if not self._reservoir.rows_until_fit:
+            self._refit()
+
+    def _restart(self) -> None:
+        model, head, half_life = self._start, self._start.final.head, self.half_life or math.inf
+        classes, known = len(head.bias), len(self._source_head.bias)
+        # Each row that is kept costs a full pass, so with exits it keeps as many as `adapt` reads.
+        capacity = min(_CAPACITY, model.sample_size("safe")) if self._exits else _CAPACITY
+        size = math.ceil(min(capacity, half_life / math.log(2)))
+        self._reservoir = Reservoir(
+            rows=np.zeros((size, len(head.weight) + len(self._exits) * classes), np.float32),
+            weight=head.weight,
+            bias=head.bias,
+            shares=np.full(classes, 1 / classes),
+            mean_probabilities=np.full(known, 1 / known),
+            cusum=np.zeros(known),
+            half_life=np.array([half_life], float),
+            # A taught head is better than what a few rows would make of it.
+            next_fit=np.array([MIN_ALIGNMENT_ROWS if model.examples else 1]),
+            logit_shift=np.zeros(known),
+            fitted_logits=np.zeros((0, len(self._exits) + 1, classes), np.float32),
+        )
+        self._update_model()
+
+    def _refit(self) -> None:
+        reservoir, model, source_head = self._reservoir, self._start, self._source_head
+        rows, counts = reservoir.sample_to_fit()
+        features, exit_logits = np.hsplit(rows, [len(source_head.weight)])
+        target = Target(features, model.summary.seed, weights=counts)
+        head, _ = adapt_head("safe", source_head, model.source, target, model.examples, None)
+        reservoir.weight, reservoir.bias = head.weight, head.bias
+        reservoir.shares = target.shares(head, model.source)
+        if self._exits:
+            logits = head.logits(features)
+            reservoir.logit_shift = (logits - source_head.logits(features)).mean(axis=0)
+            stages = np.hstack([exit_logits, logits], dtype=np.float32)
+            reservoir.fitted_logits = stages.reshape(len(rows), -1, len(head.bias))
+        self._update_model()
+
+    def _update_model(self) -> None:
+        """Set `model`, which answers as the stream would answer its next row."""
+        reservoir, final, exits = self._reservoir, self._start.final, []
+        if len(logits := reservoir.fitted_logits.astype(np.float64)) >= MIN_ALIGNMENT_ROWS:
+            exits = [
+                align_exit(stage, logits[:, depth], logits[:, -1])[0]
+                for depth, stage in enumerate(self._exits)
+            ]
+        head = replace(self._source_head, weight=reservoir.weight, bias=reservoir.bias)
+        stages, taught = (*exits, replace(final, head=head)), self._start.adaptation
+        adaptation = Adaptation("stream", int(reservoir.seen[0]), reservoir.shares.tolist(), stages)
+        if taught:
+            adaptation = replace(adaptation, examples=taught.examples, refinement=taught.refinement)
+        self.model = self._start.with_adaptation(adaptation)
 
 
 class Stream:
@@ -92,7 +201,7 @@ class Stream:
     def __init__(self, model: Model, settings: Mapping[str, Any], half_life: float | None) -> None:
         self._model, self._settings = model, settings
         self._online = OnlineCorrection(model, half_life)
-        self.classes_ = model.classes
+        self.classes_ = self._online.model.classes
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Label these rows in order, and learn from them."""

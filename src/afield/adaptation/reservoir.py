@@ -1,4 +1,4 @@
-"""The safe correction on a stream: a bounded sample of the rows so far, refitted as it grows."""
+"""What a stream remembers: a bounded sample of its rows, and the correction fitted to that."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,13 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.adaptation import safe
-from afield.adaptation.source import SourceStatistics
-from afield.adaptation.target import Target
 from afield.encoders.readout import Floats
-from afield.heads.head import Head, softmax
+from afield.heads.head import Probabilities
 
-_CAPACITY = 1024
 _MAX_REFIT_INTERVAL = 256  # rows between two fits
 _CUSUM_THRESHOLD = 10.0  # the log odds at which a run of one class is no chance
 _CUSUM_SLACK = 0.25  # of log odds a row, for probabilities that are a little off
@@ -20,61 +16,57 @@ _CUSUM_SLACK = 0.25  # of log odds a row, for probabilities that are a little of
 
 @dataclass(eq=False)
 class Reservoir:
-    """All that a stream remembers. Each field is an array, so that it can be saved."""
+    """Reservoir sampling, with a half-life. Each field is an array, so that it can be saved."""
 
-    rows: Floats
-    weight: Floats
+    rows: Floats  # what the final head reads, then the logits of any early exits
+    weight: Floats  # of the corrected head
     bias: Floats
     shares: NDArray[np.float64]
     mean_probabilities: NDArray[np.float64]
     cusum: NDArray[np.float64]  # for each class, the evidence that it has taken the stream over
     half_life: NDArray[np.float64]
+    next_fit: NDArray[np.int64]
+    logit_shift: NDArray[np.float64]  # what the correction adds, on average
+    fitted_logits: Floats  # rows x stages x classes, of the sample at the last fit
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
-    next_fit: NDArray[np.int64] = field(default_factory=lambda: np.ones(1, np.int64))
 
-    @classmethod
-    def empty(cls, head: Head, half_life: float) -> "Reservoir":
-        """The state before the first row: no correction."""
-        uniform = np.full(len(head.bias), 1 / len(head.bias))
-        size = math.ceil(min(_CAPACITY, half_life / math.log(2)))
-        rows = np.zeros((size, len(head.weight)), np.float32)
-        return cls(
-            rows,
-            head.weight,
-            head.bias,
-            uniform,
-            uniform.copy(),
-            0 * uniform,
-            np.array([half_life], float),
-        )
+    @property
+    def rows_until_fit(self) -> int:
+        """How many more rows the present correction answers."""
+        return int(self.next_fit[0] - self.seen[0])
 
-    def corrected(self, head: Head) -> Head:
-        """The source model's head, as corrected so far."""
-        return Head(self.weight, self.bias, head.experts)
+    def slot(self, number: int, seed: int) -> int | None:
+        """Where the row of this number, from 1, is kept. That is known before the row is read."""
+        if number <= len(self.rows):
+            return number - 1
+        slot = int(np.random.default_rng([seed, number]).random() * self._memory(number))
+        return slot if slot < len(self.rows) else None
 
-    def add(self, row: Floats, head: Head, source: SourceStatistics, seed: int) -> None:
-        """Take in one row. `head` is the source model's."""
-        probabilities = 0.98 * softmax(head.logits(row)) + 0.02 / len(head.bias)
-        # A stream that is sorted by class has no one balance: when a class takes over, start anew.
-        odds = probabilities / (probabilities @ self.mean_probabilities)
+    def detects_change(self, probabilities: Probabilities) -> bool:
+        """Whether, with this row, one class has taken over, as in a stream sorted by class."""
+        odds = _smoothed(probabilities) / (_smoothed(probabilities) @ self.mean_probabilities)
         self.cusum = np.maximum(self.cusum + np.log(odds) - _CUSUM_SLACK, 0)
-        if self.cusum.max() > _CUSUM_THRESHOLD:
-            vars(self).update(vars(self.empty(head, self.half_life[0])))
+        return bool(self.cusum.max() > _CUSUM_THRESHOLD)
+
+    def add(self, row: Floats | None, probabilities: Probabilities, seed: int) -> None:
+        """Count a row, given with the source model's probabilities. One with a slot is kept."""
         self.seen += 1
-        seen, size = int(self.seen[0]), len(self.rows)
-        memory = min(seen, max(size, self.half_life[0] / math.log(2)))
-        self.mean_probabilities += (probabilities - self.mean_probabilities) / (memory + 1)
-        place = (
-            seen - 1 if seen <= size else int(np.random.default_rng([seed, seen]).random() * memory)
-        )
-        if place < size:
-            self.rows[place] = row
-        if seen >= self.next_fit[0]:
-            distinct, counts = np.unique(
-                self.rows[:seen].view(f"V{row.nbytes}"), return_counts=True
-            )
-            target = Target(distinct.view(np.float32).reshape(-1, len(row)), seed, weights=counts)
-            corrected = safe.correct(head, source, target)
-            self.weight, self.bias = corrected.weight, corrected.bias
-            self.shares = target.shares(corrected)
-            self.next_fit += min(math.ceil(memory / 8), _MAX_REFIT_INTERVAL)
+        seen = int(self.seen[0])
+        change = _smoothed(probabilities) - self.mean_probabilities
+        self.mean_probabilities += change / (self._memory(seen) + 1)
+        if row is not None and (slot := self.slot(seen, seed)) is not None:
+            self.rows[slot] = row
+
+    def sample_to_fit(self) -> tuple[Floats, NDArray[np.intp]]:
+        """The distinct rows and their counts. It also schedules the next fit."""
+        seen, row = int(self.seen[0]), self.rows[0]
+        self.next_fit += min(math.ceil(self._memory(seen) / 8), _MAX_REFIT_INTERVAL)
+        distinct, counts = np.unique(self.rows[:seen].view(f"V{row.nbytes}"), return_counts=True)
+        return distinct.view(np.float32).reshape(-1, len(row)), counts
+
+    def _memory(self, seen: int) -> float:
+        return float(min(seen, max(len(self.rows), self.half_life[0] / math.log(2))))
+
+
+def _smoothed(probabilities: Probabilities) -> Probabilities:
+    return 0.98 * probabilities + 0.02 / len(probabilities)

@@ -60,7 +60,7 @@ def create_app(service: Service, access: Middleware) -> FastAPI:
     @app.get("/domains")
     async def list_domains() -> DomainList:
         """Every domain that has a correction."""
-        return DomainList(domains=list(service.domains.summaries.values()))
+        return DomainList(domains=service.domains.summaries())
 
     @app.get("/domains/{name:path}")
     async def inspect_domain(name: str) -> DomainSummary:
@@ -68,9 +68,9 @@ def create_app(service: Service, access: Middleware) -> FastAPI:
         return service.domains.summary(name)
 
     @app.delete("/domains/{name:path}", status_code=204)
-    async def reset_domain(name: str) -> None:
+    def reset_domain(name: str) -> None:
         """Forget a domain. Its next input starts with no correction."""
-        await service.domains.reset(name)
+        service.domains.reset(name)
 
     @app.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, str]:

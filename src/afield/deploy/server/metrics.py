@@ -37,7 +37,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         """Built anew at each scrape, so that a domain's series go when it is reset."""
-        summaries, failed_saves = self._domains.summaries.values(), self._domains.failed_saves
+        summaries, failed_saves = self._domains.summaries(), self._domains.failed_saves
         yield GaugeMetricFamily("afield_queue_requests", "In the queue.", self._queued_requests())
         yield GaugeMetricFamily("afield_domains", "Domains that are kept.", len(summaries))
         yield CounterMetricFamily("afield_failed_saves", "Failed writes of state.", failed_saves)

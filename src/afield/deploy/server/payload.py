@@ -17,7 +17,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from afield.deploy.server.limits import Limits
 from afield.errors import AfieldError
-from afield.io.images import FORMAT_NAMES, pillow_formats
+from afield.io.images import FORMAT_NAMES, BrokenImage, open_image, pillow_formats
 from afield.io.inputs import KIND_NAMES, Inputs, Kind, as_inputs, is_missing
 from afield.io.labels import label_text
 from afield.labels import LabelSpace
@@ -157,7 +157,7 @@ class RequestParser:
         if _media_type(headers) == MULTIPART:
             files, fields = await self._form(headers, body)
             domain = self._validated({"inputs": [], **fields}, PredictRequest).domain
-            return await asyncio.to_thread(self._inputs, files), domain
+            return await asyncio.to_thread(self._inputs, files, domain), domain
         if self._kind == "image" or len(body) > _CHUNK_BYTES:
             return await asyncio.to_thread(self._json, body)
         return self._json(body)
@@ -171,7 +171,7 @@ class RequestParser:
         except (ValueError, RecursionError):
             raise HTTPException(422, f"The body is not JSON in UTF-8. Send {_SHAPE}.") from None
         request = self._validated(parsed, self._request_model)
-        return self._inputs(request.inputs), request.domain
+        return self._inputs(request.inputs, request.domain), request.domain
 
     async def _form(self, headers: Headers, body: bytearray) -> tuple[list[bytes], dict[str, str]]:
         rows = self._limits.rows
@@ -207,15 +207,22 @@ class RequestParser:
         }[str(field)]
         raise HTTPException(422, f"{place}: {first['msg']}. {remedy}")
 
-    def _inputs(self, items: list[Any]) -> Inputs:
+    def _inputs(self, items: list[Any], domain: str | None) -> Inputs:
         if self._kind == "features":
             rows = [[np.nan] * self._width if item is None else item for item in items]
             try:
                 return as_inputs(np.array(rows, float).reshape(len(rows), self._width))
             except AfieldError as error:
                 raise HTTPException(422, f"In float32, {error}") from None
-        present = (self._item(item, row) for row, item in enumerate(items))
-        return Inputs(self._kind, np.fromiter(present, dtype=object, count=len(items)))
+        items = [self._item(item, row) for row, item in enumerate(items)]
+        # A domain must not learn from a request that is then refused.
+        for row, file in enumerate(items if domain and self._kind == "image" else ()):
+            try:
+                if file:
+                    open_image(file, size=1)
+            except BrokenImage:
+                raise damaged(row) from None
+        return Inputs(self._kind, np.fromiter(items, dtype=object, count=len(items)))
 
     def _item(self, item: Any, row: int) -> Any:
         if is_missing(item):
@@ -223,6 +230,13 @@ class RequestParser:
         if self._kind == "pair":
             return None if any(map(is_missing, item)) else tuple(item)
         return _checked_image(item, row, self._limits) if self._kind == "image" else item
+
+
+def damaged(row: int) -> HTTPException:
+    """The refusal of an image whose header is sound."""
+    return HTTPException(
+        422, f"inputs[{row}] is damaged, and cannot be read. Replace or remove it."
+    )
 
 
 def _checked_image(given: str | bytes, row: int, limits: Limits) -> bytes:

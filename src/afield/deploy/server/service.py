@@ -1,4 +1,4 @@
-"""From a request to its predictions: admission, batching, then any domain's correction."""
+"""From a request to its predictions: admission, then batching, with any domain's correction."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
@@ -14,9 +14,8 @@ from afield.deploy.server.batching import Batcher
 from afield.deploy.server.domains import Domains
 from afield.deploy.server.limits import Limits
 from afield.deploy.server.metrics import Metrics
-from afield.deploy.server.payload import RequestParser, response_rows
+from afield.deploy.server.payload import RequestParser, damaged, response_rows
 from afield.encoders.compiled.runtime import CompiledRuntime
-from afield.encoders.readout import taps_of
 from afield.encoders.threads import thread_count
 from afield.io.inputs import Inputs
 from afield.model import Model
@@ -33,16 +32,14 @@ class Service:
 
     def __init__(self, model: Model, domains: Domains, limits: Limits) -> None:
         self._model, self.domains, self._limits = model, domains, limits
-        self._source = model.unadapted  # where every domain starts
         self._queued_requests = self._buffered_bytes = 0
         self.parser = RequestParser(model.kind, model.final.width, limits)
         self.metrics = Metrics(domains, lambda: self._queued_requests)
         # A compiled encoder gains nothing from a large batch, whose first rows would only wait.
-        # It leaves cores idle at the end of each layer, which a second thread takes up.
         batch_size, threads = _UNCOMPILED_BATCH_SIZE, 1
         if model.kind != "features" and isinstance(model.encoder.runtime, CompiledRuntime):
-            batch_size, threads = _ROWS_PER_CORE * thread_count(), 2
-        self._batcher = Batcher(batch_size, threads, self.metrics.batch_rows.observe)
+            batch_size, threads = _ROWS_PER_CORE * thread_count(), 1 + thread_count()
+        self._batcher = Batcher(self._predict_batch, batch_size, threads)
         _warm_up(model)
 
     async def predict(self, request: Request) -> list[dict[str, Any]]:
@@ -57,7 +54,7 @@ class Service:
     def close(self) -> None:
         """Finish the work that has begun, and save the domains."""
         self._batcher.threads.shutdown()
-        self.domains.close()
+        self.domains.save()
 
     @asynccontextmanager
     async def _admitted(self, request: Request) -> AsyncIterator[bytearray]:
@@ -92,20 +89,16 @@ class Service:
     async def _predict(self, inputs: Inputs, domain: str | None) -> Predictions:
         if not inputs.present.any():
             return Predictions.empty(self._model.label_space, len(inputs))
-        if domain is None:
-            answers = Predictions.concatenate(await self._batcher.run(self._model.predict, inputs))
-            _refuse_damaged(inputs.present & ~answers.present)
-            return answers
-        self.domains.check_room(domain)
-        features = np.concatenate(await self._batcher.run(self._source.head_inputs, inputs))
-        _refuse_damaged(inputs.present & np.isnan(features[:, 0]))
-        return await self.domains.predict(domain, features)
+        if domain is not None:
+            self.domains.check(domain, inputs)
+        answers = await self._batcher.predict(inputs, domain)
+        if (unread := inputs.present & ~answers.present).any():
+            raise damaged(int(unread.argmax()))
+        return answers
 
-
-def _refuse_damaged(unread: np.ndarray) -> None:
-    if unread.any():
-        message = f"inputs[{unread.argmax()}] is damaged, and cannot be read. Replace or remove it."
-        raise HTTPException(422, message)
+    def _predict_batch(self, inputs: Inputs, domain: str | None) -> Predictions:
+        self.metrics.batch_rows.observe(len(inputs))
+        return self.domains.predict(domain, inputs) if domain else self._model.predict(inputs)
 
 
 def _warm_up(model: Model) -> None:
@@ -117,7 +110,7 @@ def _warm_up(model: Model) -> None:
         "features": np.zeros(model.final.width),
     }
     example = model.inputs([examples[model.kind]])
-    model.features(example, taps_of(stage.readout for stage in model.stages))
+    model.features(example, model.taps)
     model.predict(example)
 
 

@@ -127,6 +127,8 @@ def _fingerprint(model: Model) -> bytes:
         arrays += [context.source_mean, context.weight]
     if experts:
         arrays += [experts.biases, experts.prototypes, experts.shift, experts.weights]
+    if model.examples:
+        arrays += [model.examples.hashes, model.examples.indicators]
     facts = json.dumps([stage.readout, model.classes.tolist(), model.encoder.spec.digest])
     contents = (array.tobytes() for array in [*arrays, stage.head.weight] if array is not None)
     return hashlib.sha256(facts.encode() + b"".join(contents)).digest()
