@@ -10,32 +10,39 @@ from samples import World, reviews
 
 import afield
 from afield import Classifier
+from afield.model import Model
 
-TABLE = reviews(1500, seed=11)
+TABLE = reviews(900, seed=11)
 TEXTS = TABLE["text"].to_list()
+
+
+@pytest.fixture(autouse=True)
+def _small_sample(monkeypatch):
+    """So that a short stream outgrows its sample."""
+    monkeypatch.setattr(Model, "sample_size", lambda *_: 160)
 
 
 def test_most_rows_stop_at_an_early_exit_and_lose_nothing(text_model, encoded, empty_cache):
     stream = text_model.stream()
-    stream.predict(TEXTS[:1000])
+    stream.predict(TEXTS[:600])
     deepest = max(depth for _, depth in encoded)
     encoded.clear()
-    found = stream.predict(TEXTS[1000:])
-    assert 0 < sum(depth == deepest for _, depth in encoded) < 250
-    assert np.mean(found == text_model.adapt(TEXTS).predict(TEXTS[1000:])) >= 0.99
+    found = stream.predict(TEXTS[600:])
+    assert 0 < sum(depth == deepest for _, depth in encoded) < 150
+    assert np.mean(found == text_model.adapt(TEXTS).predict(TEXTS[600:])) >= 0.99
 
 
 @pytest.mark.parametrize("order", ["random", "sorted"])
 def test_grouping_and_saving_change_no_answer(order, text_model, tmp_path):
-    table = TABLE[:1000].sort("label") if order == "sorted" else TABLE[:1000]
+    table = TABLE[:500].sort("label") if order == "sorted" else TABLE[:500]
     texts = [None if row % 50 == 7 else text for row, text in enumerate(table["text"])]
     wanted = text_model.stream().predict_details(texts)
 
-    @settings(max_examples=3)
-    @given(st.lists(st.integers(0, 1000), min_size=2, max_size=4).map(sorted))
+    @settings(max_examples=2)
+    @given(st.lists(st.integers(0, 500), min_size=2, max_size=4).map(sorted))
     def check(cuts):
         stream = text_model.stream()
-        for start, stop in pairwise([0, *cuts, 1000]):
+        for start, stop in pairwise([0, *cuts, 500]):
             found = stream.predict_details(texts[start:stop])
             np.testing.assert_allclose(found.probabilities, wanted[start:stop].probabilities, 1e-9)
             np.testing.assert_allclose(found.unknown, wanted[start:stop].unknown, 1e-6)

@@ -42,6 +42,7 @@ sys.meta_path.insert(0, Bare())
 TABLE = reviews(60)
 PAIRS = list(zip(TABLE["text"], TABLE["text"].reverse(), strict=True))
 ODD_WORDS = ["Great", "É", ".", " . ", "  ", "\n", "[SEP]", "[MASK]", "<mask>", "<own>", "<new>"]
+ODD_WORDS += ["<p>fine</p>", "&amp;", "😍", "👍🏽"]
 texts = st.lists(st.sampled_from(VOCABULARY + ODD_WORDS), min_size=1, max_size=30).map(" ".join)
 texts = texts.filter(str.strip)
 
@@ -149,7 +150,7 @@ def test_rows_leave_where_they_leave_in_the_library(text_model, example, encoded
     [
         ("bert", {"readout": "2,last:first+last+mean"}),
         ("bert", {"method": "co4s"}),  # which keeps a text's start alone
-        ("distilbert", {"exact": True}),
+        ("distilbert", {"exact": True, "readout": "2:title+mean"}),
         ("bytes", {"readout": "3:mask+mean"}),
         ("bytes and added tokens", {"readout": "3:mask"}),
     ],
@@ -266,6 +267,16 @@ def test_several_labels_a_row_agree(example):
     model = Classifier().fit(rows, tags)
     agree(predict := example(model), model, rows)
     assert {0, 1, 2} <= set(map(len, predict(rows)[0]))
+
+
+def test_a_taught_model_exports_its_new_class(example):
+    world = World(4, separation=6)
+    features, labels, domains = world.sources(100)
+    model = Classifier().fit(features[labels < 3], labels[labels < 3], domains[labels < 3])
+    rows, labels = world.draw(300)
+    taught = model.adapt(rows, [*labels[:40].tolist(), *[None] * 260])
+    agree(predict := example(taught), taught, rows[40:])
+    assert 3 in predict(rows[40:])[0]
 
 
 def test_a_class_with_no_share_is_never_predicted(example):

@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -45,13 +46,13 @@ sys.modules.update(dict.fromkeys(["torch", "transformers", "scipy", "sklearn"]))
 from afield.cli import main
 from afield.model import Model
 
-def predict(self, inputs, real=Model.predict):
+def predict(self, inputs, *reading, real=Model.predict):
     for text in (item for item in inputs.items if isinstance(item, str)):
         while text.startswith("wait ") and not os.path.exists(text[5:]):
             time.sleep(0.01)
         if text.startswith("fail "):
             raise KeyError(text)
-    return real(self, inputs)
+    return real(self, inputs, *reading)
 
 Model.predict = predict
 main()
@@ -59,7 +60,7 @@ main()
 
 
 def until(condition):
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 60
     while not (found := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -215,7 +216,8 @@ def test_waiting_requests_share_a_batch_and_one_that_fails_fails_alone(
             texts.wait_for_queue(2 + len(replies))
         for group, reply in zip(groups, replies, strict=False):
             same(matrix(reply.result()), adapted.predict_proba(group))
-        assert texts.metric("afield_batch_rows_count") == batches + 1
+        alone = len(replies) if extra else 0
+        assert texts.metric("afield_batch_rows_count") == batches + 1 + alone
     assert replies[-1].result().status_code == 500
     assert "KeyError" in texts.log.read_text()
     assert "private" not in texts.log.read_text() + replies[-1].result().text
@@ -462,6 +464,25 @@ def test_features_with_an_adapter_and_experts_behind_a_token(feature_model, tmp_
         assert server.metric("afield_domain_drift", domain="near") < 0.25
         assert server.metric("afield_domain_drift", domain="far") == pytest.approx(1, abs=0.15)
         assert server.log.read_text().count("\n") == 1
+
+
+@pytest.mark.parametrize("case", ["taught", "several labels"])
+def test_new_classes_and_several_labels_are_served(case, tmp_path):
+    rows, labels = World(3, separation=6).draw(400)
+    if case == "taught":
+        model = afield.Classifier().fit(rows[labels < 2], labels[labels < 2])
+        model = model.adapt(rows, [*labels[:30].tolist(), *[None] * 370])
+    else:
+        model = afield.Classifier().fit(rows, [list(compress("abc", row > 1)) for row in rows])
+    with serving(saved(model, tmp_path)) as server:
+        for domain, local in ((None, model), ("shop", model.stream())):
+            reply, wanted = (
+                server.ask(rows[:150].tolist(), domain),
+                local.predict_details(rows[:150]),
+            )
+            same(matrix(reply), wanted.probabilities)
+            assert [each["label"] for each in reply.json()["predictions"]] == list(wanted.values)
+        assert len(server.get("/domains/shop").json()["class_shares"]) == 3
 
 
 def test_pairs(tiny, tmp_path):

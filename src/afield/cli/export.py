@@ -17,12 +17,8 @@ def export(
     exported = export(model, output)
     if exported.settings["correction"] == "none":
         echo("The export has no correction. For one, export what afield adapt saves.", err=True)
-    if exported.settings.get("edit_for_prompt"):
-        echo(
-            "This model reads a prompt: edit the texts before the tokenizer gets them, as the "
-            "example in docs/export.md does.",
-            err=True,
-        )
+    if exported.settings.get("edit_for_prompt") or exported.settings.get("text_preparation"):
+        echo("Prepare texts for the tokenizer as the example in docs/export.md does.", err=True)
     echo(
         f"On a probe, the probabilities differ from the model's by {exported.difference:.1g} at "
         f"most.\nExported to {output}."

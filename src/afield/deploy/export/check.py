@@ -71,17 +71,19 @@ def _images(height: int, width: int) -> _Probe:
 
 
 def _texts(model: Model, folder: Path, *, prompt: bool) -> _Probe:
-    """Short texts, one that must be truncated, and one that spells special tokens."""
+    """Short texts, one that must be truncated, one with a title, and one of special tokens."""
     texts = [*CALIBRATION_TEXTS, " ".join(CALIBRATION_TEXTS * 3), "A [SEP] </s> <mask> [MASK] ."]
-    pairs = model.encoder.spec.kind == "pair"
+    pairs, preprocessor = model.kind == "pair", model.encoder.tokenize
     rows: list[tuple[str, ...]] = (
         list(zip(texts, reversed(texts), strict=True)) if pairs else [(text,) for text in texts]
     )
-    edited = [prompted(*row) if prompt else row for row in rows]
+    prepared = [tuple(map(preprocessor.prepare, row)) for row in rows]
+    edited = [prompted(*row) if prompt else row for row in prepared]
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     encoded = tokenizer.encode_batch([row if pairs else row[0] for row in edited])
     return rows, {
         "input_ids": np.array([each.ids for each in encoded]),
         "attention_mask": np.array([each.attention_mask for each in encoded]),
         "token_type_ids": np.array([each.type_ids for each in encoded]),
+        "title_length": np.array([preprocessor.title_length(row[0]) for row in prepared]),
     }

@@ -19,11 +19,12 @@ from afield.encoders.compiled.runtime import CompiledRuntime
 from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImagePreprocessor
 from afield.errors import AfieldError, listing, require_extra
+from afield.io import text
 from afield.io.output.atomic import replacing
 from afield.model import Model
 from afield.stream import OnlineCorrection
 
-SETTINGS = "export.json"
+SETTINGS, PREPARATION = "export.json", "prepare_text.py"
 FORMAT_KEY, FORMAT = "afield_export", 2
 
 
@@ -41,7 +42,7 @@ def export(model: Classifier | str | os.PathLike[str], folder: str | os.PathLike
     `model` is a fitted classifier, or the folder of a saved model or stream. `folder` is written
     whole or not at all, and only an earlier export is ever replaced.
     """
-    fitted = _on_cpu(_model_of(model))
+    fitted = _as_exported(_model_of(model))
     settings: dict[str, Any] = {
         FORMAT_KEY: FORMAT,
         "classes": fitted.classes.tolist(),
@@ -56,11 +57,27 @@ def export(model: Classifier | str | os.PathLike[str], folder: str | os.PathLike
             images = ImagePreprocessor(fitted.encoder.checkpoint)
             settings.update(height=images.size[0], width=images.size[1], resample=images.resample)
         elif fitted.kind != "features":
-            tokenizer, settings["edit_for_prompt"] = exported_tokenizer(fitted.encoder)
-            (new / TOKENIZER).write_bytes(tokenizer.to_str().encode())
+            settings |= _write_text_preparation(fitted.encoder, new)
         write_graph(fitted, new / GRAPH)
         (new / SETTINGS).write_text(json.dumps(settings, indent=2))
         return Exported(settings, check_export(fitted, new, settings))
+
+
+def _write_text_preparation(encoder: Encoder, folder: Path) -> dict[str, Any]:
+    """Write the tokenizer and any code that must run before it, and return their settings."""
+    tokenizer, edit = exported_tokenizer(encoder)
+    (folder / TOKENIZER).write_bytes(tokenizer.to_str().encode())
+    settings: dict[str, Any] = {"edit_for_prompt": edit, "text_preparation": None}
+    if encoder.spec.clean_texts:
+        from emoji import EMOJI_DATA
+
+        shutil.copyfile(text.__file__, folder / PREPARATION)
+        settings["text_preparation"] = (
+            "Before tokenizing, turn HTML into its visible text, and each emoji that is not among "
+            f"known_emoji into its English name. prepare_text in {PREPARATION} does both."
+        )
+        settings["known_emoji"] = " ".join(filter(encoder.tokenize.knows_emoji, EMOJI_DATA))
+    return settings
 
 
 def _model_of(given: object) -> Model:
@@ -80,7 +97,7 @@ def _model_of(given: object) -> Model:
     return given.model_
 
 
-def _on_cpu(model: Model) -> Model:
+def _as_exported(model: Model) -> Model:
     """An accelerator rounds differently; the export computes as the library does on the CPU."""
     given = model.encoder
     encoder = Encoder(given.spec, "cpu", given.tuned, given.folder).using(cache=False)
@@ -88,7 +105,9 @@ def _on_cpu(model: Model) -> Model:
         require_extra("train", "Exporting an encoder that does not compile")
     elif model.kind in ("text", "pair"):
         encoder = encoder.variant(legacy=False)  # the legacy stem is NumPy's, and has no graph
-    return replace(model, encoder=encoder)
+    # A graph cannot tell a labelled row by its content, so it answers that as any other.
+    adaptation = model.adaptation and replace(model.adaptation, examples=None)
+    return replace(model, encoder=encoder, adaptation=adaptation)
 
 
 @contextmanager
@@ -123,7 +142,7 @@ def _check_replaceable(folder: Path, path: str | os.PathLike[str]) -> None:
         return
     if not folder.is_dir() or (any(folder.iterdir()) and not _is_export(folder)):
         raise AfieldError(f"{path} exists and is not an export. Give another name.")
-    ours = (GRAPH, f"{GRAPH}.data", TOKENIZER, SETTINGS)
+    ours = (GRAPH, f"{GRAPH}.data", TOKENIZER, SETTINGS, PREPARATION, "__pycache__")
     if others := sorted(item.name for item in folder.iterdir() if item.name not in ours):
         raise AfieldError(
             f"{path} holds {listing(others)} beside an export, and an export replaces its whole "

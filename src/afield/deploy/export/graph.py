@@ -33,6 +33,8 @@ def write_graph(model: Model, file: Path) -> None:
             graph.input("attention_mask", TensorProto.INT64, "length")
         if model.kind == "pair":  # they tell where the second text starts, whatever the encoder
             graph.input("token_type_ids", TensorProto.INT64, "length")
+        if _reads_titles(model):
+            graph.input("title_length", TensorProto.INT64)
         rows = graph.each_row(partial(_predict_row, graph, model))
         answers = graph.add("Reshape", rows, [-1, classes + 1])
     probabilities = graph.add("Slice", answers, [0], [classes], [1])
@@ -40,12 +42,21 @@ def write_graph(model: Model, file: Path) -> None:
     graph.save(file, probabilities=(probabilities, [classes]), unknown=(unknown, []))
 
 
+def _reads_titles(model: Model) -> bool:
+    pooled = model.kind == "text" and any(tap.pooling == "title" for tap in model.taps)
+    return pooled and model.encoder.tokenize.title_length("A title\nIts text") > 0
+
+
 def _predict_row(graph: GraphBuilder, model: Model, *given: str) -> str:
     add, encoder, stages = graph.add, model.encoder, (model.adaptation or model).stages
-    positions: dict[str, list[int] | str] = {"first": [0], "last": [-1]}
+    positions: dict[str, list[int] | str] = {"first": [0], "last": [-1], "title": [texts.END]}
     if model.kind == "image":
         row = [_normalize_pixels(graph, ImagePreprocessor(encoder.checkpoint), *given)]
     else:
+        if _reads_titles(model):
+            given, length = given[:-1], add("Unsqueeze", given[-1], [0])
+            end = add("Add", length, encoder.tokenize.template.ids.index(None))
+            positions["title"] = add("Where", graph.cast(length, bool), end, texts.END)
         tokens = texts.split_texts(graph, encoder.tokenize.template, *given)
         *row, positions["mask"] = texts.fill_template(graph, encoder.tokenize, tokens)
         if model.ngrams:
@@ -61,6 +72,8 @@ def _predict_row(graph: GraphBuilder, model: Model, *given: str) -> str:
     def pool(tap: Tap) -> str:
         if tap.pooling == "mean":
             return add("ReduceMean", states(tap), [0])
+        if tap.pooling == "title":
+            return add("ReduceMean", add("Slice", states(tap), [0], positions["title"]), [0])
         return add("Gather", states(tap), positions[tap.pooling])
 
     def read(stage: Stage) -> str:

@@ -13,7 +13,7 @@ from afield.encoders.encoder import Encoder
 from afield.encoders.tokens import Template, TextPreprocessor, load_tokenizer
 from afield.heads.ngrams import BUCKETS, MAX_TOKENS, MULTIPLIER, NgramHead
 
-_END = np.iinfo(np.int64).max
+END = np.iinfo(np.int64).max
 
 
 def exported_tokenizer(encoder: Encoder) -> tuple[Tokenizer, bool]:
@@ -44,7 +44,7 @@ def split_texts(
     ids = add("Compress", ids, graph.cast(mask, bool), axis=0)
     places = [place for place, token in enumerate(template.ids) if token is None]
     starts: list[list[int] | str] = [[places[0]]]
-    ends: list[list[int] | str] = [[places[-1] + 1 - len(template.ids) or _END]]
+    ends: list[list[int] | str] = [[places[-1] + 1 - len(template.ids) or END]]
     if second is not None:
         split = add("Sub", add("Shape", ids), add("ReduceSum", add("Mul", second, mask)))
         starts.append(split)
@@ -73,7 +73,7 @@ def fill_template(
 def _truncate(graph: GraphBuilder, preprocessor: TextPreprocessor, text: str) -> str:
     add, opening = graph.add, preprocessor.budget - preprocessor.kept_end
     resume = add("Max", add("Sub", add("Shape", text), preprocessor.kept_end), opening)
-    kept = add("Slice", text, [0], [opening]), add("Slice", text, resume, [_END])
+    kept = add("Slice", text, [0], [opening]), add("Slice", text, resume, [END])
     return add("Concat", *kept, axis=0)
 
 
@@ -90,7 +90,7 @@ def hash_ngrams(graph: GraphBuilder, texts: list[str]) -> str:
             sides.append(add("Where", shared, side, add("Add", add("Mul", text, 2), 2 + side)))
         tokens = add("Concat", *sides, axis=0)
     leading = add("Mul", add("Add", add("Slice", tokens, [0], [-1]), 1), MULTIPLIER)
-    bigrams = add("Add", leading, add("Slice", tokens, [1], [_END]))
+    bigrams = add("Add", leading, add("Slice", tokens, [1], [END]))
     hashes = add("Mod", add("Concat", tokens, bigrams, axis=0), BUCKETS)
     return add("Unique", add("Concat", hashes, [BUCKETS], axis=0))
 
