@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield import storage
-from afield.adaptation.registry import check_correction, find_correction
+from afield.adaptation.registry import (
+    CorrectionSpec,
+    check_correction,
+    correction_name,
+    find_correction,
+    restored_correction,
+)
 from afield.encoders.choice import EncoderOptions, trains_layers
 from afield.encoders.encoder import PRECOMPUTED, current_delegate
 from afield.encoders.readout import format_readout
@@ -72,7 +78,7 @@ class Classifier(Estimator):
         self,
         encoder: str | os.PathLike[str] = "auto",
         method: str | Method = "auto",
-        correction: str = "auto",
+        correction: CorrectionSpec = "auto",
         tune: int | str = 0,
         device: str = "auto",
         random_state: int | None = 0,
@@ -233,7 +239,7 @@ class Classifier(Estimator):
         """Whether it was corrected for one domain."""
         return self._fitted.adaptation is not None
 
-    def applied_correction(self, *, informed: bool) -> str:
+    def applied_correction(self, *, informed: bool) -> CorrectionSpec:
         """What `correction` stands for. `informed`: `adapt` is given labels or a balance."""
         return find_correction(self.correction, self._fitted.summary.correction, informed)
 
@@ -329,6 +335,7 @@ class Classifier(Estimator):
         settings = {name: plain(value) for name, value in self.get_params().items()}
         del settings["device"]
         settings["encoder"] = os.fspath(self.encoder)
+        settings["correction"] = correction_name(self.correction)
         settings["method"] = stored_method(self.method)
         return settings
 
@@ -351,5 +358,6 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Classifier:
     saved = storage.load(path, device)
     settings = dict(saved.settings)
     with storage.checking(path):
+        settings["correction"] = restored_correction(settings["correction"])
         settings["method"] = restored_method(settings["method"])
         return Classifier(device=device, **settings)._take(saved.model)

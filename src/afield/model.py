@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from afield.adaptation.examples import Examples, merge_examples, read_labels
-from afield.adaptation.registry import CORRECTIONS, LabelFree, adapt_head, balance_shares
+from afield.adaptation.registry import (
+    CorrectionSpec,
+    LabelFree,
+    adapt_head,
+    balance_shares,
+    correction_name,
+    resolve_correction,
+)
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Target, priority_sample
 from afield.adaptation.teaching import POOL_SIZE, choose_rows
@@ -201,12 +208,12 @@ class Model:
         """The model, remembering more of its source, such as the columns that it was read from."""
         return replace(self, summary=replace(self.summary, **changes))
 
-    def sample_size(self, correction: str) -> int:
+    def sample_size(self, correction: CorrectionSpec) -> int:
         """How many distinct inputs of a domain a correction looks at."""
         least = _ROWS_OF_CONTEXT if self.stages[-1].context else 0
-        return max(CORRECTIONS[correction].rows_wanted(self.source), least)
+        return max(resolve_correction(correction).rows_wanted(self.source), least)
 
-    def rows_to_read(self, inputs: Inputs, correction: str) -> NDArray[np.intp]:
+    def rows_to_read(self, inputs: Inputs, correction: CorrectionSpec) -> NDArray[np.intp]:
         """The rows on which `adapt` gives what it gives on all of them."""
         sample, _ = priority_sample(inputs, self.sample_size(correction) + 1)
         return np.flatnonzero(np.isin(inputs.content_hashes(), sample.content_hashes()))
@@ -214,7 +221,7 @@ class Model:
     def adapt(
         self,
         inputs: Inputs,
-        correction: str,
+        correction: CorrectionSpec,
         labels: Any = None,
         balance: Mapping[Any, Any] | None = None,
     ) -> "Model":
@@ -256,7 +263,7 @@ class Model:
             known = (examples.features, examples.codes) if examples else (None, None)
             refinement = refine_detector(detector, self.stages[-1].head, target.features, *known)
         adaptation = Adaptation(
-            correction,
+            correction_name(correction),
             int(usable.sum()),
             target.shares(head, self.source).tolist(),
             (*exits, final),

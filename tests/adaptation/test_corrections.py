@@ -223,3 +223,19 @@ def test_no_harm_is_done_where_a_rows_neighbours_share_its_topic_and_not_its_cla
     features[:, 0] += 3.2 * labels
     model = Classifier().fit(features[:2000], labels[:2000])
     assert gain(model, features[2000:], labels[2000:]) > -0.003
+
+
+def test_an_own_correction_runs_and_a_saved_model_never_imports_it(model, world, tmp_path):
+    code = tmp_path / "my_correction.py"
+    code.write_text("def First(head, source, target):\n    return head.rescaled(1, [99, 0])\n")
+    features, _ = world.draw(50)
+    model.set_params(correction=f"{code}:First").adapt(features).save(tmp_path / "local")
+    local = afield.load(tmp_path / "local")
+    assert set(local.predict(features)) == {0}
+    with pytest.raises(AfieldError, match="a saved model holds none"):
+        local.adapt(features)
+    local.set_params(correction=lambda head, source, target: head.rescaled(1, [0, 99]))
+    local.adapt(features).save(tmp_path / "local")
+    assert set(afield.load(tmp_path / "local").predict(features)) == {1}
+    with pytest.raises(AfieldError, match="must return a Head"):
+        local.set_params(correction=lambda head, source, target: None).adapt(features)

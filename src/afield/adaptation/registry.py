@@ -17,13 +17,17 @@ from afield.errors import AfieldError, listing
 from afield.heads.head import Head
 from afield.io.classes import UNLABELLED, class_codes
 from afield.labels import LabelSpace
+from afield.methods.plugins import load_object
+
+Correct = Callable[[Head, SourceStatistics, Target], Head]
+CorrectionSpec = str | Correct
 
 
 @dataclass(frozen=True)
 class Correction:
     """How to correct a head, and on which sample of a domain."""
 
-    correct: Callable[[Head, SourceStatistics, Target], Head]
+    correct: Correct
     rows_wanted: Callable[[SourceStatistics], int] = lambda _: MAX_ROWS
     reads_target: bool = True  # whether the domain's rows decide anything
 
@@ -65,7 +69,7 @@ class LabelFree:
 
 
 def adapt_head(
-    correction: str,
+    correction: CorrectionSpec,
     head: Head,
     source: SourceStatistics,
     target: Target,
@@ -74,32 +78,70 @@ def adapt_head(
 ) -> tuple[Head, LabelFree | None]:
     """The source's head, corrected and then taught; and what a further round need not redo."""
     if correction != "safe" or (target.balance is not None and not examples):
-        return CORRECTIONS[correction].correct(head, source, target), None
+        corrected = resolve_correction(correction).correct(head, source, target)
+        fits = isinstance(corrected, Head) and corrected.weight.shape == head.weight.shape
+        if not (fits and np.isfinite(corrected.logits(target.features[:1])).all()):
+            raise AfieldError(
+                f"The correction {correction_name(correction)} must return a Head of the same "
+                "shape, with finite weights."
+            )
+        return corrected, None
     digest = zlib.crc32(np.ascontiguousarray(target.features).data)
     if not (earlier and earlier.sample_digest == digest):
         earlier = LabelFree(digest, safe.correct(head, source, replace(target, balance=None)))
     return teach(earlier.head, source, target, examples) if examples else earlier.head, earlier
 
 
-def check_correction(name: str) -> str:
-    """Refuse an unknown name, and return a known one in lower case."""
-    name = str(name).lower()
-    if name != "auto" and name not in CORRECTIONS:
+class SavedName(str):
+    """The name of a user's own correction, read from a saved model. It is never imported."""
+
+
+def restored_correction(name: str) -> str:
+    """The setting `correction` of a saved model."""
+    return name if name.lower() in ("auto", *CORRECTIONS) else SavedName(name)
+
+
+def correction_name(correction: CorrectionSpec) -> str:
+    """What tables and saved models call it."""
+    if isinstance(correction, str):
+        return correction if ":" in correction else correction.lower()
+    return f"{correction.__module__}:{getattr(correction, '__name__', type(correction).__name__)}"
+
+
+def resolve_correction(correction: CorrectionSpec) -> Correction:
+    """A built-in correction, or a user's own: a function, `file.py:name` or `module:name`."""
+    if isinstance(correction, SavedName):
         raise AfieldError(
-            f"There is no correction {name!r}. Choose from auto, {', '.join(CORRECTIONS)}."
+            f"The correction {correction} is your own code, and a saved model holds none. "
+            "Give it again with `correction=`."
         )
-    return name
+    if isinstance(correction, str) and correction.lower() in CORRECTIONS:
+        return CORRECTIONS[correction.lower()]
+    is_path = isinstance(correction, str) and ":" in correction
+    if not callable(function := load_object(str(correction)) if is_path else correction):
+        raise AfieldError(
+            f"There is no correction {correction!r}. Choose from auto, {', '.join(CORRECTIONS)}, "
+            "or name your own function as file.py:name."
+        )
+    return Correction(function)
 
 
-def find_correction(name: str, usual: str, informed: bool) -> str:
-    """The correction that a name stands for. `informed`: the user gave labels or class shares."""
-    if (name := check_correction(name)) == "auto":
-        return "safe" if informed else usual
+def check_correction(correction: CorrectionSpec) -> str:
+    """Refuse an unknown correction, and return a known one's name."""
+    if not isinstance(correction, SavedName) and str(correction).lower() != "auto":
+        resolve_correction(correction)
+    return correction_name(correction)
+
+
+def find_correction(correction: CorrectionSpec, default: str, informed: bool) -> CorrectionSpec:
+    """What the setting stands for. `informed`: the user gave labels or class shares."""
+    if (name := check_correction(correction)) == "auto":
+        return "safe" if informed else restored_correction(default)
     if informed and name != "safe":
         raise AfieldError(
             f"The correction {name} cannot use labels or a known balance. Use `correction=safe`."
         )
-    return name
+    return name if name in CORRECTIONS else correction
 
 
 def balance_shares(balance: Mapping[Any, Any], space: LabelSpace) -> Shares:
