@@ -57,8 +57,8 @@ class Classifier(Estimator):
     Args:
         encoder: "auto", a Hugging Face id, `timm/NAME`, a local folder, or "precomputed".
         method: A name such as "auto", "co4s" or "ddn", or a method object with its settings.
-        correction: What `adapt` does: "auto", "safe", "none", "mean", "median", "random" or
-            "random-scaled".
+        correction: What `adapt` does: "auto", "safe", "none", "mean", "median", "random",
+            "random-scaled", "t3a", "lame", "em", or your own.
         tune: How many of the encoder's upper layers are trained: a number, "all", or "auto",
             which fine-tunes and keeps the result only where it pays.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".

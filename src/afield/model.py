@@ -176,11 +176,10 @@ class Model:
 
     def _answer(self, stage: Stage, features: Floats) -> tuple[Codes, Logits, Probabilities]:
         """The rows that exit at this stage, their logits, and their chance of being unknown."""
-        # One-row products stay on one BLAS thread, out of the way of the encoder's.
-        rows = features if self.kind == "features" else features[:, None]
-        logits = stage.logits(rows).reshape(len(features), -1)
+        # One-row products do not depend on the batch, and leave the cores to the encoder.
+        logits = stage.logits(features[:, None])[:, 0]
         if stage is self.final:
-            return np.arange(len(rows)), logits, self.unknown(stage.embed(features))
+            return np.arange(len(logits)), logits, self.unknown(stage.embed(features))
         sure = np.flatnonzero(should_exit(stage, logits))
         detector = self.detector(stage)
         unknown = detector.unknown(stage.embed(features[sure]), logits[sure])

@@ -29,7 +29,10 @@ Data = Annotated[
 Model = Annotated[str, Argument(metavar="MODEL", help="A folder that fit or adapt wrote.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Correction = Annotated[
-    str | None, Option(help="auto, safe, none, mean, median, random or random-scaled.")
+    str | None,
+    Option(
+        help="auto, safe, none, mean, median, random, random-scaled, t3a, lame, em or file.py:name."
+    ),
 ]
 Balance = Annotated[
     list[str] | None, Option(metavar="SHARES", help="The known class shares, such as a=0.9,b=0.1.")
