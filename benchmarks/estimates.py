@@ -35,7 +35,7 @@ def parser_of(description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("tasks", nargs="*", default=TASKS)
     parser.add_argument("--models", type=Path, help="a folder that keeps the fitted models")
-    parser.add_argument("--rows", type=int, default=3000, help="the most rows of a target")
+    parser.add_argument("--rows", type=int, default=2000, help="the most rows of a target")
     parser.add_argument("--shots", type=int, help="source examples a class")
     parser.add_argument("--one-source", action="store_true", help="train on a single domain")
     return parser

@@ -22,10 +22,10 @@ _MIN_SHARE = 0.01  # so that a rare unknown row still stands out
 _NEW_CLASS_LENGTH = 1.5
 
 _MAX_ANCHORS = 512  # each costs every prediction a product
-_MIN_ANCHORS = 50
-_NEIGHBOURS = 10
+_MIN_ANCHORS = 100
+_NEIGHBOURS = 20
 _BANDWIDTH = 0.1  # of the kernel, in cosine
-_ANCHOR_WEIGHT = 0.2  # at the distance of its last neighbour
+_ANCHOR_WEIGHT = 0.5  # at the distance of its last neighbour
 _LABEL_WEIGHT = 5.0  # times that, for a labelled row
 _LABEL_DEVIATIONS = 2.0  # a labelled row's score lies this far from the mean
 _ITERATIONS = 5
