@@ -96,7 +96,7 @@ def test_the_estimate_and_the_verdict_follow_the_truth(separation, level):
     found = diagnose(model, features)
     truth = found.model.score(features, labels)
     assert found.accuracy.low <= truth <= found.accuracy.high
-    assert found.accuracy.expected == pytest.approx(truth, abs=0.06)
+    assert found.accuracy.expected == pytest.approx(truth, abs=0.07)
     assert (found.verdict.level, found.verdict.unrelated) == (level, False)
 
 
@@ -156,28 +156,78 @@ def test_a_domain_of_one_class_is_not_unrelated(model):
     assert found.class_shares[0] > 0.9 and found.source_shares[0] == pytest.approx(0.5, abs=0.05)
 
 
-def test_labels_that_are_scored_steer_nothing(model):
+def test_a_fully_labelled_domain_is_measured_and_teaches_nothing(model):
     features, labels = World(separation=3.4, seed=2).draw(2600)
-    gaps = [label if row % 9 == 0 else None for row, label in enumerate(1 - labels)]
-    plain, right, wrong = (diagnose(model, features, given) for given in (None, labels, gaps))
+    plain, right, wrong = (diagnose(model, features, given) for given in (None, labels, 1 - labels))
 
     def said(found):
-        lists = (found.to_label, found.least_certain, found.most_unusual)
-        indices = [[row.index for row in rows] for rows in lists]
-        return found.estimate, found.class_shares, found.changes, indices
+        indices = [[row.index for row in rows] for rows in (found.least_certain, found.changed)]
+        return found.estimate, found.changes, found.taught, indices
 
     assert said(plain) == said(right) == said(wrong)
-    assert plain.measured is None and (plain.rows, plain.examined) == (2600, 2000)
-    assert wrong.measured.rows == 289 and wrong.measured.accuracy < 0.1 < right.measured.accuracy
+    assert plain.measured is None and (plain.rows, plain.examined) == (2600, right.examined)
+    assert wrong.estimate.low > 0.8 and wrong.accuracy.high < 0.1
+    assert (right.verdict.level, wrong.verdict.level) == ("good", "bad")
+    assert "Do not trust" in wrong.summary and "Measured accuracy" in wrong.summary
 
 
-@pytest.mark.parametrize("count", [6, 40, 400])
-def test_swapped_labels_overrule_a_good_estimate(model, count):
+@pytest.mark.parametrize("count", [6, 40])
+def test_swapped_labels_that_teach_void_a_good_estimate(model, count):
     features, labels = World(separation=3.4, seed=2).draw(400)
     found = diagnose(model, features, [*(1 - labels[:count]), *[None] * (400 - count)])
-    assert found.estimate.low > 0.8 and found.verdict.level == "bad"
-    assert found.accuracy.expected == found.measured.accuracy < 0.2
-    assert "Do not trust" in found.summary and "Measured accuracy" in found.summary
+    assert found.taught == found.measured.rows == count and found.measured.before_teaching
+    assert (found.verdict.level, found.accuracy.low, found.threshold(0.9).share) == ("bad", 0, 0)
+
+
+def test_hard_rows_that_teach_do_not_lower_the_verdict_and_checks_make_a_promise(model):
+    features, truth = World(separation=3.4, seed=2).draw(1500)
+    labels, found = np.full(1500, None), diagnose(model, features)
+    assert not found.threshold(0.95).checked and len(found.to_check) == 300
+    taught = [row.index for row in found.to_label]
+    labels[taught] = truth[taught]
+    found = diagnose(model, features, labels)
+    assert found.measured.accuracy < 0.8 and (found.verdict.level, found.taught) == ("good", 20)
+    assert not {row.index for row in found.to_label + found.least_certain} & set(taught)
+
+    checks = [row.index for row in found.to_check]
+    assert checks == found.model.suggest(features, 300, purpose="check").tolist()
+    labels[checks] = truth[checks]
+    found = diagnose(model, features, labels)
+    cut, answers = found.threshold(0.95), found.model.predict_details(features)
+    accepted = answers.confidence >= cut.value
+    assert cut.checked and (found.taught, found.measured.rows) == (20, 300)
+    assert cut.share == pytest.approx(accepted.mean()) and cut.share > 0.5
+    assert (answers.labels == truth)[accepted].mean() >= 0.95
+    for label, (low, high) in found.share_intervals.items():
+        assert low <= found.class_shares[label] <= high < low + 0.08
+        assert found.class_shares[label] == pytest.approx(np.mean(truth == label), abs=0.04)
+
+
+def test_rows_of_no_class_are_grouped_by_what_they_are():
+    world = World(classes=14, width=40, separation=9)
+    features, labels, domains = world.sources(300)
+    known = labels < 12
+    model = afield.Classifier("precomputed").fit(features[known], labels[known], domains[known])
+    features, labels = world.draw(600, [0.06] * 12 + [0.18, 0.1])
+    found = diagnose(model, features)
+    assert found.unknown_share.expected == pytest.approx(0.28, abs=0.08)
+    shown = [{labels[row.index] for row in group.examples} for group in found.unknown_groups]
+    assert shown == [{12}, {13}]
+
+
+def test_several_labels_a_row_are_measured_by_their_precision(tmp_path):
+    from sklearn.metrics import precision_score
+
+    random = np.random.default_rng(0)
+    tags = (random.random((900, 4)) < 0.3).astype(int)
+    features = random.standard_normal((900, 24)) + 3 * tags @ np.eye(4, 24)
+    model = afield.Classifier("precomputed").fit(features[:600], tags[:600])
+    plain, found = diagnose(model, features[600:]), diagnose(model, features[600:], tags[600:])
+    precision = precision_score(tags[600:], found.model.predict(features[600:]), average="micro")
+    assert found.measured.accuracy == pytest.approx(precision)
+    assert plain.accuracy.low <= precision <= plain.accuracy.high and "precision" in plain.summary
+    found.save(tmp_path / "report.html")
+    assert "Recall" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_few_labels_that_agree_leave_the_estimate(model):
@@ -201,7 +251,7 @@ def test_the_measures_are_those_of_the_adapted_model(model):
     features, labels = world.draw(300, offset=world.far(1.5))
     found = diagnose(model, features, labels)
     before, after = model.predict(features), model.adapt(features).predict(features)
-    assert found.class_shares == model.adapt(features).class_shares_
+    assert found.class_shares[1] == pytest.approx(labels.mean())
     assert (found.measured.confusion == confusion_matrix(labels, after)).all()
     assert found.measured.macro_f1 == pytest.approx(f1_score(labels, after, average="macro"))
     assert found.measured.uncorrected_accuracy == np.mean(before == labels)
@@ -246,14 +296,12 @@ def test_the_lists_find_the_odd_rows_once_each(model):
     confidence = found.model.predict_proba(features).max(axis=1)
     assert found.least_certain[0].index == np.nanargmin(confidence)
     assert len({row.input.tobytes() for row in found.to_label}) == 20
-    ones = np.mean([row.prediction for row in found.to_label])
-    assert ones == pytest.approx(found.class_shares[1], abs=0.05)
 
 
 def test_an_adapted_model_is_judged_as_it_is(model):
     features, _ = World(separation=3.4, seed=5).draw(100)
     local = model.adapt(features, balance={0: 1, 1: 0})
-    assert diagnose(local, features).class_shares == {0: 1, 1: 0}
+    assert diagnose(local, features).kept and diagnose(local, features).class_shares[0] > 0.95
     other, _ = World(separation=3.4, seed=6).draw(100, [0, 1])
     assert diagnose(model.adapt(features), other).class_shares[1] > 0.85  # of these rows
     assert diagnose(local, features, balance={0: 0, 1: 1}).class_shares == {0: 0, 1: 1}

@@ -65,13 +65,13 @@ def test_the_users_text_stays_text(browser, tiny, tmp_path, width):
     pairs = [(MARKUP, "w" * 5000), *((text, text) for text in table["text"][:9])]
     found = diagnose(model, pairs, ["<i>new</i>", *table["label"][:9]])
     found.save(tmp_path / "report.html")
-    found.save_to_label(tmp_path / "rows.xlsx")
-    assert afield.read(tmp_path / "rows.xlsx").inputs == pairs
+    diagnose(model, pairs).save_to_check(tmp_path / "rows.xlsx")
+    assert sorted(afield.read(tmp_path / "rows.xlsx").inputs) == sorted(pairs)
     page = opened(browser, tmp_path / "report.html", width)
     shown = page.inner_text("body")
     assert MARKUP in shown and "<i>new</i>" in shown and "books<b>x</b>" in shown
     assert "w" * 300 not in shown and page.locator("img, script").count() == 0
-    assert page.locator("h1").inner_text() == "Check the model before you rely on it here"
+    assert page.locator("h1").inner_text() == found.verdict.headline
 
 
 def test_images_have_thumbnails_and_can_be_labelled_elsewhere(browser, run, tiny, photos, tmp_path):
@@ -81,18 +81,19 @@ def test_images_have_thumbnails_and_can_be_labelled_elsewhere(browser, run, tiny
     result = run("report", "model", "photos/day", "--to-label", "out/rows.csv")
     page = opened(browser, tmp_path / "report.html", 360)
     assert "1 had no readable input" in page.inner_text("body")
-    assert page.locator(".images small").first.inner_text().split()[0].endswith(".png")
+    assert page.locator(".images small").first.inner_text().split()[0].startswith(("red/", "blue/"))
     assert set(page.evaluate("[...document.images].map(image => image.naturalWidth)")) == {30}
     table = pl.read_csv("out/rows.csv")
     labels = pl.Series([Path(image).parent.name for image in table["image"]])
     table.with_columns(label=labels).write_csv("out/rows.csv")
-    assert "12 labelled rows" in run(*advised(result)).out
+    run(*advised(result))
+    assert pl.read_csv("predictions.csv").filter(confidence=1).height >= len(table) > 5
 
     found = diagnose(afield.load("model"), [Image.open(image) for image in table["image"]])
     with pytest.raises(afield.AfieldError, match=r"\.parquet"):
         found.save_to_label("rows.csv")
     found.save_to_label("rows.parquet")
-    assert len(afield.read("rows.parquet")) == 12
+    assert len(afield.read("rows.parquet")) == len(found.to_label) > 0
 
 
 @pytest.mark.parametrize("english_only", [True, False])
@@ -121,7 +122,7 @@ def test_the_labelled_rows_mend_a_model(run):
     assert len(table) == 20 and table["made_from"][0] == texts[table["row"][0] - 1]
     run(*advised(result))
     unaided = afield.load("model").adapt(features).score(features, labels)
-    assert afield.load("adapted").score(features, labels) > unaided + 0.05
+    assert (pl.read_csv("predictions.csv")["prediction"] == labels).mean() > unaided + 0.05
     again = ("report", "model", "new.parquet", "--to-label", "rows.csv")
     assert "--force" in run(*again, status=2).err
     assert pl.read_csv("rows.csv")["label"].null_count() == 0
@@ -134,7 +135,7 @@ def test_row_numbers_count_blank_rows(run, small_model):
     lines = [f"{row},{text}" for row, text in enumerate(reviews(9)["text"], 1)]
     lines[2] = lines[5] = ","
     Path("new.csv").write_text("\n".join(["id,text", *lines]))
-    run("report", small_model, "new.csv", "--to-label", "rows.csv")
+    run("report", small_model, "new.csv", "--to-check", "rows.csv")
     written = [f"{row},{text}" for row, text in pl.read_csv("rows.csv")["row", "text"].rows()]
     assert sorted(written) == [line for line in lines if line != ","]
     assert set(re.findall(r">row (\d)<", Path("report.html").read_text("utf-8"))) == set("1245789")
@@ -152,8 +153,10 @@ def test_each_domain_is_judged_and_labelled_by_itself(run, small_model):
     written = fill_in("rows.csv", table["mood"])
     assert written["text"].equals(table["body"][written["row"] - 1], check_names=False)
     assert advised(result)[2:4] == ["new.csv", "--text=body"] and "--text=body" in page
-    assert "20 labelled rows" in run(*advised(result)).out
-    assert afield.load("adapted").model_.adaptation.rows > 20
+    run(*advised(result))
+    predicted = pl.read_csv("predictions.csv")[written["row"] - 1]
+    assert written["domain"].n_unique() == 3 and (predicted["confidence"] == 1).all()
+    assert predicted["prediction"].equals(predicted["mood"], check_names=False)
 
 
 @pytest.mark.parametrize(("strange", "effect"), [(3, "count as errors"), (12, "there is no score")])
@@ -192,10 +195,10 @@ def test_a_long_file_of_many_classes_makes_a_small_page(run):
     pl.DataFrame({"features": features, "label": labels}).write_parquet("new.parquet")
     result = run("report", "model", "new.parquet")
     found = diagnose(model, features, labels)
-    assert found.summary in result.out and f"{found.measured.accuracy:.1%}" in result.out
+    assert found.verdict.headline in result.out and f"{found.measured.accuracy:.1%}" in result.out
     assert min(found.class_shares.values()) > 0.005
     page = Path("report.html").read_text("utf-8")
-    assert "2,000 of the 9,000 rows" in page and len(page) < 120_000
+    assert re.search(r"2,0\d\d of the 9,000 rows", page) and len(page) < 120_000
 
 
 def test_only_the_largest_of_many_domains_are_covered(run):
@@ -205,7 +208,10 @@ def test_only_the_largest_of_many_domains_are_covered(run):
     pl.DataFrame({"features": world.draw(55)[0], "domain": domains}).write_parquet("new.parquet")
     result = run("report", "model", "new.parquet")
     assert re.findall(r"shop (\d):", result.out) == list("98765432")
-    assert "leaves out 'shop 0', 'shop 1'" in result.err
+    assert "leaves out 'shop 1', 'shop 0'" in result.err
+    assert "Left out: <bdi>shop 1</bdi>, <bdi>shop 0</bdi>." in Path("report.html").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize(

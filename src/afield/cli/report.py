@@ -1,23 +1,20 @@
 """afield report."""
 
+import itertools
+import os
 import shlex
+import subprocess
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option, echo
 
 from afield.cli import options
-from afield.cli.reading_options import reading_options
-from afield.errors import listing
+from afield.cli.reading_options import as_arguments, reading_options
+from afield.errors import AfieldError, has_extra, listing
 from afield.io.options import ReadOptions
-
-if TYPE_CHECKING:
-    from afield.classifier import Classifier
-    from afield.io.reading import Source
-    from afield.report.sample import DomainSample
 
 
 @options.with_options(reading=reading_options)
@@ -26,8 +23,15 @@ def report(
     data: options.Data,
     reading: ReadOptions,
     output: Annotated[str, Option("--output", "-o", help="The page to write.")] = "report.html",
+    labels: options.Labels = None,
+    min_accuracy: Annotated[
+        float, Option(metavar="P", help="The accuracy that accepted rows must reach.")
+    ] = 0.95,
     to_label: Annotated[
-        str | None, Option(help="Also write 20 rows to label to this table.")
+        str | None, Option(metavar="TABLE", help="Also write the 20 rows that would teach most.")
+    ] = None,
+    to_check: Annotated[
+        str | None, Option(metavar="TABLE", help="Also write 300 random rows, to measure with.")
     ] = None,
     force: options.Force = False,
     correction: options.Correction = None,
@@ -39,89 +43,107 @@ def report(
     It writes one HTML page, and needs no labels.
     """
     from afield.classifier import load
-    from afield.deploy.batch.reading import reading_for
+    from afield.deploy.batch.reading import LabelTable
+    from afield.io.classes import NO_CLASS
     from afield.io.output.tables import check_output
-    from afield.io.reading import open_source
     from afield.report.diagnosis import diagnose_domains
     from afield.report.page import UNNAMED, check_page, write_page
+    from afield.report.sample import read_samples
     from afield.report.worksheet import write_worksheet
     from afield.storage import DESCRIPTION
+    from afield.uncertainty.thresholds import check_goal
 
-    classifier, shares = load(model, device=device), options.parse_balance(balance)
-    options.choose_correction(classifier, correction)
-    inputs = [*data, str(Path(model, DESCRIPTION))]
+    classifier = options.choose_correction(load(model, device=device), correction)
+    shares, goal, labels = options.parse_balance(balance), check_goal(min_accuracy), labels or []
+    inputs = [*data, *labels, str(Path(model, DESCRIPTION))]
     check_page(output, inputs)
-    if to_label is not None:
-        check_output(to_label, inputs, force=force)
-    with open_source(data, reading_for(classifier, reading)) as source:
-        classifier.model_.check_source(source.kind, source.features_by)
-        samples = _sample_domains(source, classifier, shares)
+    worksheets = {"to_label": to_label, "to_check": to_check}
+    written = [path for path in worksheets.values() if path is not None]
+    for path in written:
+        check_output(path, inputs, force=force)
+    if len({Path(path).resolve() for path in written}) < len(written):
+        raise AfieldError("Give --to-label and --to-check a name each.")
+    table = LabelTable.read(classifier, labels, reading)
+    samples = read_samples(classifier, data, reading, table, shares)
     keep = options.stays_as_adapted(classifier, correction, balance)
-    found = diagnose_domains(classifier, samples, shares, keep=keep)
+    found = diagnose_domains(classifier, samples, table, shares, keep=keep)
 
-    names = ", ".join(Path(item).absolute().name for item in data)
-    left_out = len(samples) - len(found)
-    given = [*data, *_as_arguments(reading), *(f"--balance={item}" for item in balance or ())]
-    command = partial(_adapt_command, model, given, to_label)
+    for which, name in worksheets.items():
+        if name is not None:
+            rows = {domain: getattr(diagnosis, which) for domain, diagnosis in found.items()}
+            write_worksheet(name, rows, classifier.model_, force=force)
+    arguments = [model, *data, *as_arguments(reading)]
+    arguments += [f"--balance={item}" for item in balance or ()]
+    arguments += [f"--correction={correction}"] * bool(correction)
+    plan = _Plan(arguments, labels, written, goal, output)
+    # The page names images by their paths, and reads the data again.
+    first = next(iter(found.values())).least_certain[:1]
+    shown = all(isinstance(row.input, str | tuple | os.PathLike) for row in first)
+    holds_images = classifier.model_.kind == "image" and not shown
+    steps = list(plan.steps(shown and "-" not in data, ".parquet" if holds_images else ".xlsx"))
     write_page(
         output,
         found,
         model=model,
-        data=names,
-        worksheet=to_label,
-        left_out=left_out,
-        command=command,
+        data=", ".join(Path(item).absolute().name for item in data),
+        left_out=[name for name in samples if name not in found],
+        goal=goal,
+        steps=steps,
     )
     for name, diagnosis in found.items():
         echo(f"{f'{name or UNNAMED}: ' * (len(samples) > 1)}{diagnosis.summary}")
-        if (measured := diagnosis.measured) and measured.classes:
+        measured = diagnosis.measured
+        if measured and measured.classes and not measured.before_teaching:
             echo(f"Its {measured.rows:,} labelled rows show {measured.accuracy:.1%}.")
+        if diagnosis.unknown_groups:
+            echo(f"About {diagnosis.unknown_share.expected:.0%} of the rows seem to fit no class.")
+        echo(diagnosis.threshold(goal).summary)
     echo(f"Saved to {output}.")
-    if to_label is not None:
-        rows = {name: diagnosis.to_label for name, diagnosis in found.items()}
-        write_worksheet(to_label, rows, classifier.model_, force=force)
-        domain = next(iter(found)) if len(samples) > 1 else None
-        echo(
-            f"Fill in the label column of {to_label} with {listing(classifier.classes_, 100)}, "
-            f"then run{' for each domain' * (len(found) > 1)}:\n"
-            f"  {command(domain)}"
-        )
+    if written:
+        echo(f"The classes are {listing(classifier.classes_, 100)}; or write {NO_CLASS!r}.")
+        echo("\n  ".join(steps[-1]))
 
 
-def _adapt_command(model: str, data: list[str], table: str | None, domain: str | None) -> str:
-    """The command that learns from a filled-in table. `data` includes its reading options."""
-    only = [] if domain is None else [f"--only={domain}"]
-    labels = ["--labels", table or "rows.xlsx"]
-    return shlex.join(["afield", "adapt", model, *data, *labels, *only, "-o", "adapted"])
+@dataclass(frozen=True)
+class _Plan:
+    """The commands that lead from a report to predictions. Each runs as it is printed."""
+
+    arguments: list[str]  # the model, the data and how to read it
+    labels: list[str]
+    worksheets: list[str]
+    goal: float
+    report: str
+
+    def steps(self, on_page: bool, suffix: str) -> Iterator[tuple[str, str]]:
+        """Each is a sentence and a command."""
+        tables = self.labels + self.worksheets
+        if self.worksheets:
+            todo = (
+                f"Fill in the label column of {' and '.join(self.worksheets)}, from the top, then"
+            )
+        elif on_page:
+            editable = tables and Path(tables[-1]).suffix.lower() in (".csv", ".tsv", ".xlsx")
+            tables = tables if editable else [*tables, _free_name("labels", ".csv")]
+            extra = "" if has_extra("serve") else " It needs the extra serve."
+            text = f"Label rows in a web page, which shows what each label has bought.{extra}"
+            yield text, self._command("label", tables)
+            todo = "Then"
+        else:
+            rows = _free_name("rows", suffix)
+            text = "Write the rows that would teach most to a table."
+            yield text, self._command("report", tables, "--to-label", rows, "-o", self.report)
+            tables, todo = [*tables, rows], "Fill in its label column, then"
+        text = f"{todo} predict every row, with those that need a person marked for review:"
+        yield text, self._command("predict", tables, "-o", _free_name("predictions", ".csv"))
+
+    def _command(self, name: str, tables: list[str], *further: str) -> str:
+        labels = (word for table in tables for word in ("--labels", table))
+        words = ["afield", name, *self.arguments, *labels, "--min-accuracy", str(self.goal)]
+        return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, *further])
 
 
-def _as_arguments(reading: ReadOptions) -> Iterator[str]:
-    """The options again, so that the next command reads the data as this one did."""
-    for name, value in vars(reading).items():
-        option = f"--{name.replace('_', '-')}"
-        if value is True:
-            yield option
-        elif value and name != "purpose":
-            yield from (f"{option}={item}" for item in (value if name == "text" else [value]))
-
-
-def _sample_domains(
-    source: "Source", model: "Classifier", balance: dict[str, Any] | None
-) -> dict[str, "DomainSample"]:
-    """What a report reads of each domain, in one pass and flat memory."""
-    from afield.deploy.batch.sampling import by_domain, inputs_of
-    from afield.report.sample import DomainSample, captions_of
-
-    samples: dict[str, DomainSample] = {}
-    start = 0
-    for chunk in source.chunks():
-        inputs = inputs_of(chunk.dataset, source.kind)
-        columns = (chunk.dataset.labels, captions_of(chunk.table, source.kind))
-        for domain, rows in by_domain(chunk.dataset).items():
-            known = (None if column is None else column[rows] for column in columns)
-            new = DomainSample.whole(inputs[rows], *known)
-            new = replace(new, indices=start + rows, row_numbers=chunk.row_numbers[rows])
-            both = samples[domain] + new if domain in samples else new
-            samples[domain] = both.narrowed(model, balance)
-        start += len(inputs)
-    return samples
+def _free_name(stem: str, suffix: str) -> str:
+    """So that a printed command is not refused for replacing a file."""
+    numbered = (f"{stem}-{number}{suffix}" for number in itertools.count(2))
+    names = itertools.chain([stem + suffix], numbered)
+    return next(name for name in names if not os.path.lexists(name))

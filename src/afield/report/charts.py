@@ -10,6 +10,7 @@ import numpy as np
 from afield.encoders.readout import Floats
 from afield.report.distance import DomainMap
 from afield.report.labelled import Measured
+from afield.uncertainty.intervals import Estimate
 
 _CLASSES_SHOWN = 12
 _COLOURS = 7  # in style.css; what is rarer shares a grey
@@ -33,10 +34,19 @@ class Panel:
     legend: list[tuple[Any, str]]  # a name and its style
 
 
-def balance(new: dict[Any, float], old: dict[Any, float]) -> list[tuple[Any, float, float]]:
+def balance(new: dict[Any, Estimate], old: dict[Any, float]) -> list[tuple[Any, Estimate, float]]:
     """The classes that are largest on either side, each with its new and its source share."""
-    largest = sorted(new, key=lambda label: -max(new[label], old[label]))[:_CLASSES_SHOWN]
-    return sorted(((label, new[label], old[label]) for label in largest), key=lambda row: -row[1])
+    rows = [(label, share, old.get(label, 0.0)) for label, share in new.items()]
+    largest = sorted(rows, key=lambda row: -max(row[1].expected, row[2]))[:_CLASSES_SHOWN]
+    return sorted(largest, key=lambda row: -row[1].expected)
+
+
+def tag_scores(measured: Measured) -> list[tuple[Any, int, float, float]]:
+    """The commonest tags, each with its rows, its precision and its recall."""
+    hits, true = np.diagonal(measured.confusion), measured.true_counts
+    precision, recall = (hits / np.maximum(of, 1) for of in (measured.predicted_counts, true))
+    rows = zip(measured.classes, true.tolist(), precision, recall, strict=True)
+    return sorted(rows, key=lambda row: -row[1])[:_CLASSES_SHOWN]
 
 
 def panels(drawn: DomainMap, domains: list[str], classes: list[Any]) -> list[Panel]:

@@ -4,34 +4,38 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from afield.classifier import Classifier
+from afield.deploy.batch.reading import LabelTable, assess_domain
+from afield.deploy.batch.sampling import Sample
 from afield.encoders.readout import Floats
 from afield.errors import AfieldError, listing
-from afield.heads.head import Logits
-from afield.io.classes import as_column
+from afield.io.classes import has_label
+from afield.io.inputs import Hashes
 from afield.model import NoInputError
 from afield.report import distance
 from afield.report.diagnostics import MeanAgainstMedian, mean_against_median
-from afield.report.distance import DomainMap, draw_map
-from afield.report.estimate import Estimate, Evidence, SourceBaseline, gather_evidence
 from afield.report.labelled import Measured, measure
 from afield.report.ood import OodSigns, measure_ood
 from afield.report.page import write_page
-from afield.report.rows import RowLists
-from afield.report.sample import Answers, DomainSample
-from afield.report.verdict import Verdict, judge, judge_measured, judge_unrelated, lowest_accuracy
+from afield.report.rows import Row, RowLists
+from afield.report.sample import NOTHING_TO_READ, Answers, DomainSample, ScoredRows, sample_size
+from afield.report.verdict import Context, Verdict
 from afield.report.worksheet import write_worksheet
+from afield.uncertainty.accuracy import Basis, SourceBaseline
+from afield.uncertainty.checks import DistinctInputs, checked_run, reserved_for_checks
+from afield.uncertainty.intervals import Estimate
+from afield.uncertainty.thresholds import Threshold
 
 log = logging.getLogger(__name__)
 
-NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
 _MOST_DOMAINS = 8
+_ROWS_TO_LABEL, _ROWS_TO_CHECK = 20, 300
 
 
 def diagnose(
@@ -44,124 +48,234 @@ def diagnose(
     """Judge a model on the inputs of one new domain.
 
     The model is adapted to them first, as by `adapt`, unless it is adapted already and no
-    `balance` is given. `labels` may have gaps. What they measure overrules the estimate.
+    `balance` is given. `labels` may have gaps. Those of a random sample, as `suggest` draws with
+    `purpose="check"`, or of all the rows, measure the model. Any others teach it.
     """
     if not isinstance(model, Classifier):
         raise AfieldError("diagnose takes a Classifier. Open a saved one with afield.load.")
-    keep = model.adapted_ and balance is None
-    given = model.model_.inputs(inputs)
-    column = None if labels is None else as_column(labels, len(given), "labels")
-    return Diagnosis(model, DomainSample.whole(given, column), balance, keep=keep)
+    given, table, labelled = model.model_.inputs(inputs), None, np.zeros(0, np.uint64)
+    column = None if labels is None else model.model_.label_space.column(labels, len(given))
+    if column is not None and (rows := has_label(column) & given.present).any():
+        table = LabelTable(given[rows], column[rows].astype(object), np.full(rows.sum(), ""))
+        answered = DistinctInputs.of(given, given.present).last_row(rows) >= 0
+        if checked_run(answered) < len(answered):  # Else a sample of the checks will do.
+            labelled = table.inputs.content_hashes()
+    size = sample_size(model, balance, len(labelled))
+    sample = DomainSample.whole(given, column).narrowed(size, labelled)
+    in_data = given.content_hashes() if table else labelled
+    return Diagnosis(
+        model, "", sample, table, in_data, balance, keep=model.adapted_ and balance is None
+    )
+
+
+def diagnose_domains(
+    model: Classifier,
+    samples: Mapping[str, DomainSample],
+    table: LabelTable | None,
+    balance: Mapping[Any, Any] | None,
+    *,
+    keep: bool,
+) -> dict[str, "Diagnosis"]:
+    """Judge the first domains that have inputs. `keep` takes an adapted model as it is."""
+    found: dict[str, Diagnosis] = {}
+    in_data = np.concatenate([sample.inputs.content_hashes() for sample in samples.values()])
+    for name, sample in samples.items():
+        if len(found) < _MOST_DOMAINS:
+            with suppress(NoInputError):
+                found[name] = Diagnosis(model, name, sample, table, in_data, balance, keep=keep)
+    if not found:
+        raise NoInputError(NOTHING_TO_READ)
+    if left_out := [name for name in samples if name not in found]:
+        log.warning(
+            "A report covers the %d largest domains that have inputs, so it leaves out %s.",
+            _MOST_DOMAINS,
+            listing(left_out, 5),
+        )
+    return found
 
 
 class Diagnosis(RowLists):
-    """What can be said of a model on one domain, from at most 2,000 of its rows.
+    """What can be said of a model on one domain, from a sample of its rows.
 
     Each part is worked out when it is first asked for. `diagnose` makes one.
 
     Attributes:
-        model: The adapted model that is judged.
-        kept: Whether it came adapted, perhaps to other rows.
+        model: The model that is judged: adapted, and taught with the labels that are no checks.
+        kept: Whether it came adapted, perhaps to other rows, and was left as it was.
         rows: How many rows the domain has.
         empty: How many of them have no input, with the broken images that were met.
         examined: How many were looked at.
+        taught: How many labels the model has learnt from.
 
     """
 
     def __init__(
         self,
         model: Classifier,
+        name: str,
         sample: DomainSample,
+        table: LabelTable | None,
+        in_data: Hashes,
         balance: Mapping[Any, Any] | None,
         *,
         keep: bool,
     ) -> None:
-        sample = sample.narrowed(model, balance)
         if not len(sample.inputs):
             raise NoInputError(NOTHING_TO_READ)
-        self.model = model if keep else model.adapt(sample.inputs, balance=balance)
-        self.kept = keep
-        super().__init__(self.model.model_, Answers.of(self.model.model_, sample[sample.examined]))
-        self._scored = sample[sample.scored]
-        self.rows, self.examined = sample.rows, len(self._answers.features)
-        if not self.examined:
+        own = Sample(name, sample.inputs, sample.rows - sample.empty)
+        assess = partial(assess_domain, model, own, in_data=in_data, balance=balance, keep=keep)
+        self._assessment, self._without_labels = assess(table), partial(assess, None)
+        self._labels = table.labels_for(own.inputs, name) if table else np.full(len(own), None)
+        self.model, self._sample = self._assessment.model, sample
+        self.kept, self.taught = self.model is model, self.model.model_.labels_learnt
+
+        local = self.model.model_
+        features, after = local.head_inputs(sample.inputs), self._assessment.predictions
+        if not (read := after.present).any():
             raise NoInputError(NOTHING_TO_READ)
-        self.empty = sample.empty + len(sample.examined) - self.examined
+        before = local.unadapted.predict(sample.inputs[read])
+        super().__init__(local, Answers(sample[read], features[read], before, after[read]))
+        self.rows, self.examined = sample.rows, int(self._answers.counts.sum())
+        self.empty = sample.empty + int((~read).sum())
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.summary}>"
 
     @property
     def summary(self) -> str:
-        """The verdict and the expected accuracy, in a line."""
-        if self.verdict.unrelated:
+        """The verdict and the accuracy, in a line."""
+        if self.verdict.voids_estimate:
             return f"{self.verdict.headline}. {self.verdict.reasons[0]}"
         expected, low, high = vars(self.accuracy).values()
         how = "Measured" if self.is_measured else "Expected"
-        return f"{self.verdict.headline}. {how} accuracy {expected:.0%} ({low:.0%} to {high:.0%})."
+        what = "precision" if self._model.label_space.multi_label else "accuracy"
+        return f"{self.verdict.headline}. {how} {what} {expected:.0%} ({low:.0%} to {high:.0%})."
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one HTML file, whole or not at all."""
         write_page(path, {"": self})
 
     def save_to_label(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
-        """Write `to_label` as a table with an empty label column, for `adapt --labels`."""
+        """Write `to_label` as a table with an empty label column."""
         write_worksheet(path, {"": self.to_label}, self._model, force=force)
+
+    def save_to_check(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write `to_check` likewise."""
+        write_worksheet(path, {"": self.to_check}, self._model, force=force)
 
     @cached_property
     def verdict(self) -> Verdict:
         """Whether to trust the model, and why."""
-        classes, basis, measured = len(self.model.classes_), self.baseline.basis, self.measured
-        if measured and self.is_measured:
-            return judge_measured(self.accuracy, rows=measured.rows, classes=classes)
-        foreign = bool(measured and not measured.classes)
-        return judge_unrelated(self.ood, self.examined) or judge(
-            self.accuracy,
-            self.ood,
-            rows=self.examined,
-            classes=classes,
-            basis=basis,
-            foreign=foreign,
-        )
+        return self._context.judge(self.accuracy, self.measured, overruled=self.is_measured)
 
     @property
     def accuracy(self) -> Estimate:
         """The accuracy and its range: as measured where there are labels, or else as expected."""
+        if self.checked:
+            return self._assessment.accuracy
         return self.measured.interval if self.measured and self.is_measured else self.estimate
+
+    @property
+    def checked(self) -> bool:
+        """Whether there are enough checks for the accuracy, shares and threshold to rest on."""
+        return self._assessment.checked and bool(self.measured and self.measured.classes)
 
     @property
     def is_measured(self) -> bool:
         """Whether `accuracy` and `verdict` come from labels."""
-        return bool(self.measured and self.measured.overrules(self.estimate))
+        return self.checked or bool(self.measured and self.measured.overrules(self.estimate))
 
     @cached_property
     def estimate(self) -> Estimate:
-        """The accuracy that is expected without labels."""
-        return self.evidence.estimate()
+        """The accuracy that is expected without measuring it."""
+        return self._context.widened(self._assessment.expected_accuracy, self.measured)
+
+    def threshold(self, goal: float) -> Threshold:
+        """The confidence from which the answers reach this accuracy: a promise, if `checked`."""
+        cut = self._assessment.threshold(goal)
+        # An estimate rests on the model's confidence, which other evidence may have refuted.
+        refuted = self.verdict.voids_estimate or self.accuracy.high < self.estimate.low
+        return Threshold(np.inf, 0.0, False, goal) if refuted and not cut.checked else cut
+
+    @property
+    def shares(self) -> dict[Any, Estimate]:
+        """Each class's share of the rows, with its range."""
+        return self._assessment.shares
+
+    @property
+    def class_shares(self) -> dict[Any, float]:
+        """Each class's estimated share of the rows."""
+        return {label: share.expected for label, share in self.shares.items()}
+
+    @property
+    def share_intervals(self) -> dict[Any, tuple[float, float]]:
+        """The ends of each share's 90% interval."""
+        return self._assessment.share_intervals
+
+    @property
+    def unknown_share(self) -> Estimate:
+        """The share of the rows that no class fits."""
+        return self._assessment.unknown_share
+
+    @property
+    def source_shares(self) -> dict[Any, float]:
+        """Each class's share of the training rows."""
+        shares = self._model.source.shares.tolist()
+        return dict(zip(self._model.label_space.values, shares, strict=False))
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of guessing."""
+        return float(self._model.source.shares.mean())
 
     @cached_property
-    def evidence(self) -> Evidence:
-        """What the expected accuracy rests on."""
-        classes, basis = len(self.model.classes_), self.baseline.basis
-        floor = lowest_accuracy(self.ood, rows=self.examined, classes=classes, basis=basis)
-        return gather_evidence(*self._logits, self._model.source, self.baseline, floor)
+    def to_label(self) -> list[Row]:
+        """The unlabelled rows that would teach most."""
+        inputs, read = self._answers.sample.inputs, self._assessment.predictions.present
+        exclude = (has_label(self._labels) | reserved_for_checks(self._sample.inputs))[read]
+        return self._listed(self._model.suggest(inputs, _ROWS_TO_LABEL, exclude))
 
     @cached_property
-    def baseline(self) -> SourceBaseline:
-        """How the model did on source rows."""
-        return SourceBaseline.of(self._model)
+    def to_check(self) -> list[Row]:
+        """The next rows of a random sample, whose labels would measure the model."""
+        read = self._assessment.predictions.present
+        rows = self._assessment.rows_to_check(_ROWS_TO_CHECK, ~read)
+        return self._listed(np.cumsum(read)[rows] - 1)
+
+    @cached_property
+    def measured(self) -> Measured | None:
+        """The scores, confusion matrix and calibration, on the labels that did not teach.
+
+        If all of them did, it is of the model before it learnt them. None if there is no label.
+        """
+        inputs, scored, model = self._sample.inputs, self._sample.scored, self._model
+        given = ScoredRows.of(inputs, self._labels)
+        further = ~np.isin(scored.inputs.content_hashes(), given.inputs.content_hashes())
+        scored = given + ScoredRows(scored.inputs[further], scored.labels[further])
+        if before_teaching := bool(model.was_taught(scored.inputs).all()):
+            model = self._without_labels().model.model_ if len(scored.labels) else model
+        after = model.predict(scored.inputs)
+        if not (rows := after.present & ~after.labelled).any():
+            return None
+        found = measure(
+            scored.labels[rows], model.unadapted.predict(scored.inputs[rows]), after[rows]
+        )
+        return replace(found, before_teaching=before_teaching)
+
+    @property
+    def baseline(self) -> SourceBaseline | None:
+        """How the model did on source rows; None with several labels a row."""
+        return None if self._model.label_space.multi_label else self._assessment.baseline
 
     @cached_property
     def ood(self) -> OodSigns:
         """The signs by which unrelated data is told."""
-        return measure_ood(self._model, self.baseline, self._answers, self._logits[0])
+        return measure_ood(self._model, self.baseline, self._answers)
 
     @cached_property
     def distances(self) -> dict[str, distance.Distance]:
         """The MMD to each source domain, nearest first."""
-        return distance.source_distances(
-            self._model, self._answers.features, self._shift, *self._logits
-        )
+        return distance.source_distances(self._model, self._answers, self._shift)
 
     @cached_property
     def between_sources(self) -> float | None:
@@ -169,24 +283,9 @@ class Diagnosis(RowLists):
         return distance.between_sources(self._model)
 
     @cached_property
-    def map(self) -> DomainMap:
+    def map(self) -> distance.DomainMap:
         """A t-SNE map of the sources and this domain."""
-        return draw_map(self._model, self._answers, self._shift)
-
-    @property
-    def class_shares(self) -> dict[Any, float]:
-        """Each class's estimated share of the domain, as in `Classifier.class_shares_`.
-
-        A model that came adapted may have seen other rows, so its predictions are counted.
-        """
-        if not self.kept and (shares := self.model.class_shares_):
-            return shares
-        return self._by_class(self._answers.after.counts / self.examined)
-
-    @property
-    def source_shares(self) -> dict[Any, float]:
-        """Each class's share of the training rows."""
-        return self._by_class(self._model.source.shares)
+        return distance.draw_map(self._model, self._answers, self._shift)
 
     @cached_property
     def expert_weights(self) -> dict[str, float] | None:
@@ -203,12 +302,6 @@ class Diagnosis(RowLists):
         weight = head.experts.weights.mean(axis=0) if head.experts else head.weight
         sides = {"source": self._model.source.sample, "target": self._answers.features}
         return {name: mean_against_median(rows, weight) for name, rows in sides.items()}
-
-    @cached_property
-    def measured(self) -> Measured | None:
-        """The scores, confusion matrix and calibration; None if no row has a label."""
-        known = Answers.of(self._model, self._scored)
-        return measure(known.sample.labels, known.before, known.after) if len(known.after) else None
 
     @property
     def correction(self) -> str:
@@ -227,34 +320,7 @@ class Diagnosis(RowLists):
         return np.asarray(source.median - np.median(features, axis=0))
 
     @cached_property
-    def _logits(self) -> tuple[Logits, Logits]:
-        """The final head's, before and after the correction."""
-        before, after = self._model.unadapted.final.head, self._model.final.head
-        return before.logits(self._answers.features), after.logits(self._answers.features)
-
-    def _by_class(self, values: NDArray[Any]) -> dict[Any, float]:
-        return dict(zip(self.model.classes_.tolist(), values.tolist(), strict=True))
-
-
-def diagnose_domains(
-    model: Classifier,
-    samples: Mapping[str, DomainSample],
-    balance: Mapping[Any, Any] | None,
-    *,
-    keep: bool,
-) -> dict[str, Diagnosis]:
-    """Judge the largest domains that have inputs. `keep` takes an adapted model as it is."""
-    found: dict[str, Diagnosis] = {}
-    for name in sorted(samples, key=lambda name: -samples[name].rows):
-        if len(found) < _MOST_DOMAINS:
-            with suppress(NoInputError):
-                found[name] = Diagnosis(model, samples[name], balance, keep=keep)
-    if not found:
-        raise NoInputError(NOTHING_TO_READ)
-    if left_out := [name for name in samples if name not in found]:
-        log.warning(
-            "A report covers the %d largest domains that have inputs, so it leaves out %s.",
-            _MOST_DOMAINS,
-            listing(left_out, 5),
-        )
-    return found
+    def _context(self) -> Context:
+        basis: Basis = "domains" if self._model.summary.held_out_domains else "rows"
+        basis = self.baseline.basis if self.baseline else basis
+        return Context(self.ood, self.examined, self.chance, basis)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from afield.encoders.readout import Floats
-from afield.heads.head import Logits, softmax
 from afield.io.classes import Codes
 from afield.io.inputs import random_subset
 from afield.model import Model
@@ -30,28 +29,33 @@ class Distance:
     answers_after: float
 
 
-def source_distances(
-    model: Model, features: Floats, shift: Floats | None, before: Logits, after: Logits
-) -> dict[str, Distance]:
-    """To each source domain, nearest first. `before` and `after` are the domain's logits."""
-    source, rows = model.source, random_subset(len(features), ROWS_COMPARED)
-    known = source.standardised(source.sample)
-    answers = softmax(model.unadapted.final.head.logits(source.sample))
+def source_distances(model: Model, rows: Answers, shift: Floats | None) -> dict[str, Distance]:
+    """To each source domain, nearest first."""
+    source, features = model.source, rows.features[:ROWS_COMPARED]
+    known, answers = source.standardised(source.sample), _source_predictions(model).probabilities
+    # Any new classes come last, and the source has none of them.
+    before, after = (
+        either.probabilities[:ROWS_COMPARED, : answers.shape[1]]
+        for either in (rows.before, rows.after)
+    )
     width, found = bandwidth([known]), {}
-    points = source.standardised(features[rows])
-    moved = None if shift is None else source.standardised(features[rows] + shift)
+    points = source.standardised(features)
+    moved = None if shift is None else source.standardised(features + shift)
     # A source with a few sampled rows says little, and there can be hundreds of such.
     for domain in np.argsort(-np.bincount(source.sample_domains), kind="stable")[:_MOST_SOURCES]:
         if (own := source.sample_domains == domain).any():
             found[model.summary.domains[domain]] = Distance(
                 mmd(known[own], points, width, unbiased=True),
                 None if moved is None else mmd(known[own], moved, width, unbiased=True),
-                *(
-                    mmd(answers[own], softmax(logits[rows]), _PROBABILITY_BANDWIDTH, unbiased=True)
-                    for logits in (before, after)
-                ),
+                mmd(answers[own], before, _PROBABILITY_BANDWIDTH, unbiased=True),
+                mmd(answers[own], after, _PROBABILITY_BANDWIDTH, unbiased=True),
             )
     return dict(sorted(found.items(), key=lambda item: item[1].features))
+
+
+def _source_predictions(model: Model) -> Predictions:
+    model = model.unadapted
+    return Predictions.from_logits(model.label_space, model.final.head.logits(model.source.sample))
 
 
 def between_sources(model: Model) -> float | None:
@@ -83,7 +87,7 @@ class DomainMap:
 
     source: Floats
     source_domains: Codes
-    source_classes: Codes  # labels, or predictions if the model kept none
+    source_classes: Codes  # labels, or predictions if it kept none or a row has several
     new: Floats
     moved: Floats | None  # other rows, after a correction that moves the features
     predictions: Codes  # of the moved rows, if there are any
@@ -102,9 +106,8 @@ def draw_map(model: Model, answers: Answers, shift: Floats | None) -> DomainMap:
         groups[1:] = [features[both[: len(rows)]], features[rows] + shift]
     old, new, *moved = tsne([source.standardised(group) for group in groups])
     classes = source.sample_labels
-    if classes is None:
-        logits = model.unadapted.final.head.logits(source.sample)
-        classes = Predictions.from_logits(model.label_space, logits).codes
+    if classes is None or model.label_space.multi_label:
+        classes = _source_predictions(model).codes
     return DomainMap(
         source=old,
         source_domains=source.sample_domains[known],

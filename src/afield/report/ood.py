@@ -9,13 +9,12 @@ from afield.encoders import choice
 from afield.encoders.readout import Floats
 from afield.heads.head import Logits, softmax
 from afield.io.classes import Codes
-from afield.io.inputs import random_subset
 from afield.io.languages import ENGLISH, languages_of
 from afield.model import Model
 from afield.report.diagnostics import bandwidth, mmd
 from afield.report.distance import ROWS_COMPARED
-from afield.report.estimate import SourceBaseline
 from afield.report.sample import Answers
+from afield.uncertainty.accuracy import SourceBaseline
 
 _PRINCIPAL_COMPONENTS = 30
 _DOMAINS_HELD_OUT = 5
@@ -36,18 +35,30 @@ class OodSigns:
     unreadable: bool  # whether most rows are in one that the encoder does not know
 
 
-def measure_ood(
-    model: Model, baseline: SourceBaseline, answers: Answers, logits: Logits
-) -> OodSigns:
-    """`logits` are uncorrected: a correction can make any rows look like classes."""
-    source = model.source
+def measure_ood(model: Model, baseline: SourceBaseline | None, answers: Answers) -> OodSigns:
+    """With several labels a row there is no `baseline`, and the logits give no sign."""
+    source, fitted = model.source, model.summary.languages
     known = source.standardised(source.sample)
-    points = source.standardised(answers.features[random_subset(len(logits), ROWS_COMPARED)])
-    # Training rows are too well separated and held-out ones too poorly, so the lower figure counts.
-    usual = (model.stages[-1].head.logits(source.sample), baseline.scores)
-    chance, fitted = 1 / logits.shape[1], model.summary.languages
+    points = source.standardised(answers.features[:ROWS_COMPARED])
     spoken = languages_of(answers.sample.inputs) if fitted else []
     english_only = model.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
+    return OodSigns(
+        mmd(known, points, bandwidth([known]), unbiased=True),
+        _subspace_ratio(points, known, source.sample_domains),
+        *(_logit_signs(model, baseline, answers.features) if baseline else (1.0, 1.0, 1.0)),
+        new_languages=[code for code in spoken if code not in fitted],
+        unreadable=english_only and bool(set(spoken[:1]) - {ENGLISH, *fitted}),
+    )
+
+
+def _logit_signs(
+    model: Model, baseline: SourceBaseline, features: Floats
+) -> tuple[float, float, float]:
+    """From the source's head, since a correction can make any rows look like classes."""
+    head, source = model.unadapted.final.head, model.source
+    logits = head.logits(features)
+    # Training rows are too well separated and held-out ones too poorly, so the lower figure counts.
+    usual, chance = (head.logits(source.sample), baseline.scores), 1 / logits.shape[1]
 
     def variance(rows: Logits) -> float:
         return float((rows @ source.axes).var(axis=0).mean())
@@ -55,15 +66,10 @@ def measure_ood(
     def confidence(rows: Logits) -> float:
         return float(softmax(baseline.scale * rows).max(axis=1).mean())
 
-    return OodSigns(
-        distance=mmd(known, points, bandwidth([known]), unbiased=True),
-        subspace_ratio=_subspace_ratio(points, known, source.sample_domains),
-        logit_variance_ratio=variance(logits) / max(min(map(variance, usual)), 1e-9),
-        confidence_ratio=(confidence(logits) - chance)
-        / max(min(map(confidence, usual)) - chance, 1e-9),
-        mean_confidence=confidence(logits),
-        new_languages=[code for code in spoken if code not in fitted],
-        unreadable=english_only and bool(set(spoken[:1]) - {ENGLISH, *fitted}),
+    return (
+        variance(logits) / max(min(map(variance, usual)), 1e-9),
+        (confidence(logits) - chance) / max(min(map(confidence, usual)) - chance, 1e-9),
+        confidence(logits),
     )
 
 

@@ -16,6 +16,9 @@ from afield.report import charts
 UNNAMED = "unnamed"
 """What rows with no domain are called among others that have one."""
 
+USUAL_GOAL = 0.95
+"""The accuracy of the accepted rows, where the user names none."""
+
 _THUMBNAIL = 160  # pixels
 _LEVELS = ("bad", "caution", "good")
 
@@ -30,8 +33,8 @@ def check_page(path: str | os.PathLike[str], inputs: Iterable[Any] = ()) -> None
 def write_page(path: str | os.PathLike[str], diagnoses: Mapping[str, Any], **context: Any) -> None:
     """Write each named domain's `Diagnosis`, whole or not at all.
 
-    `context` may name the `model`, the `data` and the `worksheet`, count domains `left_out`, and
-    give the `command` that learns from one domain's labels.
+    `context` may name the `model`, the `data`, the domains `left_out` and the `goal`, and give the
+    next `steps`, each a sentence and a command.
     """
     check_page(path)
     page = _render(diagnoses, context).encode(errors="replace")
@@ -58,14 +61,14 @@ def _render(diagnoses: Mapping[str, Any], context: Mapping[str, Any]) -> str:
     environment.filters |= {
         "percent": _percent,
         "count": _count,
-        "name": lambda value: _shortened(label_text(value) or UNNAMED, 60),
+        "name": _name,
         "excerpt": lambda text: _shortened(str(text), 280),
         "thumbnail": _thumbnail,
-        "file_name": lambda image: Path(image).name if isinstance(image, str | os.PathLike) else "",
+        "file_name": _file_name,
     }
     ranked = sorted(diagnoses.items(), key=lambda item: _LEVELS.index(item[1].verdict.level))
-    usual: dict[str, Any] = {"model": None, "data": None, "worksheet": None, "left_out": 0}
-    usual |= {"charts": charts, "command": None}
+    usual: dict[str, Any] = {"model": None, "data": None, "left_out": [], "steps": []}
+    usual |= {"charts": charts, "goal": USUAL_GOAL}
     return environment.get_template("page.html").render({**usual, **context}, domains=ranked)
 
 
@@ -81,6 +84,19 @@ def _percent(share: float, digits: int = 0) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _name(value: Any) -> str:
+    """Long names often differ only at the end, so one that must be cut loses its middle."""
+    if isinstance(value, tuple | list):
+        return ", ".join(map(_name, value)) or "no tag"
+    text = label_text(value) or UNNAMED
+    return text if len(text) <= 160 else f"{text[:80]}…{text[-79:]}"
+
+
+def _file_name(image: Any) -> str:
+    """With its folder, since many folders number their files alike."""
+    return "/".join(Path(image).parts[-2:]) if isinstance(image, str | os.PathLike) else ""
 
 
 def _shortened(text: str, most: int) -> str:

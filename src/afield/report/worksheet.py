@@ -1,4 +1,4 @@
-"""The rows to label, as a table that `afield adapt --labels` reads with no options."""
+"""Rows to label or to check, as a table of labels that is yet to be filled in."""
 
 import io
 import os
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from afield.errors import AfieldError
+from afield.io.formats.table import Style
 from afield.io.images import open_image
 from afield.io.inputs import Kind
 from afield.io.output.tables import open_output
@@ -24,6 +25,8 @@ def write_worksheet(
     """Write each domain's rows to label, whole or not at all."""
     spec = model.encoder.spec
     rows = [row for own in domains.values() for row in own]
+    if not rows:
+        raise AfieldError(f"Every such row has a label already, so {path} was not written.")
     columns = {
         "row": [row.number for row in rows],
         "label": pl.Series([None] * len(rows), dtype=pl.String),
@@ -33,7 +36,7 @@ def write_worksheet(
     columns |= _input_columns(rows, spec.kind, Path(path))
     if spec.kind == "features" and spec.revision:
         columns[FEATURES_BY] = [spec.revision] * len(rows)
-    with open_output(path, force=force) as writer:
+    with open_output(path, force=force, style=Style(bom=True)) as writer:
         writer.write(pl.DataFrame(columns))
 
 
