@@ -1,0 +1,1 @@
+"""The labelling page: a local web page that asks for labels and saves them in a plain table."""
