@@ -13,7 +13,7 @@ from samples import World, reviews
 from torch.nn.functional import cross_entropy, normalize, one_hot
 from torch.testing import assert_close
 
-from afield import Classifier, make_method
+from afield import Classifier, load, make_method
 from afield.training import ddn
 from afield.training.baselines import (
     alignment,
@@ -89,6 +89,7 @@ def test_vrex_penalises_the_variance_of_the_risks_once_warm():
     assert_close(method.loss(model, replace(batch, step=9)), risks.mean() + spread)
     assert_close(method.loss(model, replace(batch, step=10)), risks.mean() + 50 * spread)
     assert_close(method.loss(model, replace(alike(batch), step=10)), risks[0])
+    assert_close(replace(method, penalty=0.1).loss(model, batch), risks.mean() + spread)
     for step in (8, 9, 10, 11):
         method.update(model, replace(batch, step=step), optimiser)
     assert {int(state["step"]) for state in optimiser.adam.state.values()} == {2}
@@ -133,18 +134,20 @@ def test_mixup_blends_rows_of_different_domains(monkeypatch):
 
 
 @pytest.mark.parametrize("beta", [0.0, 2.0])
-def test_mldg_adds_the_held_back_domains_gradient_after_a_step(beta, monkeypatch):
-    method, model, batch, optimiser = inside("mldg", penalty=beta, learning_rate=0.05)
+@pytest.mark.parametrize(("tests", "pairs"), [(1, [(1, 0), (2, 0)]), (2, [(2, 0)])])
+def test_mldg_adds_a_held_out_domains_gradient_after_a_step(beta, tests, pairs, monkeypatch):
+    settings = {"learning_rate": 0.05, "weight_decay": 0.1, "meta_test_domains": tests}
+    method, model, batch, optimiser = inside("mldg", penalty=beta, **settings)
     monkeypatch.setattr(torch, "randperm", torch.arange)
     monkeypatch.setattr(optimiser, "step", lambda: None)
     wanted = 0
-    for domain in (1, 2):
+    for domain, test in pairs:
         inner = copy.deepcopy(model)
-        for part, weight in ((batch.of([domain]), 1), (batch.of([0]), beta)):
+        for part, weight in ((batch.of([domain]), 1), (batch.of([test]), beta)):
             inner.zero_grad()
             part.risk(inner(part.inputs)).backward()
             wanted += weight * inner.head.weight.grad / 3
-            torch.optim.Adam(inner.parameters(), lr=0.05).step()
+            torch.optim.Adam(inner.parameters(), lr=0.05, weight_decay=0.1).step()
     assert not changed_by(lambda: method.update(model, batch, optimiser), model)
     assert_close(model.head.weight.grad, wanted, atol=1e-4, rtol=1e-3)
 
@@ -188,9 +191,21 @@ def test_dann_takes_turns_and_turns_the_critics_gradient_round():
     assert_close(whole, risk - 3 * critics)
 
 
+def test_danns_critic_has_a_shape_and_an_optimiser_of_its_own():
+    settings = {"critic_rate": 0.5, "critic_weight_decay": 0.25, "critic_depth": 5, "beta1": 0}
+    *_, optimiser = inside("dann", learning_rate=0.01, **settings)
+    groups = optimiser.adam.param_groups
+    assert [(g["lr"], g["weight_decay"], g["betas"], len(g["params"])) for g in groups] == [
+        (0.01, 0, (0, 0.9), 4),
+        (0.5, 0.25, (0, 0.9), 10),
+    ]
+
+
 def test_cdann_tells_its_critic_the_class_and_weighs_classes_alike():
     method, model, batch, _ = inside("cdann")
     assert_close(method.weights(model, batch) @ one_hot(batch.labels).float(), torch.ones(3) / 3)
+    lacking_the_last = replace(batch, labels=batch.labels % 2)
+    assert method.weights(model, lacking_the_last).sum() == pytest.approx(1)
     features, other = model.embed(batch.inputs), replace(batch, labels=(batch.labels + 1) % 3)
     assert method.critic_loss(model, batch, features) != method.critic_loss(model, other, features)
 
@@ -254,6 +269,8 @@ def test_rsc_hides_the_most_telling_features_of_some_rows():
     features = model.embed(batch.inputs)
     hidden = method.mask(model.head, features, batch.labels)
     assert sorted(hidden.sum(dim=1).tolist()) == [0] * 24 + [4] * 12
+    rounded_up = replace(method, feature_share=0.27).mask(model.head, features, batch.labels)
+    assert rounded_up.sum(dim=1).max() == sum(range(16) >= np.percentile(range(16), 73)) == 5
     (slopes,) = torch.autograd.grad(model.head(features)[range(36), batch.labels].sum(), features)
     for slope, mask in zip(slopes, hidden, strict=True):
         assert not mask.any() or slope[mask].min() > slope[~mask].max()
@@ -269,6 +286,7 @@ def test_selfreg_shuffles_within_classes(labels):
 
 def test_selfreg_adds_nothing_where_classmates_agree():
     method, model, batch, _ = inside("selfreg")
+    assert [part.weight.shape[0] for part in model.project[1::3]] == [32, 32, 16]  # batch norms
     model.project = torch.nn.Identity()
     assert method.loss(model, batch) > batch.risk(model(batch.inputs))
     agreeing = replace(batch, inputs=batch.inputs[batch.labels])
@@ -404,7 +422,7 @@ def test_ddns_contrast_is_the_printed_loss():
 
 
 def test_a_ddn_expert_learns_from_every_domain_and_then_from_its_own_alone():
-    method, model, batch, optimiser = inside("ddn", steps=10)
+    method, model, batch, optimiser = inside("ddn", steps=10, warm_up=0.5, gating="stored")
     weights = [expert.weight for expert in model.head]
 
     def moved_by_first_domain(batch):
@@ -422,31 +440,59 @@ def test_ddn_knows_a_class_that_only_one_source_has():
     world = World(3, width=8, separation=6)
     parts = [world.draw(60, shares) for shares in ([0.5, 0.5, 0], [0.5, 0.5, 0], [0.3, 0.3, 0.4])]
     features, labels = map(np.concatenate, zip(*parts, strict=True))
-    rare, method = world.draw(100, [0, 0, 1]), make_method("ddn", steps=60, projection_width=8)
-    usual, apart_from_the_start = (
-        Classifier(method=each).fit(features, labels, np.repeat(range(3), 60)).score(*rare)
-        for each in (method, replace(method, warm_up=0))
-    )
-    assert apart_from_the_start < 0.6 < usual
+    method = make_method("ddn", steps=60, projection_width=8)
+    model = Classifier(method=method).fit(features, labels, np.repeat(range(3), 60))
+    assert model.score(*world.draw(100, [0, 0, 1])) > 0.8
 
 
-@pytest.mark.parametrize("contrast", ["dpcl", "proxy-anchor", "memory-bank", "none"])
-def test_ddn_leans_on_the_expert_of_the_nearest_source(contrast):
+@pytest.mark.parametrize(
+    ("contrast", "gating"),
+    [
+        ("dpcl", "projected"),
+        *((contrast, "stored") for contrast in ("dpcl", "proxy-anchor", "memory-bank", "none")),
+    ],
+)
+def test_ddn_takes_the_expert_of_the_nearest_source(contrast, gating, tmp_path):
     world = World(width=8, separation=5)
     offsets = 5 * np.eye(8)[[3, 4]]
     (near, labels), (far, flipped) = (world.draw(150, offset=offset) for offset in offsets)
-    method = make_method("ddn", steps=60, contrast=contrast, weight_temperature=0.05)
+    method = make_method("ddn", steps=60, contrast=contrast, gating=gating)
     model = Classifier(method=method).fit(
         np.vstack([near, far]), [*labels, *(1 - flipped)], ["near"] * 150 + ["far"] * 150
     )
     new, truth = world.draw(100, offset=offsets[0])
     weights = model.expert_weights(new)
     np.testing.assert_allclose(weights.sum(axis=1), 1)
+    model.save(tmp_path / "model")
+    alone = load(tmp_path / "model").expert_weights(new[:1])
+    np.testing.assert_allclose(alone, weights[:1], atol=1e-9)
     if contrast == "none":
         np.testing.assert_allclose(weights, 0.5)
     else:
         assert weights[:, model.domains_.index("near")].mean() > 0.9
         assert model.score(new, truth) > 0.9
+
+
+def test_ddn_gates_at_the_temperature_of_its_contrast():
+    def weights(**settings):
+        method = make_method("ddn", steps=5, batch_size=8, warm_up=0, gating="stored", **settings)
+        return Classifier(method=method).fit(*SOURCE).expert_weights(SOURCE[0])
+
+    np.testing.assert_array_equal(weights(), weights(weight_temperature=1 / 8))
+    assert not np.allclose(weights(), weights(weight_temperature=1))
+
+
+@pytest.mark.parametrize(("score_of_warm_up", "chosen"), [(1, "warm_up=0."), (-1, "warm_up=0 ")])
+def test_ddn_takes_the_warm_up_that_does_best_on_left_out_sources(score_of_warm_up, chosen, caplog):
+    class Sabotaged(ddn.DDN):
+        def loss(self, model, batch):
+            is_spoilt = (self.warm_up > 0) == (score_of_warm_up < 0)
+            return super().loss(model, replace(batch, labels=(batch.labels + is_spoilt) % 3))
+
+    caplog.set_level("INFO", "afield")
+    model = Classifier(method=Sabotaged(steps=20, projection_width=4)).fit(*SOURCE)
+    assert chosen in caplog.text
+    assert model.score(*SOURCE[:2]) > 0.7
 
 
 def test_ddn_with_one_source_is_erm_and_a_shared_classifier_ignores_the_weights():

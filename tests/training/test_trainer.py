@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,8 @@ from samples import World, reviews
 
 import afield
 from afield import AfieldError, Classifier, Objective, make_method
-from afield.training.backbones.tuning import _Texts
+from afield.io.inputs import EmbeddedFeatures
+from afield.training.backbones.tuning import open_tuned
 from afield.training.co4s import CO4S
 from afield.training.validation import Swad
 
@@ -52,6 +54,43 @@ def test_co4s_is_the_papers_loop(monkeypatch):
         optimiser.step()
     wanted = linear(torch.tensor(features)).softmax(dim=1).detach()
     np.testing.assert_allclose(model.predict_proba(features), wanted, atol=1e-4)
+
+
+def test_co4s_rescales_widely_spread_features_unless_the_encoder_is_the_papers():
+    features, labels = World().draw(200)
+
+    def answers(scale, encoder):
+        given = EmbeddedFeatures.of(np.float32(scale * features), f"--encoder {encoder}")
+        return Classifier(method="co4s").fit(given, labels).predict_proba(given)
+
+    np.testing.assert_allclose(answers(10, "mine"), answers(1000, "mine"), atol=1e-3)
+    np.testing.assert_array_equal(answers(1, "mine"), answers(1, "Qwen/Qwen2.5-7B-Instruct"))
+    assert not np.allclose(answers(10, "mine"), answers(10, "Qwen/Qwen2.5-7B-Instruct"), atol=0.1)
+
+
+def test_a_callback_gets_every_step_also_after_an_interruption(empty_cache):
+    @dataclass(frozen=True)
+    class Logging(Objective):
+        def loss(self, model, batch):
+            model.metrics["twice"] = 2 * (risk := batch.risk(model(batch.inputs)))
+            return risk
+
+    def interrupt(metrics):
+        if metrics["step"] == 7:
+            raise KeyboardInterrupt
+
+    method = Logging(steps=20, check_every=10, keep="last", checkpoint_seconds=0)
+    model, curve, resumed = Classifier(method=method), [], []
+    plain = model.fit(*SOURCE).predict_proba(SOURCE[0])
+    tracked = model.fit(*SOURCE, callback=curve.append).predict_proba(SOURCE[0])
+    np.testing.assert_array_equal(tracked, plain)
+    assert [each["step"] for each in curve] == list(range(1, 21))
+    assert [each["step"] for each in curve if "val_accuracy" in each] == [10, 20]
+    assert curve[-1]["twice"] == 2 * curve[-1]["loss"] < 2 * curve[0]["loss"]
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*SOURCE, callback=interrupt)
+    model.fit(*SOURCE, callback=resumed.append)
+    assert resumed == curve
 
 
 def test_batches_are_balanced_and_leave_the_held_out_rows_alone(monkeypatch):
@@ -94,7 +133,7 @@ def test_a_run_leaves_the_callers_torch_state_alone():
         ("mscl", {}, None, 7),
         ("domclp", {}, None, 7),
         ("dann", {"keep": "leave-one-out"}, None, 17),
-        ("ddn", {"contrast": "memory-bank"}, None, 7),
+        ("ddn", {"contrast": "memory-bank", "warm_up": 0.5}, None, 7),
         ("eagle", {}, "bert", 7),
         ("mixup", {}, "timm", 7),
     ],
@@ -320,7 +359,8 @@ def test_cached_states_spare_the_frozen_layers_and_change_nothing(family, tiny, 
     model = Classifier(tiny(family), method, tune=1)
     cached = model.fit(*table).predict_proba(table["text"])
     assert len(calls) <= 30
-    monkeypatch.setattr(_Texts, "_can_cache", lambda _: False)
+    uncached = partial(open_tuned, cache_states=False)
+    monkeypatch.setattr("afield.training.backbones.tuning.open_tuned", uncached)
     np.testing.assert_allclose(model.fit(*table).predict_proba(table["text"]), cached, atol=1e-3)
 
 
@@ -348,7 +388,7 @@ def test_the_default_method_can_tune(tiny, run):
 
 @pytest.mark.parametrize(
     ("encoder", "tune", "message"),
-    [("bert", 5, "has 4 layers"), ("bert", "some", "or 'all'"), (None, 1, "no layers to tune")],
+    [("bert", 5, "has 4 layers"), ("bert", "some", "'all'"), (None, 1, "no layers to tune")],
 )
 def test_tuning_that_cannot_be_done_is_refused(encoder, tune, message, tiny):
     source = reviews(12) if encoder else SOURCE

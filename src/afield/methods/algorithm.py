@@ -10,6 +10,7 @@ from afield.methods.settings import check_settings, one_of, positive, powers, se
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.nn import Module
 
     from afield.training.model import Optimiser, TrainableModel
     from afield.training.sources import Batch
@@ -39,7 +40,9 @@ class Algorithm:
     dropout: float = setting(0.0, most=0.95, search=one_of(0, 0.1, 0.5))
     clip: float | None = positive(None)
     holdout: float = setting(0.2, most=0.9)
+    max_holdout: int | None = setting(2000, least=1)
     keep: Literal["best", "last", "leave-one-out"] = "best"
+    keep_warm_up: bool = False
     check_every: int | None = setting(None, least=1)
     swad: bool = False
     swad_tolerance: float = setting(0.3)
@@ -57,6 +60,10 @@ class Algorithm:
     def build(self, model: "TrainableModel") -> None:
         """Add or replace parts of the model, before training."""
 
+    def adam_options(self, model: "TrainableModel") -> dict["Module", dict[str, Any]]:
+        """Options of Adam, such as `lr`, that differ for some parts. A later entry wins."""
+        return {}
+
     def loss(self, model: "TrainableModel", batch: "Batch") -> "Tensor":
         """What a step minimises."""
         return batch.risk(model(batch.inputs))
@@ -70,5 +77,5 @@ class Algorithm:
         return model.stage(model.adapter, model.head)
 
     def warm_up_steps(self, steps: int) -> int:
-        """How many steps pass before the method is itself. No model from those is kept."""
+        """How many steps pass before the method is itself. Selection skips those by default."""
         return 0

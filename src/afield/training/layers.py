@@ -13,11 +13,12 @@ from afield.errors import AfieldError
 from afield.heads.network import Layer, run_layers
 
 
-def mlp(*widths: int, normalise: bool = False) -> nn.Sequential:
-    """Linear layers between these widths, with ReLU between them, after any batch norm."""
+def mlp(*widths: int, normalise: bool = False, dropout: float = 0) -> nn.Sequential:
+    """Linear layers of these widths, with ReLU between them, after any batch norm or dropout."""
     parts: list[nn.Module] = []
     for before, after in pairwise(widths):
         if parts:
+            parts += [nn.Dropout(dropout)] if dropout else []
             parts += [nn.BatchNorm1d(before), nn.ReLU()] if normalise else [nn.ReLU()]
         parts.append(nn.Linear(before, after))
     return nn.Sequential(*parts)

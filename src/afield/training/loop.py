@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -74,42 +74,43 @@ class Run:
     """Trains one model, and checks it now and then on the rows of `held_out`, domain by domain.
 
     Attributes:
-        checks: Each check after the method's warm-up, by how many steps had been taken.
+        checks: Each check that selection may choose, by how many steps had been taken.
+        kept: The states that selection chose, by the rule's name. The others are the last.
 
     """
 
-    def __init__(self, method: Algorithm, model: TrainableModel, held_out: Sequence[Rows]) -> None:
-        self._method, self.model = method, model
+    def __init__(
+        self,
+        method: Algorithm,
+        model: TrainableModel,
+        held_out: Sequence[Rows],
+        callback: Callable[[dict[str, Any]], None] | None = None,
+    ) -> None:
+        self._method, self.model, self._callback = method, model, callback
         self._held_out = [rows for rows in held_out if len(rows)]
         method.build(model)
         model.to(model.encoder.device)
         check_parts(model)
-        rate = method.learning_rate or model.encoder.defaults.learning_rate
-        self._optimiser = Optimiser(
-            model,
-            rate,
-            method.encoder_rate or min(rate, model.encoder.defaults.encoder_rate),
-            method.clip,
-            betas=method.betas,
-            weight_decay=method.weight_decay,
-            decoupled_weight_decay=method.decoupled_decay,
-        )
+        self._optimiser = Optimiser(model, _adam_options(method, model), method.clip)
         self._sanity = SanityChecks(method, model, self._optimiser)
         self._weights = self._optimiser.weights(model)
         self._swad = Swad(method.swad_tolerance) if method.swad and self._held_out else None
-        self._best: dict[str, Tensor] = {}
+        self._history: list[dict[str, Any]] = []
         self._done = 0
         self.checks: dict[int, ValidationScore] = {}
+        self.kept: dict[str, dict[str, Tensor]] = {}
 
-    def train(self, until: int, checkpoints: Checkpoints, name: str, *, checked: bool) -> None:
-        """Go on from the checkpoint of this name, if there is one."""
+    def train(
+        self, until: int, checkpoints: Checkpoints, name: str, *, checked: bool, keep_step: int = 0
+    ) -> None:
+        """Go on from the checkpoint of this name, if any. `keep_step` is leave-one-out's choice."""
         if saved := checkpoints.load(name, self.model.encoder.device):
             self._resume(saved)
             log.info("Resuming an interrupted run after step %d of %d.", self._done, until)
         method, model, swad = self._method, self.model, self._swad
         default = min(100, model.steps // 25) if swad else min(300, model.steps // 10)
         interval = method.check_every or max(default, 1)
-        warm_up = min(method.warm_up_steps(model.steps), until - 1)
+        warm_up = 0 if method.keep_warm_up else min(method.warm_up_steps(model.steps), until - 1)
         model.train()
         with progress_bar("Training", until - self._done, "step") as bar:
             for batch in self._batches(range(self._done, until)):
@@ -119,15 +120,19 @@ class Run:
                 self._done += 1
                 if self._done == _GRACE_STEPS:
                     self._sanity.check_head_inputs()
-                if self._done > warm_up and self._held_out and (checked or swad):
+                if self._done > warm_up and self._held_out and (checked or swad or self._callback):
                     self._validate(self._done % interval == 0 or self._done == until)
+                if self._done == keep_step < until:
+                    self.kept["leave-one-out"] = model.snapshot()
+                self._report()
                 if checkpoints.due:
                     checkpoints.save(name, self._state())
                 bar.update()
         self._sanity.after_run()
         if swad:
             self._take_mean(swad)
-        model.restore(self._best)
+        elif self.checks and self.checks[until] == max(self.checks.values()):
+            self.kept.pop("best", None)
 
     @torch.no_grad()
     def stage(self) -> Stage:
@@ -159,10 +164,19 @@ class Run:
         labels = [self.model.sources.labels[rows] for rows in self._held_out]
         logits = domain_logits(self.stage(), features)
         found = self.checks[self._done] = validation_score(logits, labels)
+        self.model.metrics |= {"val_accuracy": found.accuracy, "val_loss": -found.log_likelihood}
         if self._swad:
             self._swad.end_interval(-found.log_likelihood)
-        elif self._method.keep == "best" and found == max(self.checks.values()):
-            self._best = {name: tensor.clone() for name, tensor in self.model.state().items()}
+        elif found == max(self.checks.values()):
+            self.kept["best"] = self.model.snapshot()
+
+    @torch.no_grad()
+    def _report(self) -> None:
+        numbers = {name: float(value) for name, value in self.model.metrics.items()}
+        self.model.metrics.clear()
+        self._history.append({"step": self._done} | numbers)
+        if self._callback:
+            self._callback(dict(self._history[-1]))
 
     @torch.no_grad()
     def _take_mean(self, swad: Swad) -> None:
@@ -179,7 +193,8 @@ class Run:
             "done": self._done,
             "model": self.model.state(),
             "adam": self._optimiser.adam.state_dict(),
-            "best": self._best,
+            "kept": self.kept,
+            "history": self._history,
             "checks": {step: tuple(found) for step, found in self.checks.items()},
             "swad": self._swad and vars(self._swad),
             "rng": torch.get_rng_state(),
@@ -190,7 +205,7 @@ class Run:
 
     def _resume(self, saved: dict[str, Any]) -> None:
         device = self.model.encoder.device
-        self._done, self._best = saved["done"], saved["best"]
+        self._done, self.kept, self._history = saved["done"], saved["kept"], saved["history"]
         self.model.restore(saved["model"])
         self._optimiser.adam.load_state_dict(saved["adam"])
         self.checks = {step: ValidationScore(*found) for step, found in saved["checks"].items()}
@@ -198,3 +213,22 @@ class Run:
         torch.set_rng_state(saved["rng"].cpu())
         if device.type != "cpu":
             torch.get_device_module(device).set_rng_state(saved["device_rng"].cpu(), device)
+        if self._callback:  # which then has the whole curve
+            for metrics in self._history:
+                self._callback(dict(metrics))
+
+
+def _adam_options(method: Algorithm, model: TrainableModel) -> dict[Tensor, dict[str, Any]]:
+    """For each weight that is trained."""
+    rate = method.learning_rate or model.encoder.defaults.learning_rate
+    encoder_rate = method.encoder_rate or min(rate, model.encoder.defaults.encoder_rate)
+    shared = {
+        "lr": rate,
+        "betas": method.betas,
+        "weight_decay": method.weight_decay,
+        "decoupled_weight_decay": method.decoupled_decay,
+    }
+    options: dict[Tensor, dict[str, Any]] = dict.fromkeys(model.parameters(), shared)
+    for part, own in [(model.encoder, {"lr": encoder_rate}), *method.adam_options(model).items()]:
+        options |= {weight: options[weight] | own for weight in part.parameters()}
+    return {weight: own for weight, own in options.items() if weight.requires_grad}

@@ -1,6 +1,6 @@
 """What a method is handed to train: the model and its optimiser."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ class TrainableModel(nn.Module):
         domains: How many source domains there are.
         width: How many features the head reads.
         steps: How many steps the run has.
+        metrics: The numbers of this step that a callback gets. A method may add its own.
 
     """
 
@@ -34,6 +35,7 @@ class TrainableModel(nn.Module):
         super().__init__()
         self.encoder, self.data, self.sources, self.steps = sources.backbone, data, sources, steps
         self.classes, self.domains = data.classes, len(sources.domains)
+        self.metrics: dict[str, Any] = {}
         self.width = width or self.encoder.width
         hidden = [nn.Linear(self.encoder.width, width), nn.ReLU()] if width else []
         self.adapter: Any = nn.Sequential(*hidden, *([nn.Dropout(dropout)] if dropout else []))
@@ -84,6 +86,10 @@ class TrainableModel(nn.Module):
             if tensor.requires_grad or not isinstance(tensor, nn.Parameter)
         }
 
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the state."""
+        return {name: tensor.clone() for name, tensor in self.state().items()}
+
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
         """Take on a state."""
@@ -94,25 +100,13 @@ class Optimiser:
     """Adam leaves a weight with no gradient alone, so one serves both adversaries."""
 
     def __init__(
-        self,
-        model: TrainableModel,
-        rate: float,
-        encoder_rate: float,
-        clip: float | None,
-        **adam: Any,
+        self, model: TrainableModel, options: Mapping[Tensor, dict[str, Any]], clip: float | None
     ) -> None:
-        tuned = set(model.encoder.parameters())
-        self._rates: dict[Tensor, float] = {
-            weight: encoder_rate if weight in tuned else rate
-            for weight in model.parameters()
-            if weight.requires_grad
-        }
-        self._clip = clip
-        groups = [
-            {"params": [weight for weight, own in self._rates.items() if own == lr], "lr": lr}
-            for lr in dict.fromkeys(self._rates.values())
-        ]
-        self.adam = torch.optim.Adam(groups, fused=True, **adam)
+        self._model, self._options, self._clip = model, options, clip
+        groups: dict[str, dict[str, Any]] = {}
+        for weight, own in options.items():
+            groups.setdefault(repr(own), own | {"params": []})["params"].append(weight)
+        self.adam = torch.optim.Adam(list(groups.values()), fused=True)
 
     def minimise(self, loss: Tensor, *parts: nn.Module) -> None:
         """Take a step on a loss, with these parts of the model or else all of it."""
@@ -127,15 +121,20 @@ class Optimiser:
                 f"batch.risk(logits), not {loss!r:.60}."
             )
         torch.autograd.backward(loss, inputs=self.weights(*parts) if parts else None)
+        self.record(loss)
+
+    def record(self, loss: Tensor) -> None:
+        """Count a loss among the step's metrics."""
         if not loss.isfinite():
             raise DivergedError("the loss is not finite")
+        self._model.metrics["loss"] = self._model.metrics.get("loss", 0) + loss.item()
 
     def step(self) -> None:
         """Follow the gradients that have been added."""
         if self._clip:
-            nn.utils.clip_grad_norm_(list(self._rates), self._clip)
+            nn.utils.clip_grad_norm_(list(self._options), self._clip)
         self.adam.step()
-        for weight in self._rates:
+        for weight in self._options:
             weight.grad = None
 
     def reset(self) -> None:
@@ -144,7 +143,7 @@ class Optimiser:
 
     def weights(self, *parts: nn.Module) -> list[Tensor]:
         """The weights of these parts that are trained."""
-        return [weight for part in parts for weight in part.parameters() if weight in self._rates]
+        return [weight for part in parts for weight in part.parameters() if weight in self._options]
 
     @contextmanager
     def looking_ahead(
@@ -154,8 +153,9 @@ class Optimiser:
         own = [weight.data for weight in weights]
         for weight, gradient in zip(weights, gradients, strict=True):
             if gradient is not None:
-                size = gradient.abs().add_(1e-8)
-                weight.data = weight.data.addcdiv(gradient, size, value=-self._rates[weight])
+                options = self._options[weight]
+                decayed = gradient + options["weight_decay"] * weight.data
+                weight.data = weight.data - options["lr"] * decayed / (decayed.abs() + 1e-8)
         try:
             yield
         finally:

@@ -1,6 +1,6 @@
 """The rows that a run trains on, and the batch of each step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from afield.encoders.readout import Floats
+from afield.encoders.readout import Floats, joined
 from afield.errors import AfieldError
 from afield.heads.method import TrainingData
 from afield.io.classes import Codes
 from afield.training.backbones.backbone import Backbone, Rows
 
-_MAX_HELD_OUT = 2000  # of a domain
+_MAX_LEFT_OUT = 3
 _SAMPLE_DURING_RUN = 256
 _FINAL_SAMPLE = 30_000  # over all domains
 
@@ -75,7 +75,7 @@ class Sources:
         self, backbone: Backbone, labels: Codes, domains: Sequence[Rows], size: int, seed: int
     ) -> None:
         self.backbone, self.labels, self.domains = backbone, labels, domains
-        self._size, self._seed = size, seed
+        self.batch_size, self._seed = size, seed
         self._orders: dict[int, tuple[int, Rows]] = {}
         self._final: Floats | None = None
 
@@ -104,17 +104,20 @@ class Sources:
     @property
     def steps_per_epoch(self) -> int:
         """How many steps read as many rows as there are."""
-        return -(-sum(map(len, self.domains)) // (self._size * len(self.domains)))
+        return -(-sum(map(len, self.domains)) // (self.batch_size * len(self.domains)))
 
     def _rows(self, domain: int, step: int) -> Rows:
         own = self.domains[domain]
-        steps = -(-len(own) // self._size)
+        steps = -(-len(own) // self.batch_size)
         epoch, place = divmod(step, steps)
         if self._orders.get(domain, (None,))[0] != epoch:
             order = np.random.default_rng([self._seed, domain, epoch]).permutation(own)
-            alone = len(self.domains) == 1 and len(own) % self._size > 1
-            self._orders[domain] = epoch, order if alone else np.resize(order, steps * self._size)
-        return self._orders[domain][1][place * self._size : (place + 1) * self._size]
+            alone = len(self.domains) == 1 and len(own) % self.batch_size > 1
+            self._orders[domain] = (
+                epoch,
+                order if alone else np.resize(order, steps * self.batch_size),
+            )
+        return self._orders[domain][1][place * self.batch_size : (place + 1) * self.batch_size]
 
     def _batch(self, rows: Rows, inputs: Tensor, second: Tensor | None, step: int) -> Batch:
         count = len(self.domains)
@@ -123,12 +126,39 @@ class Sources:
         return Batch(inputs, second, labels, domains, count, step)
 
 
-def hold_out(data: TrainingData, share: float, seed: int) -> NDArray[np.bool_]:
+def hold_out(data: TrainingData, share: float, limit: int | None, seed: int) -> NDArray[np.bool_]:
     """A random share of each domain. Duplicates stay together; every class and domain trains."""
     draws = np.random.default_rng(seed).random(data.groups.max() + 1)[data.groups]
     held = np.zeros(len(draws), dtype=bool)
     for rows in (np.flatnonzero(data.domains == domain) for domain in np.unique(data.domains)):
-        count = min(int(share * len(rows)), _MAX_HELD_OUT)
+        count = min(int(share * len(rows)), limit or len(rows))
         held[rows] = draws[rows] < np.partition(draws[rows], count)[count]
     held &= np.isin(data.labels, data.labels[~held])
     return ~np.isin(data.groups, data.groups[~held])
+
+
+def left_out_domains(data: TrainingData) -> Iterator[tuple[TrainingData, Floats, Codes]]:
+    """A few times: all sources but one, and that one's features and labels. Two must remain.
+
+    A tuned encoder is read as it was pretrained, so that these folds cost little beside its run.
+    """
+    count, readout = data.domains.max() + 1, data.default_readout
+    if count < 3:
+        return
+    every = np.arange(len(data.labels))
+    features = data.backbone.features(every) if data.backbone else joined(data.features, readout)
+    for domain in np.argsort(-np.bincount(data.domains), kind="stable")[:_MAX_LEFT_OUT]:
+        rest = data.domains != domain
+        unseen = ~np.isin(data.groups, data.groups[rest]) & np.isin(data.labels, data.labels[rest])
+        if not unseen.any():
+            continue
+        fold = TrainingData(
+            features={readout[0]: features[rest]},
+            readouts=(readout[:1],),
+            default_readout=readout[:1],
+            labels=data.labels[rest],
+            domains=np.unique(data.domains[rest], return_inverse=True)[1],
+            groups=data.groups[rest],
+            exact=data.exact,
+        )
+        yield fold, features[unseen], data.labels[unseen]

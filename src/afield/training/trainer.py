@@ -1,8 +1,9 @@
 """From a method and its data to a trained stage: plan the run, select, and calibrate."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import FrozenInstanceError, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ _DEFAULT_EPOCHS = 5
 _MAX_DEFAULT_STEPS = 5000
 _MAX_SCORED_ROWS = 2000
 _MIN_CALIBRATION_ROWS = 30
+_LEFT_OUT = "leave-one-out"
 
 
 def train(method: Algorithm, data: TrainingData, seed: int) -> Trained:
@@ -49,41 +51,59 @@ class _Trainer:
         self._method, self._data, self._seed = method, data, seed
         self._cached = None if data.backbone else joined(data.features, data.default_readout)
         self.backbone = data.backbone or self._frozen_backbone()
-        held = hold_out(data, method.holdout, seed)
+        held = hold_out(data, method.holdout, method.max_holdout, seed)
         numbers = range(data.domains.max() + 1)
         self._training = [np.flatnonzero(~held & (data.domains == n)) for n in numbers]
         self._held_out = [np.flatnonzero(held & (data.domains == n)) for n in numbers]
         epoch = self._sources(self._training).steps_per_epoch
-        usual = np.clip(
+        steps = np.clip(
             _DEFAULT_EPOCHS * epoch, self.backbone.defaults.min_steps, _MAX_DEFAULT_STEPS
         )
-        self._steps = method.steps or (method.epochs * epoch if method.epochs else int(usual))
+        self._steps = method.steps or (method.epochs * epoch if method.epochs else int(steps))
         arrays = (self.backbone.content_hashes, data.labels, data.domains)
         self.checkpoints = Checkpoints(
             method,
             f"{seed} {self.backbone.identity} {self.backbone.device} {data.class_names}",
+            repr(data.also_keep),
             *(array.tobytes() for array in arrays),
         )
 
     def train(self) -> Trained:
-        method, until, score = self._method, self._steps, None
-        if method.keep == "leave-one-out":
-            until, score = self._best_step_on_left_out_domains()
-        run = self._run(method, self._training, self._held_out)
-        run.train(until, self.checkpoints, "all", checked=method.keep == "best")
+        method, rules = self._method, {self._method.keep, *self._data.also_keep}
+        step, score = self._best_step_on_left_out_domains() if _LEFT_OUT in rules else (0, None)
+        run = self._run(method, self._training, self._held_out, self._data.callback)
+        until = step if rules == {_LEFT_OUT} else self._steps
+        run.train(until, self.checkpoints, "all", checked="best" in rules, keep_step=step)
+        states, finished = {"last": run.model.snapshot()} | run.kept, {}
 
+        def checkpoint(rule: str) -> Trained:
+            name = rule if rule in states else "last"
+            if name not in finished:
+                run.model.restore(states[name])
+                finished[name] = self._finished(run)
+            trained = finished[name]
+            return replace(trained, selection_score=score) if rule == _LEFT_OUT else trained
+
+        trained, others = checkpoint(method.keep), {}
+        for rule in sorted(rules - {method.keep}):
+            with suppress(DivergedError):  # which spoils that checkpoint alone
+                others[rule] = checkpoint(rule)
+        return replace(trained, checkpoints=others)
+
+    def _finished(self, run: Run) -> Trained:
         every = np.arange(len(self._data.labels))
         features = self.backbone.features(every) if self._cached is None else self._cached
         run.model.sources.finish(features)
         stage = run.stage()
         sample = every[:: len(every) // _MAX_SCORED_ROWS + 1]
         check_divergence(
-            stage, features[sample], self._data.labels[sample], standardised=method.standardise
+            stage,
+            features[sample],
+            self._data.labels[sample],
+            standardised=self._method.standardise,
         )
-        trained = self._validated(stage, features)
         return replace(
-            trained,
-            selection_score=trained.selection_score if score is None else score,
+            self._validated(stage, features),
             tuned=self.backbone.tuned(),
             features=features,
             parameters=sum(w.numel() for w in run.model.parameters() if w.requires_grad),
@@ -101,14 +121,20 @@ class _Trainer:
         size = method.batch_size or self.backbone.defaults.batch_size
         return Sources(self.backbone, self._data.labels, domains, size, self._seed)
 
-    def _run(self, method: Algorithm, training: Sequence[Rows], held_out: Sequence[Rows]) -> Run:
+    def _run(
+        self,
+        method: Algorithm,
+        training: Sequence[Rows],
+        held_out: Sequence[Rows],
+        callback: Any = None,
+    ) -> Run:
         torch.manual_seed(self._seed)
         default_width = 0 if self._cached is None else ADAPTER_WIDTH
         width = default_width if method.adapter_width is None else method.adapter_width
         model = TrainableModel(
             self._data, self._sources(training), self._steps, width, method.dropout
         )
-        return Run(method, model, held_out)
+        return Run(method, model, held_out, callback)
 
     def _best_step_on_left_out_domains(self) -> tuple[int, float]:
         """DomainBed's second rule. SWAD chooses its own steps, so with it only the score counts."""
@@ -120,7 +146,7 @@ class _Trainer:
             unseen = left_out[~np.isin(groups[left_out], groups[np.concatenate(others)])]
             if not len(unseen):
                 raise UntrainableError("A source is a copy of others, so it cannot be left out.")
-            scored = unseen[:: len(unseen) // _MAX_SCORED_ROWS + 1]
+            scored = unseen[:: len(unseen) // (self._method.max_holdout or len(unseen) + 1) + 1]
             run = self._run(replace(self._method, swad=False), others, [scored])
             run.train(self._steps, self.checkpoints, str(number), checked=True)
             curves.append(run.checks)

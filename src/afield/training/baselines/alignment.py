@@ -1,7 +1,7 @@
 """Methods that align the domains' features, by a distance or against a critic."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from afield.heads.method import Needs
 from afield.methods.objective import Objective
-from afield.methods.settings import powers, setting
+from afield.methods.settings import positive, powers, setting
 from afield.training.layers import mlp
 from afield.training.model import Optimiser, TrainableModel
 from afield.training.sources import Batch
@@ -72,17 +72,28 @@ class DANN(Objective):
     """Domain-adversarial training (Ganin et al. 2016), taking turns as DomainBed does."""
 
     needs: ClassVar[Needs] = Needs(sources=2, adapter=True)
-    betas: ClassVar[tuple[float, float]] = (0.5, 0.9)
 
     penalty: float = setting(1.0, search=powers(10, -2, 2))
     critic_steps: int = setting(1, least=1, search=powers(2, 0, 3))
     critic_width: int = setting(256, least=1, most=16_384)
+    critic_depth: int = setting(3, least=2, most=100)
+    critic_dropout: float = setting(0.0, most=0.95)
+    critic_rate: float | None = positive(None)  # if not `learning_rate`
+    critic_weight_decay: float | None = setting(None)  # if not `weight_decay`
+    beta1: float = setting(0.5, most=0.999)
     gradient_penalty: float = setting(0.0, search=powers(10, -2, 1))
 
     def build(self, model: TrainableModel) -> None:
         """Add the critic."""
-        layers = mlp(model.width, self.critic_width, self.critic_width, model.domains)
+        hidden = [self.critic_width] * (self.critic_depth - 1)
+        layers = mlp(model.width, *hidden, model.domains, dropout=self.critic_dropout)
         model.critic = nn.ModuleDict({"layers": layers})
+
+    def adam_options(self, model: TrainableModel) -> dict[nn.Module, dict[str, Any]]:
+        """The critic may have a rate and a weight decay of its own."""
+        own = {"lr": self.critic_rate, "weight_decay": self.critic_weight_decay}
+        given = {name: value for name, value in own.items() if value is not None}
+        return {model: {"betas": (self.beta1, 0.9)}, model.critic: given}
 
     def update(self, model: TrainableModel, batch: Batch, optimiser: Optimiser) -> None:
         """Both sides' turns count as steps."""
@@ -138,7 +149,8 @@ class CDANN(DANN):
 
     def weights(self, model: TrainableModel, batch: Batch) -> Tensor:
         """Every class counts the same."""
-        return (model.classes * batch.labels.bincount()[batch.labels]).reciprocal()
+        counts = batch.labels.bincount()  # up to the batch's last class, as in DomainBed
+        return (len(counts) * counts[batch.labels]).reciprocal()
 
 
 @dataclass(frozen=True, kw_only=True)

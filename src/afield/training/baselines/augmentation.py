@@ -68,8 +68,7 @@ class RSC(Objective):
 
 
 def _largest(values: Tensor, share: float) -> Tensor:
-    places = values.topk(round(share * values.shape[-1])).indices
-    return torch.zeros_like(values, dtype=torch.bool).scatter(-1, places, True)
+    return values >= values.quantile(1 - share, dim=-1, keepdim=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -93,8 +93,11 @@ class SelfReg(Objective):
     """
 
     def build(self, model: TrainableModel) -> None:
-        """Add the projection."""
-        model.project = mlp(*[model.width] * 4, normalise=True)
+        """Add the projection, at DomainBed's widths."""
+        width = model.width
+        hidden = width if width == 2048 else 2 * width
+        model.project = mlp(width, hidden, hidden, width, normalise=True)
+        model.project.append(nn.BatchNorm1d(width))
 
     def loss(self, model: TrainableModel, batch: Batch) -> Tensor:
         """The risk, and the distance to one row of the same class and to a mixture of two."""

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from math import factorial
 from typing import ClassVar
 
@@ -23,36 +24,44 @@ from afield.training.sources import Batch
 
 @dataclass(frozen=True, kw_only=True)
 class MLDG(Objective):
-    """First-order MLDG (Li et al. 2018), with one meta-test domain; DomainBed has two."""
+    """First-order MLDG (Li et al. 2018). At least one domain stays for meta-training."""
 
     needs: ClassVar[Needs] = Needs(sources=2)
 
     penalty: float = setting(1.0, search=powers(10, -1, 1))  # the paper's beta
+    meta_test_domains: int = setting(1, least=1)
 
     def update(self, model: TrainableModel, batch: Batch, optimiser: Optimiser) -> None:
-        """A step on each other domain should also help the one that is held back."""
-        test, *training = torch.randperm(batch.sources).tolist()
+        """A step on each other domain should also help one that is held out."""
+        order = torch.randperm(batch.sources).tolist()
+        count = min(self.meta_test_domains, batch.sources - 1)
 
-        def risk(domain: int) -> Tensor:
+        def risk(domain: int, weight: float = 1) -> Tensor:
             own = batch.of([domain])
-            return own.risk(model(own.inputs)) / batch.sources
+            return weight * own.risk(model(own.inputs))
 
-        for domain in training:
-            add_meta_gradients(optimiser, risk(domain), lambda: self.penalty * risk(test), model)
+        for domain, test in zip(order[count:], cycle(order[:count]), strict=False):
+            inner, outer = risk(domain), partial(risk, test, self.penalty)
+            add_meta_gradients(optimiser, inner, outer, 1 / batch.sources, model)
         optimiser.step()
 
 
 def add_meta_gradients(
-    optimiser: Optimiser, inner: Tensor, outer: Callable[[], Tensor], *parts: nn.Module
+    optimiser: Optimiser,
+    inner: Tensor,
+    outer: Callable[[], Tensor],
+    scale: float,
+    *parts: nn.Module,
 ) -> None:
-    """Add the gradient of `inner`, and that of `outer` after a step on `inner`."""
+    """Add the gradient of `inner`, and that of `outer` after a step on `inner`, times `scale`."""
     weights = optimiser.weights(*parts)
     gradients = torch.autograd.grad(inner, weights, allow_unused=True)
+    optimiser.record(scale * inner)
     with optimiser.looking_ahead(weights, gradients):
-        optimiser.accumulate(outer(), *parts)
+        optimiser.accumulate(scale * outer(), *parts)
     for weight, gradient in zip(weights, gradients, strict=True):
         if weight.grad is not None and gradient is not None:
-            weight.grad += gradient
+            weight.grad += scale * gradient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +101,12 @@ class MDSDI(Objective):
         def risk(rows: Tensor) -> Tensor:
             specific = model.adapter(model.specific(encoded.inputs[rows]))
             logits = model.head(torch.cat([invariant[rows], specific], dim=1))
-            return cross_entropy(logits, encoded.labels[rows]) / encoded.sources
+            return cross_entropy(logits, encoded.labels[rows])
 
+        parts = model.specific, model.head
         for held in one_hot(encoded.domains).bool().T:
             inner, outer = risk(~held), partial(risk, held)
-            add_meta_gradients(optimiser, inner, outer, model.specific, model.head)
+            add_meta_gradients(optimiser, inner, outer, 1 / model.domains, *parts)
         optimiser.step()
 
     def freeze(self, model: TrainableModel) -> Stage:
@@ -121,7 +131,7 @@ _NEUMANN_TERMS = 15
 
 @dataclass(frozen=True, kw_only=True)
 class ITL(Objective):
-    """After Gao et al. 2022, whose code and learnt coefficients could not be checked.
+    """After ITL-Net (Gao et al. 2022), whose code and learnt coefficients could not be checked.
 
     The loss is a polynomial of order four with 12 coefficients: `a`, `b`, then each `c[i][j]` by
     `i` and `j`. Unless `coefficients` lists them, they start as a fit to cross-entropy, and are

@@ -16,7 +16,7 @@ from afield.training.sources import Batch
 
 @dataclass(frozen=True, kw_only=True)
 class ERM(Objective):
-    """Cross-entropy on as many rows of each source. The other baselines depart from this."""
+    """Empirical risk minimisation (Vapnik 1998): cross-entropy on as many rows of each source."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class _Invariance(Objective):
     early_penalty: ClassVar[float] = 1.0
 
     penalty: float = setting(1.0)
-    warm_up: float = setting(0.1, most=1, search=powers(10, -3.7, 0))
+    warm_up: float = setting(0.1, most=2, search=powers(10, -3.7, 0))
 
     def regularizer(
         self, model: TrainableModel, batch: Batch, features: Tensor, logits: Tensor
@@ -66,7 +66,7 @@ class _Invariance(Objective):
         features = model.embed(batch.inputs)
         logits = model.head(features)
         early = batch.step < self.warm_up_steps(model.steps)
-        weight = min(self.early_penalty, self.penalty) if early else self.penalty
+        weight = self.early_penalty if early else self.penalty
         return batch.risk(logits) + weight * self.regularizer(model, batch, features, logits)
 
     def update(self, model: TrainableModel, batch: Batch, optimiser: Optimiser) -> None:
