@@ -8,7 +8,7 @@ from sets import DINO, ROBERTA, print_row, read
 
 import afield
 from afield.methods.registry import METHODS
-from afield.research.evaluation.tables import seed_means
+from afield.research.evaluation.results import seed_means
 
 SEEDS = 3
 SETS = {

@@ -1,5 +1,6 @@
 """Protocols and scores."""
 
+import json
 import re
 import subprocess
 import sys
@@ -75,7 +76,7 @@ def test_scrambling_the_targets_labels_changes_no_prediction(
     )
     methods = ["auto"]
     if (protocol, selection) != ("sdg", "leave-one-domain-out"):
-        methods += [make_method("ddn", **QUICK), make_method("arm", **QUICK)]
+        methods += [make_method("ddn", **QUICK, warm_up=0.5), make_method("arm", **QUICK)]
 
     def evaluated():
         predictions.clear()
@@ -199,6 +200,83 @@ def test_every_format_keeps_a_users_names_as_text(run, source, tmp_path):
     assert "no format '.doc'" in run("evaluate", "data.parquet", "-o", "a.doc", status=2).err
 
 
+def test_domainbed_has_its_own_holdout_checkpoints_and_ranges(source):
+    def planned(name, trials=30, protocol="domainbed", **settings):
+        entry = Entry(make_method(name, **settings), {"tune": "all"})
+        fits = Experiment(source, "a", protocol=protocol).plan([entry], [0], trials)
+        return [fit.method for fit in fits]
+
+    (irm,) = planned("irm", 1)
+    assert (irm.penalty, irm.warm_up, irm.max_holdout, irm.keep_warm_up) == (100, 0.1, None, True)
+    assert 5000 < max(each.warm_up_steps(5000) for each in planned("vrex", 100)) < 10_000
+    assert {each.batch_size for each in planned("arm")} == {8}
+    assert {each.batch_size for each in planned("arm", batch_size=4)} == {4}
+    assert [each.meta_test_domains for each in planned("mldg", 1)] == [2]
+    trials = planned("cdann")[1:]
+    assert {each.critic_depth for each in trials} == {3, 4, 5}
+    assert {each.beta1 for each in trials} == {0, 0.5}
+    assert all(1e-5 <= each.critic_rate != each.learning_rate <= 10**-3.5 for each in trials)
+    assert {each.critic_depth for each in planned("cdann", protocol="lodo")} == {3}
+
+
+def test_a_domainbed_table_says_what_differs_and_selects_from_the_warm_up(source):
+    checked = []
+    found = afield.evaluate(
+        source, "domainbed", ["irm"], target="a", callback=checked.append, **QUICK, warm_up=0.9
+    )
+    assert "val_accuracy" in checked[0]
+    assert checked[0] | {"method": "irm", "targets": ("a",), "seed": 0, "step": 1} == checked[0]
+    for text in (str(found), found.to_markdown(), found.to_latex()):
+        for difference in ("the encoder is frozen", "trials: 1, not 20", "set by hand: adapter"):
+            assert difference in text
+    assert "DomainBed" not in str(afield.evaluate(source, target="a"))
+
+
+def test_a_table_of_embedded_features_names_their_encoder(run, tiny):
+    reviews(60).write_csv("data.csv")
+    run("embed", "data.csv", "-o", "x.parquet", "--encoder", tiny("bert"), "--readout", "2:mean")
+    assert f"Encoder: {tiny('bert')}. Readout: 2:mean." in run("evaluate", "x.parquet").out
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+def test_tables_give_the_worst_domain_and_a_paired_interval(metric, source):
+    methods = {"base": "auto", "same": "auto", "bad": Turned(turn=1, **QUICK)}
+    options = {"corrections": "none", "metric": metric}
+    found = afield.evaluate(source, methods=methods, baseline="BASE", **options)
+    rows = [line.strip("| ").split(" | ") for line in found.to_markdown().splitlines()[2:5]]
+    assert all(float(row[6]) == min(map(float, row[2:6])) for row in rows)
+    assert rows[1][8] == "+0.0 (+0.0 to +0.0)"  # unpaired, it would be several points wide
+    bad = json.loads(found.to_json())["differences"][1]
+    assert 100 * bad["difference"] == pytest.approx(float(rows[2][7]) - float(rows[0][7]), abs=0.11)
+    low, high = bad["interval"]
+    assert (low + high) / 2 == pytest.approx(bad["difference"], abs=0.01)
+    base, other = (
+        pl.concat(r.predictions for r in found.results if r.label == label).collect()
+        for label in ("base", "bad")
+    )
+    gaps = np.subtract(*((each["label"] == each["prediction"]).cast(int) for each in (base, other)))
+    assert high - low == pytest.approx(2 * 1.96 * gaps.std() / 400**0.5, rel=0.2)
+    with pytest.raises(afield.AfieldError, match="none of the methods"):
+        afield.evaluate(source, baseline="erm")
+
+
+def test_several_labels_a_row_are_scored_and_a_named_method_refuses_them(tiny, encoded):
+    features = np.random.default_rng(0).normal(size=(300, 8))
+    tags = [[name for name, x in zip("xyz", row, strict=False) if x > 0.3] for row in features]
+    data = Dataset(features, np.fromiter(tags, object), np.array(list("abc") * 100))
+    found = afield.evaluate(data, corrections=["none", "safe"], baseline="auto")
+    assert min(result.macro_f1 for result in found.results) > 0.8
+    frame = found.results[0].predictions.collect()
+    assert frame["label"].to_list() == [tags[row] for row in frame["row"]]
+    assert sorted(frame["row"]) == list(range(2, 300, 3))
+    assert (frame["label"] == frame["prediction"]).mean() == found.results[0].accuracy
+    assert json.loads(found.to_json())["differences"]
+    texts = Dataset(reviews(300)["text"].to_list(), data.labels, data.domains)
+    with pytest.raises(afield.AfieldError, match="erm takes one label a row"):
+        afield.evaluate(texts, methods=["auto", "erm"], encoder=tiny("bert"))
+    assert not encoded
+
+
 def test_methods_of_one_name_keep_their_own_rows(source):
     @dataclass(frozen=True, kw_only=True)
     class ERM(afield.Objective):
@@ -219,11 +297,11 @@ def test_tuning_under_domainbed_takes_its_defaults_unless_told_otherwise(source)
     def planned(method):
         entry = Entry(find_method(method, tuned=True), {"tune": "all"})
         experiment = Experiment(source, protocol="domainbed", selection="oracle")
-        method = experiment.plan([entry], [0])[0].entry.method
-        return method.steps, method.learning_rate, method.keep
+        method = experiment.plan([entry], [0])[0].method
+        return method.steps, method.learning_rate
 
-    assert planned("erm") == planned("auto") == (5000, 5e-5, "last")
-    assert planned(make_method("erm", steps=9, learning_rate=1e-3)) == (9, 1e-3, "last")
+    assert planned("erm") == planned("auto") == (5000, 5e-5)
+    assert planned(make_method("erm", steps=9, learning_rate=1e-3)) == (9, 1e-3)
 
 
 @pytest.mark.parametrize("prefix", ["", "RT "])

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -15,10 +16,10 @@ from tiny_encoders import build
 import afield
 from afield.research.evaluation.experiment import Experiment
 
-SWEEP_1 = Path(__file__).parents[1] / "fixtures" / "sweep_1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SPEC = """
 data = "data.parquet"
-methods = ["auto", "coral", { name = "ddn", label = "plain", contrast = "none" }]
+methods = ["auto", "coral", { name = "ddn", label = "plain", contrast = "none", warm_up = 0.5 }]
 corrections = ["none", "safe"]
 seeds = 2
 
@@ -145,6 +146,7 @@ def test_a_search_shows_the_trial_that_the_rule_chose(search, spec, tmp_path):
         ("seeds = 0", "cannot be 0"),
         ("methods = []", "method takes"),
         ("protocol = 'loo'", "no protocol"),
+        ("baseline = 'erm'", "none of the methods"),
         ("selection = 'best'", "no selection rule"),
         ("correction = 'meen'", "no correction"),
         ("read.colum = 'a'", "Under [read]"),
@@ -219,21 +221,62 @@ def test_a_folder_of_other_files_is_left_alone(spec, run):
     assert "holds files" in run("sweep", spec, "-o", spec.parent, status=2).err
 
 
-def test_sweep_format_1_still_opens(tmp_path, runs):
-    folder = shutil.copytree(SWEEP_1, tmp_path / "sweep")
-    (folder / "results.md").write_text("an earlier table")
+def test_all_three_rules_come_from_one_training(spec, tmp_path, runs):
+    lines = 'data = "data.parquet"\nmethod = "erm"\ntarget = "a"\ntrials = 2\nsettings.steps = 20\n'
+    spec.write_text(lines + 'selection = "all"')
+    found = afield.sweep(spec, tmp_path / "out")
+    assert len(runs) == 2
+    data = afield.read(spec.with_name("data.parquet"))
+    for result in found.results:
+        options = {"target": "a", "trials": 2, "steps": 20, "selection": result.selection}
+        (alone,) = afield.evaluate(data, methods="erm", **options).results
+        assert replace(result, run="") == alone
+        assert result.predictions.collect().equals(alone.predictions.collect())
+        spec.write_text(lines + f'selection = "{result.selection}"')
+        assert afield.sweep(spec, tmp_path / "out").results == [result]
+    assert (len(found.results), len(runs)) == (3, 2)
+    for rule in ("training-domain", "oracle"):
+        spec.write_text(lines + f'selection = "{rule}"')
+        afield.sweep(spec, tmp_path / "other")
+    assert len(runs) == 4
+
+
+def test_a_rule_that_cannot_be_followed_spares_the_stored_runs(spec, tmp_path, runs):
+    lines = 'data = "data.parquet"\nmethod = "erm"\nprotocol = "sdg"\nsettings.steps = 3\n'
+    found = []
+    for rule in ("oracle", "leave-one-domain-out", "oracle"):
+        spec.write_text(lines + f'selection = "{rule}"')
+        found.append(afield.sweep(spec, tmp_path / "out").results)
+    assert found[0] == found[2] != found[1] == []
+    assert len(runs) == 6
+
+
+def test_a_run_keeps_its_predictions_its_curve_and_on_request_its_model(spec, tmp_path):
+    lines = 'data = "data.parquet"\nmethod = "erm"\ntarget = "b"\nsettings.steps = 9\n'
+    spec.write_text(lines)
+    folder, seen = tmp_path / "out" / "afield-runs", []
+    (result,) = afield.sweep(spec, tmp_path / "out", callback=seen.append).results
+    curve = pl.read_parquet(folder / f"{result.run}.curve.parquet")
+    assert curve["loss"].to_list() == [each["loss"] for each in seen]
+    assert (len(curve), list(folder.glob("*.model"))) == (9, [])
+    spec.write_text(lines + "save_models = true")
+    afield.sweep(spec, tmp_path / "out")
+    model = afield.load(folder / f"{result.run}.training-domain.model")
+    data, rows = afield.read(spec.with_name("data.parquet")), result.predictions.collect()
+    assert set(data.domains[rows["row"]]) == {"b"}
+    assert list(map(str, model.predict(data.inputs[rows["row"]]))) == rows["prediction"].to_list()
+    assert (rows["label"] == rows["prediction"]).mean() == result.accuracy
+
+
+@pytest.mark.parametrize("name", ["sweep_1", "sweep_1_search", "sweep_2"])
+def test_a_stored_sweep_opens_with_the_same_results(name, tmp_path, runs):
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "sweep")
+    before = (folder / "results.json").read_text()
     found = afield.sweep(folder / "spec.toml", folder)
     assert not runs
-    assert (folder / "afield-runs/tables/backup-results.md").read_text() == "an earlier table"
-    (record,) = (json.loads(path.read_text()) for path in stored(folder))
-    assert [{k: vars(r)[k] for k in record["results"][0]} for r in found.results] == record[
-        "results"
-    ]
-
-
-def test_ddn_runs_from_before_its_warm_up_count_only_for_no_warm_up(spec, tmp_path):
-    spec.write_text('data = "data.parquet"\nmethod = "ddn"\ntarget = "a"\n[settings]\nsteps = 4\n'
-                    "warm_up = [0, 0.5]")  # fmt: skip
-    afield.sweep(spec, tmp_path / "out")
-    known_by = [json.loads(run.read_text())["run"]["settings"] for run in stored(tmp_path / "out")]
-    assert sorted(known_by, key=len) == [{"steps": 4}, {"steps": 4, "warm_up": 0.5}]
+    wanted = json.loads(before)["results"]
+    now = json.loads(found.to_json())["results"]
+    assert [{key: each[key] for key in wanted[0]} for each in now] == wanted
+    kept = "results.json" if name == "sweep_2" else "backup-results.json"
+    assert (folder / "afield-runs" / "tables" / kept).read_text() == before
+    assert ("0.3 or earlier" in str(found)) == (name != "sweep_2")

@@ -32,7 +32,7 @@ def evaluate(
         Option(help="A method to score, or your own file.py:Class; may be repeated."),
     ] = None,
     correction: Annotated[
-        list[str] | None, Option(help="A correction to score; may be repeated.")
+        list[str] | None, Option(help="A correction to score, or file.py:name; may be repeated.")
     ] = None,
     settings: options.MethodSettings = None,
     tune: options.Tune = "0",
@@ -45,12 +45,16 @@ def evaluate(
     metric: Annotated[
         str | None, Option(help="macro-f1 or accuracy, for Markdown and LaTeX.")
     ] = None,
+    baseline: Annotated[
+        str | None, Option(help="A method to compare the others with, by a paired bootstrap.")
+    ] = None,
     output: Annotated[
         str | None, Option("--output", "-o", help="A .json, .csv, .md, .tex or .txt file to write.")
     ] = None,
     force: options.Force = False,
 ) -> None:
     """Score methods on domains that they were not trained on."""
+    from afield.encoders.choice import trains_layers
     from afield.io.output.overwrite import check_replaceable
     from afield.io.output.tables import write_stdout
     from afield.methods.registry import make_methods
@@ -59,7 +63,7 @@ def evaluate(
     from afield.research.evaluation.splits import open_data
 
     pairs, layers = options.parse_settings(settings), options.parse_tune(tune)
-    methods = make_methods(method or ["auto"], pairs, tuned=bool(layers))
+    methods = make_methods(method or ["auto"], pairs, tuned=trains_layers(layers))
     asked = "json" if as_json else format
     shown = find_format(asked or (Path(output).suffix if output else "table"))
     if output:
@@ -78,6 +82,7 @@ def evaluate(
         settings=pairs,
         rows=rows,
         metric=metric,
+        baseline=baseline,
         random_state=seed,
         name=", ".join(Path(each).name or each for each in data),
         tune=layers,

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,12 @@ class Evaluation:
         """Scores run from 0 to 1."""
         notes = {title: scores.notes for title, scores in self.experiments.items()}
         found = {part: self._records(part) for part in ("results", "failures")}
+        found["differences"] = [
+            {"experiment": title, "label": label, "correction": correction}
+            | {"baseline": scores.baseline, "difference": difference, "interval": interval}
+            for title, scores in self.experiments.items()
+            for (label, correction), (difference, *interval) in scores.differences.items()
+        ]
         return json.dumps(
             found | {"settings": self.settings, "notes": notes}, indent=2, default=str
         )
@@ -48,7 +54,7 @@ class Evaluation:
             r | {"target": t} for r in self._records("failures") for t in r["targets"] or [""]
         ]
         records = self._records("results") + failed
-        names = ["experiment", *(each.name for each in fields(Result)), "selection", "cause"]
+        names = ["experiment", *(each.name for each in fields(Result) if each.compare), "cause"]
         columns = {name: [_csv_cell(record.get(name)) for record in records] for name in names}
         return csv_text(pl.DataFrame(columns, strict=False)).rstrip("\n")
 
@@ -86,7 +92,7 @@ class Evaluation:
 
     def _records(self, part: str) -> list[dict[str, Any]]:
         return [
-            asdict(each) | {"experiment": title, "selection": scores.rule}
+            each.record() | {"experiment": title, "selection": scores.rule}
             for title, scores in self.experiments.items()
             for each in getattr(scores, part)
         ]

@@ -7,13 +7,14 @@ from itertools import groupby, product
 from typing import Any
 
 from afield.classifier import Classifier
+from afield.encoders.choice import trains_layers
 from afield.errors import AfieldError, UntrainableError
 from afield.heads.method import Method
 from afield.io.dataset import Dataset
 from afield.methods.registry import make_methods, names_given
 from afield.progress import progress_bar
 from afield.research.evaluation.evaluation import Evaluation
-from afield.research.evaluation.experiment import Experiment, Fit
+from afield.research.evaluation.experiment import Callback, Experiment, Fit
 from afield.research.evaluation.results import Failure, Result
 from afield.research.evaluation.selection import SOURCE_ROWS, Entry, labelled
 
@@ -32,6 +33,8 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     rows: int | None = None,
     metric: str | None = None,
+    baseline: str | None = None,
+    callback: Callback | None = None,
     random_state: int = 0,
     name: str = "",
     **options: Any,
@@ -42,7 +45,7 @@ def evaluate(
         source: Labelled data, as `afield.read` returns it.
         protocol: "lodo" leaves one domain out, "sdg" trains on one, "pdg" on each set of
             `sources` domains, and "cross" on all of them, to test on another data set.
-            "domainbed" is "lodo" with DomainBed's split of the target.
+            "domainbed" is "lodo" with DomainBed's splits and search; its tables say what differs.
         methods: The methods to compare, or a dictionary from each row's label to its method.
         seeds: How many seeds to run, counting up from `random_state`.
         corrections: The corrections to compare. They share each fitted model.
@@ -55,6 +58,8 @@ def evaluate(
             No trial draws these, nor those that a method object changes from their defaults.
         rows: Use at most this many rows of each domain.
         metric: What Markdown and LaTeX show: "macro_f1" or, as under "domainbed", "accuracy".
+        baseline: The row to compare the others with: a method's label, as "erm" or "erm safe".
+        callback: Gets each training step's metrics, with the run's method, domains, seed and trial.
         random_state: The first seed.
         name: What the tables call the data.
         **options: Further arguments of `Classifier`, such as `encoder`, or further settings.
@@ -72,7 +77,7 @@ def evaluate(
     }
     labels = list(methods) if isinstance(methods, Mapping) else [""] * len(methods)
     given = list(methods.values()) if isinstance(methods, Mapping) else methods
-    found = make_methods(given, settings, tuned=bool(options.get("tune")))
+    found = make_methods(given, settings, tuned=trains_layers(options.get("tune", 0)))
     for method, correction in product(found, corrections):
         Classifier(method=method, correction=correction, **options).check_settings()
     experiment = Experiment(
@@ -84,6 +89,8 @@ def evaluate(
         corrections=corrections,
         rows=rows,
         metric=metric,
+        baseline=baseline,
+        callback=callback,
     )
     rows_named = zip(found, labels, strict=True)
     entries = labelled(
@@ -134,6 +141,6 @@ def _results(experiment: Experiment, fits: list[Fit], failures: list[Failure]) -
                 with noting_failure(fit):
                     trained.append((fit, experiment.train(fit)))
                 bar.update()
-            for fit, model in trained:
+            for fit, models in trained:
                 with noting_failure(fit):
-                    yield from experiment.score(fit, model)
+                    yield from experiment.score(fit, models)

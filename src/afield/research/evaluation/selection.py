@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from afield.errors import AfieldError
+from afield.errors import AfieldError, listing
 from afield.heads.method import Method
 from afield.methods.objective import Objective
 from afield.methods.registry import is_registered
 from afield.methods.settings import kind_of, powers
 from afield.research.evaluation.results import Result
 
-_TUNING_RATES = powers(10, -5, -3.5)
+TUNING_RATES = powers(10, -5, -3.5)
 
 
 def changed_settings(method: Method) -> dict[str, Any]:
@@ -25,12 +25,16 @@ def changed_settings(method: Method) -> dict[str, Any]:
     return {name: value for name, default, value in values if value != default}
 
 
+def random_stream(setting: str, trial: int, seed: int) -> np.random.Generator:
+    """Every setting has its own, so all methods meet the same rates and batch sizes."""
+    return np.random.default_rng([seed, trial, zlib.crc32(setting.encode())])
+
+
 def sample_settings(
     method: Method, trial: int, seed: int, *, tuned: bool, fixed: Set[str] = frozenset()
 ) -> Method | None:
     """Trial 0 is the method as given. Later ones draw each setting that the user left alone.
 
-    Every setting has a random stream of its own, so all methods meet the same rates and batches.
     Returns None where there is nothing to draw.
     """
     if trial == 0:
@@ -41,8 +45,8 @@ def sample_settings(
     values: dict[str, Any] = {}
     for each in fields(method):
         if (draw := each.metadata.get("search")) and each.name not in fixed:
-            draw = _TUNING_RATES if tuned and each.name == "learning_rate" else draw
-            value = draw(np.random.default_rng([seed, trial, zlib.crc32(each.name.encode())]))
+            draw = TUNING_RATES if tuned and each.name == "learning_rate" else draw
+            value = draw(random_stream(each.name, trial, seed))
             values[each.name] = kind_of(type(method), each.name)[0](value)
     if tuned and "learning_rate" in values and "encoder_rate" not in fixed:
         values["encoder_rate"] = values["learning_rate"]
@@ -53,7 +57,6 @@ def unsearched_settings(method: Method, fixed: Set[str]) -> list[str]:
     """The numbers that a user's own method adds to its base's settings, and gives no range."""
     if not isinstance(method, Objective) or is_registered(method):
         return []
-    fixed = fixed | changed_settings(method).keys()
     base = next(kind for kind in type(method).__mro__ if kind.__module__.startswith("afield."))
     return [
         each.name
@@ -61,17 +64,6 @@ def unsearched_settings(method: Method, fixed: Set[str]) -> list[str]:
         if type(getattr(method, each.name)) in (int, float)
         and not (each.metadata.get("search") or each.name in fixed or hasattr(base, each.name))
     ]
-
-
-def as_in_domainbed(method: Method) -> Method:
-    """Its length and rate for training an encoder, where nothing else was asked for."""
-    if not isinstance(method, Objective):
-        return method
-    if not (method.steps or method.epochs):
-        method = replace(method, steps=5000)
-    if method.learning_rate:
-        return method
-    return replace(method, learning_rate=5e-5, encoder_rate=method.encoder_rate or 5e-5)
 
 
 _TITLES = {"auto": "auto", "da-coral": "DA-CORAL", "mdsdi": "mDSDI", "itl": "ITL-Net"}
@@ -88,6 +80,11 @@ class Entry:
     options: Mapping[str, Any] = field(default_factory=dict)
     label: str = ""
     fixed: frozenset[str] = frozenset()
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The settings that no trial or protocol may change."""
+        return self.fixed.union(changed_settings(self.method))
 
     @property
     def title(self) -> str:
@@ -115,14 +112,26 @@ def labelled(entries: Sequence[Entry], *, candidates: bool = False) -> list[Entr
             method
         ):
             varied["method"] = kinds.index(type(method)) + 1
-        given = changed_settings(method).keys() | entry.fixed
-        for key in () if candidates else sorted(given):
+        for key in () if candidates else sorted(entry.given):
             if any(getattr(other.method, key, None) != getattr(method, key) for other in kin):
                 varied[key] = getattr(method, key)
         details = ", ".join(f"{key}={value}" for key, value in varied.items())
         return f"{name} ({details})" if details else name
 
     return [replace(entry, label=label(entry)) for entry in distinct]
+
+
+def find_baseline(name: str | None, entries: Sequence[Entry]) -> tuple[str, str] | None:
+    """The label that a name stands for, and any correction after it, as in "erm safe"."""
+    if name is None:
+        return None
+    spellings = {e.method.name.lower(): e.label for e in reversed(entries)}
+    spellings |= {e.label.lower(): e.label for e in entries}
+    for label, correction in ((name, ""), name.rpartition(" ")[::2]):
+        if label.lower() in spellings:
+            return spellings[label.lower()], correction
+    labels = listing(dict.fromkeys(entry.label for entry in entries))
+    raise AfieldError(f"The baseline {name!r} is none of the methods, which are {labels}.")
 
 
 SOURCE_ROWS, LEFT_OUT, ORACLE = "training-domain", "leave-one-domain-out", "oracle"
@@ -149,13 +158,11 @@ def find_rule(name: str) -> str:
     return rule
 
 
-def under_rule(method: Method, rule: str, *, has_candidates: bool) -> Method:
-    """The method, set to keep the checkpoint that the rule asks for and to give it a score."""
-    if not isinstance(method, Objective):
+def under_rule(method: Method, rule: str) -> Method:
+    """The method, set to keep the checkpoint that the rule asks for."""
+    if not isinstance(method, Objective) or rule == SOURCE_ROWS:
         return method
-    if rule != SOURCE_ROWS:
-        return replace(method, keep="last" if rule == ORACLE else "leave-one-out")
-    return replace(method, holdout=0.2) if has_candidates and not method.holdout else method
+    return replace(method, keep="last" if rule == ORACLE else "leave-one-out")
 
 
 def select(results: Iterable[Result]) -> list[Result]:

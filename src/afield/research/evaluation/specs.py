@@ -10,11 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from afield.classifier import Classifier
+from afield.encoders.choice import trains_layers
 from afield.errors import AfieldError
 from afield.io.options import ReadOptions
 from afield.methods.registry import make_methods, names_given, with_settings
-from afield.research.evaluation.experiment import Experiment
-from afield.research.evaluation.selection import SOURCE_ROWS, Entry, find_rule, labelled
+from afield.research.evaluation.experiment import Callback, Experiment
+from afield.research.evaluation.selection import (
+    ORACLE,
+    RULES,
+    SOURCE_ROWS,
+    Entry,
+    find_baseline,
+    find_rule,
+    labelled,
+)
 from afield.research.evaluation.splits import check_protocol, open_data, resolve_path
 from afield.research.evaluation.tables import find_metric
 
@@ -27,10 +36,11 @@ _LISTS: dict[str, Any] = {
     "protocol": str,
     "sources": int,
     "seeds": int,
+    "selection": str,
 }
 _LISTS |= {"method": (str, dict), "correction": str} | OPTIONS
-_KEYS: dict[str, Any] = {"name": str, "selection": str, "trials": int, "rows": int, "metric": str}
-_KEYS |= {"choose": bool, "settings": dict, "read": dict} | _LISTS
+_KEYS: dict[str, Any] = {"name": str, "baseline": str, "trials": int, "rows": int, "metric": str}
+_KEYS |= {"choose": bool, "save_models": bool, "settings": dict, "read": dict} | _LISTS
 _KIND_NAMES = {str: "text", int: "a whole number", bool: "true or false", dict: "a table"}
 
 
@@ -120,13 +130,13 @@ class Study:
     seeds: Sequence[int]
     trials: int
 
-    def open(self) -> Experiment:
+    def open(self, callback: Callback | None = None) -> Experiment:
         """Read its data."""
         arguments = dict(self.arguments)
         source, target, arguments["protocol"] = open_data(
             [self.data], self.targets, arguments["protocol"], self.reading, self.folder
         )
-        return Experiment(source, target, **arguments)
+        return Experiment(source, target, callback=callback, **arguments)
 
 
 def studies_of(experiments: Sequence[Spec], folder: Path) -> list[list[Study]]:
@@ -143,24 +153,32 @@ def studies_of(experiments: Sequence[Spec], folder: Path) -> list[list[Study]]:
 
 
 def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[Study]:
-    seeds, corrections = spec.get("seeds", 1), listed(spec.get("correction", "auto"))
+    seeds, selection = spec.get("seeds", 1), spec.get("selection", SOURCE_ROWS)
+    rules = list(RULES) if selection == "all" else list(map(find_rule, listed(selection)))
+    corrections = [_located(name, folder) for name in listed(spec.get("correction", "auto"))]
     entries = list(islice(_entries(spec, folder, all_methods), _MAX_ENTRIES + 1))
     if len(entries) > _MAX_ENTRIES:
         raise _too_large()
     entries = labelled(entries, candidates=spec.get("choose", False))
+    find_baseline(spec.get("baseline"), entries)
     for entry, correction in product(entries, corrections):
         Classifier(method=entry.method, correction=correction, **entry.options).check_settings()
     try:
         reading = ReadOptions(**spec.get("read", {}), purpose="fit")
     except TypeError:
-        known = [key for key in vars(ReadOptions()) if key not in ("purpose", "remembered")]
+        known = [
+            key for key in vars(ReadOptions()) if key not in ("purpose", "remembered", "multilabel")
+        ]
         raise AfieldError(f"Under [read], a spec takes {', '.join(known)}.") from None
     targets = list(map(str, listed(spec.get("target", []))))
-    for point in _grid({key: spec.get(key) for key in ("data", "protocol", "sources")}):
-        data, protocol, count = point.values()
+    for point in _grid(
+        {key: spec.get(key) for key in ("data", "protocol", "sources")} | {"rule": rules}
+    ):
+        data, protocol, count, rule = point.values()
         protocol = protocol and check_protocol(protocol.lower())
         about = [data + f" to {', '.join(targets)}" * bool(targets), protocol]
         about.append(count and f"{count} source{'s' * (count > 1)}")
+        about.append(rule if len(rules) > 1 else None)
         yield Study(
             ": ".join(filter(None, [spec.get("name"), ", ".join(filter(None, about))])),
             str(folder / Path(data).expanduser())
@@ -172,7 +190,10 @@ def _studies(spec: Spec, folder: Path, all_methods: Sequence[str]) -> Iterator[S
             {
                 "protocol": protocol,
                 "sources": count,
-                "selection": find_rule(spec.get("selection", SOURCE_ROWS)),
+                "selection": rule,
+                "other_rules": [SOURCE_ROWS, ORACLE, *rules],  # The first two train nothing more.
+                "baseline": spec.get("baseline"),
+                "save_models": spec.get("save_models", False),
                 "corrections": corrections,
                 "rows": spec.get("rows"),
                 "metric": find_metric(spec["metric"]) if "metric" in spec else None,
@@ -190,7 +211,7 @@ def _entries(spec: Spec, folder: Path, others: Sequence[str]) -> Iterator[Entry]
         options["encoder"] = [resolve_path(each, folder) for each in listed(options["encoder"])]
     names = [*(method["name"] for method in methods), *others]
     for chosen, common in product(_grid(options), _grid(shared)):
-        bases = make_methods(names, common, tuned=bool(chosen.get("tune")))
+        bases = make_methods(names, common, tuned=trains_layers(chosen.get("tune", 0)))
         for method, base in zip(methods, bases, strict=False):
             own = {key: value for key, value in method.items() if key not in ("name", "label")}
             label, fixed = str(method.get("label", "")), names_given(base, [*common, *own])
@@ -203,12 +224,12 @@ def _methods(spec: Spec, folder: Path) -> list[Spec]:
     methods = [each if isinstance(each, dict) else {"name": each} for each in given]
     if not all(isinstance(method.get("name"), str) for method in methods):
         raise AfieldError('Give each method its name, as in { name = "ddn", penalty = 5 }.')
-    return [
-        each | {"name": str(folder / Path(each["name"]).expanduser())}
-        if ":" in each["name"]
-        else each
-        for each in methods
-    ]
+    return [each | {"name": _located(each["name"], folder)} for each in methods]
+
+
+def _located(name: str, folder: Path) -> str:
+    """The path in a user's own `file.py:name` counts from the spec's folder."""
+    return str(folder / Path(name).expanduser()) if ":" in name else name
 
 
 def _flat(settings: Spec) -> Spec:

@@ -23,6 +23,7 @@ from afield.io.inputs import Inputs, Kind, as_inputs, random_subset
 from afield.io.labels import label_key
 from afield.io.options import ReadOptions
 from afield.io.reading import read_with
+from afield.labels import label_column
 from afield.research.datasets import is_benchmark
 
 Rows = NDArray[np.intp]
@@ -47,7 +48,7 @@ class Domains:
         inputs = as_inputs(data.inputs, kind)
         domains = [role] * len(inputs) if data.domains is None else data.domains
         rows = rows_of_domains(as_column(domains, len(inputs), "domains"))
-        labels = as_column(data.labels, len(inputs), "labels")
+        labels = label_column(data.labels, len(inputs))[0]
         return cls(inputs, labels, rows, (data.note,) if data.note else ())
 
     def at_most(self, count: int | None) -> "Domains":

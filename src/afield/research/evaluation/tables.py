@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import mean, pstdev, stdev
 
 from afield.errors import AfieldError, listing
-from afield.research.evaluation.results import Result, Scores
+from afield.research.evaluation.results import Result, Row, Scores, rows_of, seed_means
 
 _LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -98,9 +97,7 @@ def _latex(text: str) -> str:
 
 METRICS = {"macro_f1": "macro-F1", "accuracy": "accuracy"}
 _FAILURES_NAMED = 10
-_HEADINGS = ("method", "correction", "mean")
-Row = tuple[str, str]
-"""A label and a correction."""
+_HEADINGS = ("method", "correction", "worst", "mean", "difference")
 
 
 def find_metric(name: str) -> str:
@@ -112,28 +109,36 @@ def find_metric(name: str) -> str:
 
 def long_table(title: str, scores: Scores) -> ResultTable:
     """A line for each method and target, with both metrics."""
-    lines = [["method", "correction", "target", *METRICS.values()]]
+    lines = [["method", "correction", "target", *METRICS.values(), *_versus(scores, None)]]
     for row, results in rows_of(scores).items():
-        for target in (*_targets(scores), None):
+        targets = _targets(scores)
+        for target in targets:
             cells = [_cell(scores, row, results, target, metric) for metric in METRICS]
-            name = "(mean)" if target is None else target or "(none)"
-            lines.append([*_names(row, results), name, *cells])
+            lines.append([*_names(row, results), target or "(none)", *cells])
+        if len(targets) > 1:
+            cells = [_worst(scores, row, results, metric) for metric in METRICS]
+            lines.append([*_names(row, results), "(worst)", *cells])
+        cells = [_cell(scores, row, results, None, metric) for metric in METRICS]
+        lines.append([*_names(row, results), "(mean)", *cells, *_versus(scores, row)])
+    lines = [line + [""] * (len(lines[0]) - len(line)) for line in lines]
     return ResultTable(title, lines, _notes(scores, "In percent"), names=3)
 
 
 def wide_table(title: str, scores: Scores) -> ResultTable:
     """A line for each method and a column for each target, as papers print it."""
     targets = _targets(scores)
-    columns = [*targets, None] if len(targets) > 1 else targets
-    lines = [["method", "correction", *("mean" if c is None else c or "(none)" for c in columns)]]
+    headings = [target or "(none)" for target in targets] + ["worst", "mean"] * (len(targets) > 1)
+    lines = [["method", "correction", *headings, *_versus(scores, None)]]
     for row, results in rows_of(scores).items():
         published = scores.published.get(" ".join(row), {})
         cells = []
-        for target in columns:
+        for target in [*targets, None] if len(targets) > 1 else targets:
             figure = published.get("mean" if target is None else target)
             cell = _cell(scores, row, results, target, scores.metric)
             cells.append(cell if figure is None else f"{cell} ({figure:.1f})")
-        lines.append([*_names(row, results), *cells])
+        if len(targets) > 1:
+            cells.insert(-1, _worst(scores, row, results, scores.metric))
+        lines.append([*_names(row, results), *cells, *_versus(scores, row)])
     name = METRICS[scores.metric]
     notes = _notes(scores, f"{name[0].upper()}{name[1:]} in percent")
     notes += ["In brackets: the published figure."] * bool(scores.published and targets)
@@ -148,23 +153,6 @@ def paper_table(title: str, scores: Scores) -> ResultTable:
     if lines:
         lines[0] = [cell.capitalize() if cell in _HEADINGS else cell for cell in lines[0]]
     return replace(table, lines=lines, names=names)
-
-
-def rows_of(scores: Scores) -> dict[Row, list[Result]]:
-    """The results of each row. A method that always failed has a row with none."""
-    rows: dict[Row, dict[tuple[object, ...], Result]] = {}
-    for r in scores.results:  # `auto` and the correction that it stands for are one row
-        rows.setdefault((r.label, r.applied), {})[r.target, r.seed, *r.sources] = r
-    failed = {failure.label for failure in scores.failures} - {label for label, _ in rows}
-    return {row: list(found.values()) for row, found in rows.items()} | {
-        (label, ""): [] for label in sorted(failed) if label
-    }
-
-
-def seed_means(results: Sequence[Result], metric: str) -> list[float]:
-    """In percent, for each seed."""
-    seeds = sorted({result.seed for result in results})
-    return [100 * mean(getattr(r, metric) for r in results if r.seed == seed) for seed in seeds]
 
 
 def _targets(scores: Scores) -> list[str]:
@@ -194,12 +182,33 @@ def _cell(scores: Scores, row: Row, results: list[Result], target: str | None, m
     return f"{mean(means):.1f} ± {spread:.1f}"
 
 
+def _worst(scores: Scores, row: Row, results: list[Result], metric: str) -> str:
+    """The lowest of the row's cells, or any that failed."""
+    cells = [_cell(scores, row, results, target, metric) for target in _targets(scores)]
+    return min(filter(None, cells), key=_figure, default="")
+
+
+def _versus(scores: Scores, row: Row | None) -> list[str]:
+    """The row's cell in the baseline's column, if there is one; for None, the heading."""
+    if scores.baseline is None:
+        return []
+    if row is None:
+        return ["difference"]
+    found = scores.differences.get(row)
+    return ["{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in found)) if found else ""]
+
+
 def _notes(scores: Scores, units: str) -> list[str]:
     results, notes = scores.results, []
     if results:
         seeds = len({result.seed for result in results})
         spread = "standard error (DomainBed's)" if scores.standard_error else "standard deviation"
         notes.append(f"{units}, with the {spread} of {seeds} seeds." if seeds > 1 else f"{units}.")
+    if scores.baseline:
+        notes.append(
+            f"Difference: in mean {METRICS[scores.metric]}, from {', '.join(scores.baseline)}, "
+            "with a 95% interval by a paired bootstrap over target rows and seeds."
+        )
     notes += scores.notes
     if any(result.reads_target for result in results):
         notes.append("* Reads the target's inputs, but not their labels.")

@@ -23,8 +23,8 @@ from afield.io.inputs import Inputs
 from afield.io.output.atomic import replacing
 from afield.report import diagnostics
 from afield.research.evaluation.experiment import Experiment, Fit
-from afield.research.evaluation.results import Scores
-from afield.research.evaluation.tables import METRICS, rows_of
+from afield.research.evaluation.results import Scores, rows_of
+from afield.research.evaluation.tables import METRICS
 
 Table = tuple[list[list[str]], list[str]]
 """Lines, the header first, and notes."""
@@ -44,7 +44,7 @@ class FigureInputs:
 
     def models(self) -> Iterator[tuple[Fit, Classifier]]:
         """One at a time."""
-        return ((fit, self.experiment.train(fit)) for fit in self.fits)
+        return ((fit, self.experiment.train(fit)[self.experiment.rule]) for fit in self.fits)
 
     def features(self, fit: Fit, model: Classifier, most: int) -> dict[str, Floats]:
         """What the head reads of each source, then of each target."""
@@ -175,7 +175,7 @@ def measure_cost(experiment: Experiment, fit: Fit) -> dict[str, float]:
 def _measure(experiment: Experiment, fit: Fit) -> dict[str, float]:
     experiment.train(fit)  # which fills the cache
     start = time.perf_counter()
-    model = experiment.train(fit)
+    model = experiment.train(fit)[experiment.rule]
     seconds, parameters = time.perf_counter() - start, model.model_.summary.parameters or 0
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)

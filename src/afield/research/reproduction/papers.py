@@ -11,6 +11,7 @@ from afield.errors import AfieldError, require_extra
 from afield.methods.registry import method_class
 from afield.research.evaluation.evaluation import Evaluation
 from afield.research.evaluation.results import Scores
+from afield.research.evaluation.run_store import RunStore
 from afield.research.evaluation.specs import (
     Spec,
     Study,
@@ -20,7 +21,6 @@ from afield.research.evaluation.specs import (
     studies_of,
 )
 from afield.research.evaluation.sweeps import (
-    RunStore,
     Spread,
     one_by_one,
     run_studies,
