@@ -15,11 +15,13 @@ from afield import storage
 from afield.adaptation.registry import adapt_head
 from afield.adaptation.reservoir import Reservoir
 from afield.adaptation.target import Target
+from afield.encoders.encoder import GIVEN
 from afield.encoders.readout import Floats, readable
 from afield.encoders.runtime import Reading
 from afield.errors import AfieldError
-from afield.heads.exits import MIN_ALIGNMENT_ROWS, align_exit
-from afield.heads.head import MIN_PROBABILITY, Probabilities, softmax
+from afield.heads.distillation import distil_exits
+from afield.heads.exits import MIN_ALIGNMENT_ROWS
+from afield.heads.head import MIN_PROBABILITY, Head, Probabilities, softmax
 from afield.io.classes import Codes
 from afield.io.inputs import Inputs
 from afield.model import Adaptation, Model
@@ -53,19 +55,20 @@ class OnlineCorrection:
         """Go on from what `arrays` gave."""
         half_life = float(arrays["half_life"][0])
         online = cls(model, half_life if math.isfinite(half_life) else None)
-        if arrays["rows"].shape[1] == len(arrays["weight"]):  # it kept no logits of exits
+        if arrays["rows"].shape[1] == len(arrays["weight"]):  # it kept nothing for exits
             online._exits = []
             online._restart()
         state = {name: array.copy() for name, array in arrays.items()}
         state["cusum"] = state.pop("surprise")  # its stored name
-        online._reservoir.rows[: len(arrays["rows"])] = state.pop("rows")
-        vars(online._reservoir).update(state)
+        vars(online._reservoir).update(state, rows=tuple(state["rows"][: state["seen"][0]]))
         online._update_model()
         return online
 
     def arrays(self, *, compact: bool = False) -> storage.Arrays:
         """All that it has learnt. `compact` leaves out the reservoir's empty slots."""
-        rows = self._reservoir.rows[: self._reservoir.seen[0] if compact else None]
+        kept, width = self._reservoir.rows, sum(self._widths)
+        rows = np.zeros((len(kept) if compact else self._reservoir.capacity[0], width), np.float32)
+        rows[: len(kept)] = np.reshape(kept, (-1, width))
         state = vars(self._reservoir) | {"rows": rows}
         state["surprise"] = state.pop("cusum")
         return state
@@ -73,7 +76,7 @@ class OnlineCorrection:
     def copy(self) -> Self:
         """One that goes on alike, and leaves this one as it is."""
         other = copy.copy(self)
-        other._reservoir = copy.deepcopy(self._reservoir)
+        other._reservoir = copy.copy(self._reservoir)
         return other
 
     @property
@@ -119,9 +122,14 @@ class OnlineCorrection:
         if not len(rows) or not readable(features := reading.read(model.taps, rows)).any():
             return {}
         features |= model.ngram_logits(inputs[rows])
-        columns: list[Any] = [model.final.embed(model.final.join(features))]
-        columns += [stage.logits(stage.join(features)[:, None])[:, 0] for stage in self._exits]
-        return dict(zip(rows.tolist(), np.hstack(columns).astype(np.float32), strict=True))
+        columns = [model.final.embed(model.final.join(features))]
+        columns += [stage.join(features) for stage in self._exits]
+        return dict(zip(rows.tolist(), np.hstack(columns, dtype=np.float32), strict=True))
+
+    @property
+    def _widths(self) -> list[int]:
+        """Of the parts of a row that is kept."""
+        return [len(self._source_head.weight), *(stage.width for stage in self._exits)]
 
     def _learn(self, row: Floats | None, answer: Probabilities, monitor: Monitor | None) -> None:
         reservoir, head, seed = self._reservoir, self._source_head, self.model.summary.seed
@@ -144,9 +152,8 @@ class OnlineCorrection:
         classes, known = len(head.bias), len(self._source_head.bias)
         # Each row that is kept costs a full pass, so with exits it keeps as many as `adapt` reads.
         capacity = min(_CAPACITY, model.sample_size("safe")) if self._exits else _CAPACITY
-        size = math.ceil(min(capacity, half_life / math.log(2)))
         self._reservoir = Reservoir(
-            rows=np.zeros((size, len(head.weight) + len(self._exits) * classes), np.float32),
+            capacity=np.array([math.ceil(min(capacity, half_life / math.log(2)))]),
             weight=head.weight,
             bias=head.bias,
             shares=np.full(classes, 1 / classes),
@@ -156,14 +163,13 @@ class OnlineCorrection:
             # A taught head is better than what a few rows would make of it.
             next_fit=np.array([MIN_ALIGNMENT_ROWS if model.examples else 1]),
             logit_shift=np.zeros(known),
-            fitted_logits=np.zeros((0, len(self._exits) + 1, classes), np.float32),
         )
         self._update_model()
 
     def _refit(self) -> None:
         reservoir, model, source_head = self._reservoir, self._start, self._source_head
         rows, counts = reservoir.sample_to_fit()
-        features, exit_logits = np.hsplit(rows, [len(source_head.weight)])
+        features, *exit_features = np.hsplit(rows, np.cumsum(self._widths)[:-1])
         target = Target(features, model.summary.seed, weights=counts)
         head, _ = adapt_head("safe", source_head, model.source, target, model.examples, None)
         reservoir.weight, reservoir.bias = head.weight, head.bias
@@ -171,18 +177,27 @@ class OnlineCorrection:
         if self._exits:
             logits = head.logits(features)
             reservoir.logit_shift = (logits - source_head.logits(features)).mean(axis=0)
-            stages = np.hstack([exit_logits, logits], dtype=np.float32)
-            reservoir.fitted_logits = stages.reshape(len(rows), -1, len(head.bias))
+        if self._exits and len(rows) >= MIN_ALIGNMENT_ROWS:
+            exits = []
+            for stage, matrix in zip(self._exits, exit_features, strict=True):
+                joined = replace(stage, readout=GIVEN, ngram_columns=0)
+                exits += distil_exits([joined], dict.fromkeys(GIVEN, matrix), logits)
+            reservoir.exit_weights = np.vstack([stage.head.weight for stage in exits])
+            reservoir.exit_biases = np.stack([stage.head.bias for stage in exits])
+            reservoir.exit_margins = np.array([stage.margin for stage in exits], np.float32)
         self._update_model()
 
     def _update_model(self) -> None:
         """Set `model`, which answers as the stream would answer its next row."""
-        reservoir, final, exits = self._reservoir, self._start.final, []
-        if len(logits := reservoir.fitted_logits.astype(np.float64)) >= MIN_ALIGNMENT_ROWS:
-            exits = [
-                align_exit(stage, logits[:, depth], logits[:, -1])[0]
-                for depth, stage in enumerate(self._exits)
-            ]
+        reservoir, final = self._reservoir, self._start.final
+        weights = np.split(reservoir.exit_weights, np.cumsum(self._widths[1:], dtype=int))
+        fitted = zip(
+            self._exits, weights, reservoir.exit_biases, reservoir.exit_margins, strict=False
+        )
+        exits = [
+            replace(stage, head=Head(weight, bias), margin=float(margin))
+            for stage, weight, bias, margin in fitted
+        ]
         head = replace(self._source_head, weight=reservoir.weight, bias=reservoir.bias)
         stages, taught = (*exits, replace(final, head=head)), self._start.adaptation
         adaptation = Adaptation("stream", int(reservoir.seen[0]), reservoir.shares.tolist(), stages)

@@ -138,7 +138,9 @@ def test_rows_leave_where_they_leave_in_the_library(text_model, example, encoded
     text_model.predict(rows)
     assert len({depth for _, depth in encoded}) > 1
     assert len(encoded) < len(set(rows)) * len(text_model.model_.stages)
-    for model in (text_model, text_model.adapt(rows)):
+    local = text_model.adapt(rows)
+    assert local.model_.adaptation.ngram_exit
+    for model in (text_model, local):
         predict = example(model)
         agree(predict, model, rows)
     onnx.checker.check_model(empty_cache.parent / "exported" / "model.onnx", full_check=True)
@@ -150,7 +152,7 @@ def test_rows_leave_where_they_leave_in_the_library(text_model, example, encoded
     [
         ("bert", {"readout": "2,last:first+last+mean"}),
         ("bert", {"method": "co4s"}),  # which keeps a text's start alone
-        ("distilbert", {"exact": True, "readout": "2:title+mean"}),
+        ("distilbert", {"exact": True}),
         ("bytes", {"readout": "3:mask+mean"}),
         ("bytes and added tokens", {"readout": "3:mask"}),
     ],
@@ -249,6 +251,11 @@ def test_ngrams_agree(pairs, tiny, example):
     agree_on_any_texts(predict := example(model), model, pairs=pairs)
     long = "dull " * 4090 + "great plot superb " * 9
     agree(predict, model, [(long, "\u200b"), ("great", long)] if pairs else [long, "\u200b"])
+
+
+def test_titles_agree(tiny, example):
+    model = Classifier(tiny("bert"), readout="2:title+mean", max_length=17)
+    agree_on_any_texts(example(model.fit(TABLE["text"], TABLE["label"])), model, pairs=False)
 
 
 def test_unknown_rows_agree_after_adapting_to_a_new_class(example):

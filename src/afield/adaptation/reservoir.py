@@ -9,26 +9,36 @@ from numpy.typing import NDArray
 from afield.encoders.readout import Floats
 from afield.heads.head import Probabilities
 
-_MAX_REFIT_INTERVAL = 256  # rows between two fits
+_MAX_REFIT_INTERVAL = 1024  # rows between two fits
 _CUSUM_THRESHOLD = 10.0  # the log odds at which a run of one class is no chance
 _CUSUM_SLACK = 0.25  # of log odds a row, for probabilities that are a little off
 
 
+def _empty() -> Floats:
+    return np.zeros(0, np.float32)
+
+
 @dataclass(eq=False)
 class Reservoir:
-    """Reservoir sampling, with a half-life. Each field is an array, so that it can be saved."""
+    """Reservoir sampling, with a half-life. The fields are arrays, so that they can be saved.
 
-    rows: Floats  # what the final head reads, then the logits of any early exits
+    None is changed in place, so a shallow copy is a snapshot.
+    """
+
+    capacity: NDArray[np.int64]
+    half_life: NDArray[np.float64]
+    next_fit: NDArray[np.int64]
     weight: Floats  # of the corrected head
     bias: Floats
     shares: NDArray[np.float64]
     mean_probabilities: NDArray[np.float64]
     cusum: NDArray[np.float64]  # for each class, the evidence that it has taken the stream over
-    half_life: NDArray[np.float64]
-    next_fit: NDArray[np.int64]
     logit_shift: NDArray[np.float64]  # what the correction adds, on average
-    fitted_logits: Floats  # rows x stages x classes, of the sample at the last fit
+    rows: tuple[Floats, ...] = ()  # what the final head reads, then what any early exits read
     seen: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
+    exit_weights: Floats = field(default_factory=_empty)  # stacked, as the exits' columns are
+    exit_biases: Floats = field(default_factory=_empty)
+    exit_margins: Floats = field(default_factory=_empty)
 
     @property
     def rows_until_fit(self) -> int:
@@ -37,10 +47,10 @@ class Reservoir:
 
     def slot(self, number: int, seed: int) -> int | None:
         """Where the row of this number, from 1, is kept. That is known before the row is read."""
-        if number <= len(self.rows):
+        if number <= self.capacity[0]:
             return number - 1
         slot = int(np.random.default_rng([seed, number]).random() * self._memory(number))
-        return slot if slot < len(self.rows) else None
+        return slot if slot < self.capacity[0] else None
 
     def detects_change(self, probabilities: Probabilities) -> bool:
         """Whether, with this row, one class has taken over, as in a stream sorted by class."""
@@ -50,22 +60,23 @@ class Reservoir:
 
     def add(self, row: Floats | None, probabilities: Probabilities, seed: int) -> None:
         """Count a row, given with the source model's probabilities. One with a slot is kept."""
-        self.seen += 1
+        self.seen = self.seen + 1
         seen = int(self.seen[0])
         change = _smoothed(probabilities) - self.mean_probabilities
-        self.mean_probabilities += change / (self._memory(seen) + 1)
+        self.mean_probabilities = self.mean_probabilities + change / (self._memory(seen) + 1)
         if row is not None and (slot := self.slot(seen, seed)) is not None:
-            self.rows[slot] = row
+            self.rows = (*self.rows[:slot], row.copy(), *self.rows[slot + 1 :])
 
     def sample_to_fit(self) -> tuple[Floats, NDArray[np.intp]]:
         """The distinct rows and their counts. It also schedules the next fit."""
-        seen, row = int(self.seen[0]), self.rows[0]
-        self.next_fit += min(math.ceil(self._memory(seen) / 8), _MAX_REFIT_INTERVAL)
-        distinct, counts = np.unique(self.rows[:seen].view(f"V{row.nbytes}"), return_counts=True)
-        return distinct.view(np.float32).reshape(-1, len(row)), counts
+        interval = math.ceil(self._memory(int(self.seen[0])) / 8)
+        self.next_fit = self.next_fit + min(interval, _MAX_REFIT_INTERVAL)
+        whole_rows = np.stack(self.rows).view(f"V{self.rows[0].nbytes}")
+        distinct, counts = np.unique(whole_rows, return_counts=True)
+        return distinct.view(np.float32).reshape(len(counts), -1), counts
 
     def _memory(self, seen: int) -> float:
-        return float(min(seen, max(len(self.rows), self.half_life[0] / math.log(2))))
+        return float(min(seen, max(self.capacity[0], self.half_life[0] / math.log(2))))
 
 
 def _smoothed(probabilities: Probabilities) -> Probabilities:

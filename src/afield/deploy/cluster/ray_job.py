@@ -8,13 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from afield.deploy.batch.job import Job, PartFolder, Result, Transform
+from afield.deploy.batch.job import Job, PartFolder, Result, Rows, Transform
 from afield.deploy.batch.sampling import inputs_of
 from afield.deploy.cluster.encoding import image_paths, on_workers, rows_per_task
 from afield.deploy.cluster.shard_source import ShardSource
 from afield.deploy.cluster.tasks import RemoteFunction, capacity_for
 from afield.encoders.encoder import Encoder, RunOptions, current_delegate
-from afield.io.inputs import Inputs
 from afield.io.output.tables import Writer
 from afield.io.reading import Chunk
 from afield.progress import progress_bar
@@ -37,8 +36,8 @@ class RayJob(Job):
     def each(
         self,
         description: str,
-        work: Callable[[RunOptions, Inputs], Result],
-        samples: Sequence[Inputs],
+        work: Callable[[RunOptions, Rows], Result],
+        samples: Sequence[Rows],
         encoder: Encoder,
     ) -> list[Result]:
         """A task for each sample. If that would leave slots idle, only their encoding is spread."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -48,19 +49,34 @@ def _reads_titles(model: Model) -> bool:
 
 
 def _predict_row(graph: GraphBuilder, model: Model, *given: str) -> str:
-    add, encoder, stages = graph.add, model.encoder, (model.adaptation or model).stages
-    positions: dict[str, list[int] | str] = {"first": [0], "last": [-1], "title": [texts.END]}
+    add, encoder = graph.add, model.encoder
+    positions: dict[str, Any] = {"first": [0], "last": [-1], "title": [texts.END]}
     if model.kind == "image":
-        row = [_normalize_pixels(graph, ImagePreprocessor(encoder.checkpoint), *given)]
-    else:
-        if _reads_titles(model):
-            given, length = given[:-1], add("Unsqueeze", given[-1], [0])
-            end = add("Add", length, encoder.tokenize.template.ids.index(None))
-            positions["title"] = add("Where", graph.cast(length, bool), end, texts.END)
-        tokens = texts.split_texts(graph, encoder.tokenize.template, *given)
-        *row, positions["mask"] = texts.fill_template(graph, encoder.tokenize, tokens)
-        if model.ngrams:
-            ngrams = texts.ngram_logits(graph, model.ngrams, texts.hash_ngrams(graph, tokens))
+        pixels = _normalize_pixels(graph, ImagePreprocessor(encoder.checkpoint), *given)
+        return _encode_row(graph, model, [pixels], positions)
+    if _reads_titles(model):
+        given, length = given[:-1], add("Unsqueeze", given[-1], [0])
+        end = add("Add", length, encoder.tokenize.template.ids.index(None))
+        positions["title"] = add("Where", graph.cast(length, bool), end, texts.END)
+    tokens = texts.split_texts(graph, encoder.tokenize.template, *given)
+    *row, positions["mask"] = texts.fill_template(graph, encoder.tokenize, tokens)
+    first = model.adaptation.ngram_exit if model.adaptation else None
+    if not (model.ngrams and (first or model.final.ngram_columns)):
+        return _encode_row(graph, model, row, positions)
+    hashes = texts.hash_ngrams(graph, tokens)
+    ngrams = texts.ngram_logits(graph, model.ngrams, hashes)
+    encode = partial(_encode_row, graph, model, row, positions, ngrams)
+    if first is None:
+        return encode()
+    own = texts.ngram_logits(graph, first.head, hashes)
+    return heads.exit_on_ngrams(graph, first, own, ngrams, encode)
+
+
+def _encode_row(
+    graph: GraphBuilder, model: Model, row: list[str], positions: dict[str, Any], ngrams: str = ""
+) -> str:
+    """Run the encoder and the stages. `positions` says which tokens each pooling reads."""
+    add, encoder, stages = graph.add, model.encoder, (model.adaptation or model).stages
     states: Callable[[Tap], str]
     if isinstance(encoder.runtime, CompiledRuntime):
         states = _CompiledLayers(graph, encoder.runtime, *row)

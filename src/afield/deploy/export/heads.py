@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from afield.deploy.export.builder import GraphBuilder
+from afield.heads.distillation import MAX_EXIT_UNKNOWN, NgramExit
 from afield.heads.head import MIN_PROBABILITY, Experts, Head, Stage
 from afield.heads.network import NORM_EPSILON, Layer
 from afield.model import Model
@@ -32,15 +34,37 @@ def predict(graph: GraphBuilder, model: Model, read: Callable[[Stage], str], dep
         judged = _logits(graph, model.stages[-1].head, rows) if stage is model.final else logits
         unknown = _unknown(graph, detector, rows, judged)
 
-    def answer() -> str:
-        return graph.cast(add("Concat", probabilities, unknown, axis=1), np.float32)
-
+    answer = partial(_answer, graph, probabilities, unknown)
     if stage is model.final:
         return answer()
-    close = add("LessOrEqual", add("Sub", add("ReduceMax", logits), logits), stage.margin)
+    exits = _should_exit(graph, logits, stage.margin, unknown, detector.exit_limit)
+    return graph.branch(exits, answer, partial(predict, graph, model, read, depth + 1))
+
+
+def exit_on_ngrams(
+    graph: GraphBuilder, first: NgramExit, own: str, source: str, encode: Callable[[], str]
+) -> str:
+    """`NgramExit.answer`, from its `own` head's outputs and the `source` head's; else `encode`."""
+    add = graph.add
+    outputs = add("Add", graph.cast(own, np.float64), _doubles(first.bias))
+    prior = add("Mul", graph.cast(source, np.float64), float(first.scale))
+    logits = add("Add", add("Slice", outputs, [0], [-1], [1]), prior)
+    unknown = _sigmoid(graph, add("Gather", outputs, [-1], axis=1))
+    exits = _should_exit(graph, logits, first.margin, unknown, MAX_EXIT_UNKNOWN)
+    return graph.branch(exits, partial(_answer, graph, add("Softmax", logits), unknown), encode)
+
+
+def _answer(graph: GraphBuilder, probabilities: str, unknown: str) -> str:
+    return graph.cast(graph.add("Concat", probabilities, unknown, axis=1), np.float32)
+
+
+def _should_exit(
+    graph: GraphBuilder, logits: str, margin: float, unknown: str, limit: float
+) -> str:
+    add = graph.add
+    close = add("LessOrEqual", add("Sub", add("ReduceMax", logits), logits), float(margin))
     confident = add("LessOrEqual", add("ReduceSum", graph.cast(close, np.int64)), 1)
-    should_exit = add("And", confident, add("LessOrEqual", unknown, float(detector.exit_limit)))
-    return graph.branch(should_exit, answer, lambda: predict(graph, model, read, depth + 1))
+    return add("And", confident, add("LessOrEqual", unknown, float(limit)))
 
 
 def _unknown(graph: GraphBuilder, detector: Detector, rows: str, logits: str) -> str:
