@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 MIN_ROWS = 500  # fewer cannot show whether tuning gains
 _BATCH_ROWS = 32
 _BATCHES_SORTED_TOGETHER = 32
+_CPU_BATCH_TOKENS = 2048
 _MAX_EPOCHS = 3
 _WORK = 2.5e13  # tokens times trained weights: no further epoch is begun beyond this
 _WARM_UP = 0.1
@@ -86,6 +87,9 @@ def tune_encoder(
     held_out, unseen = _held_out_rows(folds, frozen), _refit_rows(data)
     layers = math.ceil(recipe.trained * depth_of(readout))
     backbone = open_tuned(encoder, inputs, readout, layers, cache_states=False)
+    if backbone.device.type == "cpu":
+        backbone.use_eager_attention()  # the fused kernel's backward pass would take a third longer
+        backbone.batch_tokens = _CPU_BATCH_TOKENS
     probe_rows = _with_every_class(data.labels, ~held_out, unseen)
     features = joined(data.features, readout, probe_rows)
     head = _fit_head(data, probe_rows, readout, features)

@@ -36,8 +36,9 @@ class TunedBackbone(Backbone):
         self.device = torch.device(choose_device(encoder.device))
         with clear_memory_error():
             self.network = TorchNetwork(encoder.checkpoint).to(self.device)
-        if self.device.type == "mps" and not encoder.checkpoint.is_timm:
-            self.network.model.set_attn_implementation("eager")  # its fused one has no dropout
+        if self.device.type == "mps":  # its fused attention has no dropout
+            self.use_eager_attention()
+        self.batch_tokens = 768 if self.device.type == "cpu" else 16384
         self.content_hashes = inputs.content_hashes()
         self.identity = f"{encoder.spec} {readout} {layers}"
         self._inputs, self._readout = inputs, readout
@@ -56,6 +57,11 @@ class TunedBackbone(Backbone):
         for block in self.network.blocks[depth_of(readout) :]:
             block.requires_grad_(False)
         self._pretrained = {name: array.copy() for name, array in self._trainable().items()}
+
+    def use_eager_attention(self) -> None:
+        """Plain matrix products in place of the fused kernel, in a transformers model."""
+        if hasattr(self.network.model, "set_attn_implementation"):
+            self.network.model.set_attn_implementation("eager")
 
     def train(self, mode: bool = True) -> "TunedBackbone":
         """Dropout acts in the trained layers alone."""
@@ -119,7 +125,7 @@ def open_tuned(
     layers: int | None,
     *,
     cache_states: bool = True,
-) -> Backbone:
+) -> TunedBackbone:
     """A copy of the encoder that trains this many layers, down from the readout's; None is all."""
     if inputs.kind == "image":
         return TunedImageBackbone(encoder, inputs, readout, layers)
@@ -175,7 +181,6 @@ class TunedTextBackbone(TunedBackbone):
         super().__init__(encoder, inputs, readout, layers)
         self._tokenize = encoder.tokenize
         self._rows: dict[int, Row] = {}
-        self._batch_tokens = 768 if self.device.type == "cpu" else 16384
         self._cached_depth = min(self._frozen_layers, *(tap.layer for tap in self._readout))
         if self._cached_depth and not (cache_states and self._can_cache()):
             self._cached_depth = 0
@@ -189,7 +194,7 @@ class TunedTextBackbone(TunedBackbone):
         """The features of the rows with these numbers."""
         rows = self._tokenized(inputs.tolist())
         order = np.argsort([-row.length for row in rows], kind="stable")
-        ends = accumulate(map(len, batches(rows, self._batch_tokens)), initial=0)
+        ends = accumulate(map(len, batches(rows, self.batch_tokens)), initial=0)
         parts = [self._run([rows[at] for at in order[start:end]]) for start, end in pairwise(ends)]
         return torch.cat(parts)[torch.tensor(np.argsort(order))]
 
