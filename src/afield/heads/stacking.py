@@ -1,5 +1,6 @@
 """Stacking: what a second model, fitted on held-out logits, adds to the discriminant."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,8 @@ from afield.io.classes import Codes
 
 _MAX_NGRAM_WEIGHTS = 4_000_000  # n-grams times classes
 _RIDGE_PENALTY = 2.0
-_NGRAM_WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)
+_NGRAM_WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0)
+_NGRAM_PRIOR = 0.002  # in macro-F1; held-out scores are noisy, and most sets want 1 or 2
 _MIN_CLASSES_TO_REFIT = 8  # with fewer, the discriminant is already as good
 _REFIT_KEPT = 0.5  # the share of the logits that the regression starts from
 _REFIT_PENALTY = 80.0
@@ -102,8 +104,12 @@ def fit_ngrams(data: TrainingData, folds: Folds) -> tuple[NgramHead, Floats] | N
 
 def choose_ngram_weight(candidate: Candidate, ngram_logits: Floats, held: HeldOut) -> float:
     """The weight under which a calibrated candidate scores best; perhaps 0."""
-    mixed = (held.calibrated(candidate.with_ngrams(w, ngram_logits)) for w in _NGRAM_WEIGHTS)
-    return _NGRAM_WEIGHTS[int(np.argmax([held.score(each) for each in mixed]))]
+
+    def penalised_score(weight: float) -> float:
+        mixed = held.calibrated(candidate.with_ngrams(weight, ngram_logits))
+        return held.score(mixed) - _NGRAM_PRIOR * math.log(max(weight, 0.25) / 1.5) ** 2
+
+    return max(_NGRAM_WEIGHTS, key=penalised_score)
 
 
 def platt_scaled(candidate: Candidate, ngram_logits: Floats | None, held: HeldOut) -> Candidate:
