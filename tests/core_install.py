@@ -37,13 +37,14 @@ def check_size():
 
 
 def check_texts():
-    assert "With correction" in run("demo")
-    reviews = pl.read_csv(Path(afield.__file__).with_name("demo.csv"))
-    reviews.filter(pl.col("domain") != "software").write_csv("labelled.csv")
-    reviews.filter(domain="software").write_csv("new.csv")
+    assert "before the labels" in run("demo")
+    tickets = pl.read_csv(Path(afield.__file__).with_name("demo.csv"))
+    tickets.filter(pl.col("domain") != "games").write_csv("labelled.csv")
+    tickets.filter(domain="games").write_csv("new.csv")
     run("fit labelled.csv -o model")
     run("predict model new.csv -o out.csv")
-    assert accuracy("out.csv") > 0.7
+    assert accuracy("out.csv") > 0.65
+    run("predict model new.csv --labels new.csv --min-accuracy 0.9 -o out.xlsx")
     run("report model new.csv -o report.html")
     run("export model -o exported")
     run("evaluate labelled.csv")

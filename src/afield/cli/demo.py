@@ -4,37 +4,48 @@ from pathlib import Path
 
 from typer import echo
 
-from afield.cli.summaries import describe_fit, describe_score, describe_shares
-
-_REVIEWS = Path(__file__).parents[1] / "demo.csv"
-_UNSEEN = "software"
+_TICKETS = Path(__file__).parents[1] / "demo.csv"
+_NEW_DOMAIN = "games"
+_ROUNDS, _ROWS_A_ROUND = 2, 5
 
 
 def demo() -> None:
     """Run the whole job on a small example."""
+    import numpy as np
+
     from afield.classifier import Classifier
-    from afield.io.inputs import as_inputs
     from afield.io.reading import read
-    from afield.scoring import ScoreCounts
 
-    reviews = read(_REVIEWS)
-    assert reviews.labels is not None and reviews.domains is not None
-    texts, new = as_inputs(reviews.inputs), reviews.domains == _UNSEEN
-    known = ", ".join(dict.fromkeys(reviews.domains[~new]))
-    echo(f"Training on reviews of {known} (model-written and model-labelled).")
-    model = Classifier().fit(texts[~new], reviews.labels[~new], reviews.domains[~new])
-    echo(describe_fit(model))
-
-    echo(f"\nAdapting to {new.sum()} reviews of {_UNSEEN}, without their labels.")
-    local = model.adapt(texts[new])
-    echo(describe_shares(local.class_shares_ or {}))
-    for name, classifier in (("Without correction:", model), ("With correction:   ", local)):
-        scores = ScoreCounts().add(reviews.labels[new], classifier.predict_details(texts[new]))
-        echo(f"{name} {describe_score(scores)}")
+    tickets = read(_TICKETS)
+    assert tickets.labels is not None and tickets.domains is not None
+    texts, is_new = np.array(tickets.inputs, dtype=object), tickets.domains == _NEW_DOMAIN
+    model = Classifier().fit(texts[~is_new], tickets.labels[~is_new], tickets.domains[~is_new])
     echo(
-        f"That is less than fit expected, as {_UNSEEN} is unlike the training domains.\n"
-        * (scores.macro_f1 < min(model.model_.summary.fold_scores))
-        + "\nOn your own data:\n  afield fit labelled.csv -o model\n"
+        f"1. Fitted on {(~is_new).sum()} support tickets (model-written and model-labelled) of "
+        f"{', '.join(model.domains_)}.\n   The classes are {', '.join(model.classes_)}."
+    )
+
+    new, truth = texts[is_new], tickets.labels[is_new]
+    local = model.adapt(new)
+    before = local.predict_details(new)
+    echo(f"\n2. Of {len(new)} unlabelled tickets of {_NEW_DOMAIN}, these seem to fit no class:")
+    for row in np.argsort(-before.unknown)[:3]:
+        echo(f"   unknown {before.unknown[row]:.2f}  {new[row]}")
+
+    echo(f"\n3. It asks for {_ROUNDS * _ROWS_A_ROUND} labels, and the example's file answers:")
+    labels = np.full(len(new), None)
+    for _ in range(_ROUNDS):
+        for row in local.suggest(new, _ROWS_A_ROUND):
+            labels[row] = truth[row]
+            echo(f"   {truth[row]:<8} {new[row]}")
+        local = local.adapt(new, labels)
+
+    after = local.predict_details(new)
+    right = [(answers.labels == truth)[~after.labelled].mean() for answers in (before, after)]
+    echo(
+        f"\n4. Accuracy on the other {(~after.labelled).sum()} tickets: {right[0]:.0%} before the "
+        f"labels, {right[1]:.0%} after.\n\nOn your own data:\n"
+        "  afield fit labelled.csv -o model\n"
         "  afield predict model new.csv -o predictions.csv\n"
-        "  afield report model new.csv -o report.html"
+        "  afield label model new.csv --labels mine.csv"
     )
