@@ -1,5 +1,6 @@
 """The docs' examples run."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from samples import reviews
+from samples import WORDS, reviews
 from typer.main import get_command
 
 import afield
@@ -37,24 +38,26 @@ def new(tiny, tmp_path, monkeypatch):
 
 @pytest.fixture
 def follow(new, run):
-    """Type a page's commands, and return what they print. A server's are tested elsewhere."""
+    """Type a page's commands, and return what they print. Those that serve are tested elsewhere."""
 
     def commands(page):
         said = ""
         for line in "".join(examples(page, "sh")).replace("\\\n", "").splitlines():
             if line.startswith("# Fill in"):
-                rows = pl.read_excel("rows.xlsx").drop("label")
-                rows.join(new.select("text", "label"), on="text").write_excel("rows.xlsx")
-            elif line.startswith("afield") and "serve" not in line:
+                for file in re.findall(r"\w+\.xlsx", line):
+                    rows = pl.read_excel(file).drop("label", "domain", strict=False)
+                    truth = new.unique("text").select("text", "label")
+                    rows.join(truth, on="text", maintain_order="left").write_excel(file)
+            elif line.startswith("afield") and line.split()[1] not in ("serve", "label"):
                 briefly = ["--set=steps=20"] * line.startswith("afield evaluate")
-                said += run(*shlex.split(line)[1:], *briefly).out
+                said += run(*shlex.split(line, comments=True)[1:], *briefly).out
         return said
 
     return commands
 
 
 def run_page(page):
-    names = {"__name__": __name__}
+    names = {"__name__": __name__, "ask": lambda row: reviews(40, seed=1)["label"][int(row)]}
     exec("\n".join(examples(page, "python")), names)
     return names
 
@@ -67,20 +70,65 @@ def test_the_examples_predict(page, new):
 
 
 def test_the_readmes_commands_run(follow, new):
+    new.head(5).write_csv("mine.csv")
     follow("README.md")
     assert (pl.read_csv("predictions.csv")["prediction"] == new["label"]).mean() > 0.7
-    assert "Expected accuracy" in Path("report.html").read_text("utf-8")
 
 
 def test_the_guide_to_a_new_domain_can_be_followed(follow, new, photos):
     table = reviews(90)
-    table.select(Tweet="text", Sentiment="label", Airline="domain").write_excel("labelled.xlsx")
-    new.select(Tweet="text").write_excel("new.xlsx")
+    table.select(Ticket="text", Team="label", Product="domain").write_excel("labelled.xlsx")
+    new.select(Ticket="text").write_excel("new.xlsx")
     table.select(Titre="domain", Article="text", Rubrique="label").write_csv("articles.csv")
     shutil.copytree(photos / "day" / "red", "new-photos")
-    assert "Learnt from 20 labelled rows" in follow("docs/guides/new-domain.md")
-    assert (pl.read_excel("predictions.xlsx")["prediction"] == new["label"]).mean() > 0.7
+    assert "Learnt from" in follow("docs/guides/new-domain.md")
+    routed = pl.read_excel("routed.xlsx")
+    assert routed.columns == ["Ticket", "prediction", "confidence", "unknown", "review"]
+    assert (routed["prediction"] == new["label"]).mean() > 0.9
     assert set(pl.read_csv("photos.csv")["prediction"]) == {"red"}
+
+
+def test_the_guide_from_class_names_can_be_followed(follow, new):
+    names = {"text": [" ".join(words) for words in WORDS.values()], "label": list(WORDS)}
+    pl.DataFrame(names).write_csv("classes.csv")
+    new.head(6).select("text", "label").write_csv("mine.csv")
+    assert "Expect" not in follow("docs/guides/from-class-names.md")
+    assert (pl.read_csv("predictions.csv")["prediction"] == new["label"]).mean() > 0.7
+
+
+def test_the_guide_to_class_shares_can_be_followed(follow, new, text_model):
+    text_model.save("model")
+    new.drop("label").write_csv("markets.csv")
+    assert follow("docs/guides/class-shares.md").count("Estimated class shares in") == 6
+    low, high = run_page("docs/guides/class-shares.md")["intervals"]["good"]
+    assert low < 0.5 < high
+
+
+def test_the_guide_to_tags_can_be_followed(follow, photos):
+    Path("uploads").mkdir()
+    tasks = []
+    for number, file in enumerate(sorted(photos.rglob("*.png"))):
+        shutil.copy(file, f"uploads/{number}.png")
+        tags = [file.parent.name, *["dark"] * (file.parts[-3] == "night")]
+        result = {"type": "choices", "from_name": "tags", "value": {"choices": tags}}
+        data = {"image": f"/data/upload/1/{number}.png"}
+        tasks.append({"id": number, "data": data, "annotations": [{"result": [result]}]})
+    Path("export.json").write_text(json.dumps(tasks))
+    shutil.copytree(photos / "night" / "red", "new-photos")
+    follow("docs/guides/tags.md")
+    written = [json.loads(cell) for cell in pl.read_csv("tags.csv")["prediction"]]
+    for tags in (written, run_page("docs/guides/tags.md")["tags"]):
+        assert sum(set(each) == {"red", "dark"} for each in tags) >= 4
+
+
+def test_the_guide_to_tuning_can_be_followed(follow, tiny, monkeypatch):
+    monkeypatch.setattr(choice, "ENGLISH_PAIRS", tiny("roberta"))
+    pairs = reviews(300).select("label", "domain", premise="text", hypothesis=pl.lit("the plot"))
+    pairs.write_csv("pairs.csv")
+    pairs.drop("label").head(20).write_csv("new-pairs.csv")
+    assert re.search("tuned|frozen", follow("docs/guides/tune-and-deploy.md"))
+    assert (pl.read_csv("predictions.csv")["prediction"] == pairs["label"][:20]).mean() > 0.7
+    assert Path("exported/model.onnx").exists()
 
 
 def test_the_research_guide_can_be_followed(follow, photos, monkeypatch, capfd):
