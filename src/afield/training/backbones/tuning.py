@@ -251,6 +251,3 @@ def _skipping(blocks: Sequence[nn.Module], states: Tensor) -> Iterator[None]:
     finally:
         for block in blocks:
             del vars(block)["forward"]
-
-
-_Texts = TunedTextBackbone  # deprecated
