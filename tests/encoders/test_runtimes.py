@@ -60,6 +60,16 @@ def test_threads_share_a_pytorch_encoder_safely(tiny):
     np.testing.assert_allclose(found, wanted * 5, atol=1e-6)
 
 
+def test_batches_in_flight_change_no_feature(tiny, monkeypatch):
+    encoder, texts = opened(tiny("bert")).using(cache=False), reviews(900)["text"].to_list()
+    found = []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        found.append(features(encoder, [*texts, None]))
+    np.testing.assert_array_equal(*found)
+    assert np.isfinite(found[0][:-1]).all()
+
+
 def test_run_options_belong_to_the_copy(tiny, encoded, empty_cache, caplog):
     encoder, done, problems = opened(tiny("vit"), "image"), [], Problems()
     quiet = encoder.using(cache=False, progress=done.append, problems=problems)

@@ -9,7 +9,7 @@ import platform
 import shutil
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -31,7 +31,7 @@ from afield.encoders.runtime import (
     Runtime,
     through_cache,
 )
-from afield.encoders.threads import in_parallel
+from afield.encoders.threads import Result, in_parallel, two_at_a_time
 from afield.encoders.tokens import TextPreprocessor
 from afield.errors import AfieldError, has_extra, require_extra
 from afield.io.images import BrokenImage
@@ -208,34 +208,51 @@ class Encoder:
     def _pieces(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Features]]:
         if delegate := self.options.get("delegate"):
             return delegate.pieces(self, inputs, taps)
-        return (
-            (place, reading.read(taps, np.arange(len(reading))))
-            for place, reading in self.readings(inputs, taps)
+        return self.map_batches(
+            inputs, taps, lambda place, batch: (place, batch.read(taps, np.arange(len(batch))))
         )
 
     def readings(self, inputs: Inputs, taps: Readout) -> Iterator[tuple[slice, Reading]]:
-        """The inputs in batches, each ready to be read at any of these taps."""
-        if self.spec.kind == "features":
-            for place in self._batch_slices(len(inputs), _GIVEN_BATCH_ROWS):
-                yield place, GivenReading(inputs.items[place])
-            return
-        identity, problems = f"{self.checkpoint.digest} {self.runtime.name}", Problems(len(inputs))
-        caching = self.options.get("cache", True)
-        for place in self._batch_slices(len(inputs), self.runtime.batch_rows):
-            rows = self._rows(inputs.items[place])
-            distinct = [row for row in dict.fromkeys(rows) if row]
-            with through_cache(distinct, taps, identity) if caching else nullcontext():
-                yield place, EncodedReading(rows, taps, self.runtime)
-            problems.add(Problems.of(0, [reason for row in distinct for reason in row.problems]))
+        """The inputs in batches, one after another, each ready to be read at any of these taps."""
+        problems = Problems(len(inputs))
+        for place in self._batch_slices(len(inputs)):
+            with self._reading(inputs.items[place], taps, problems) as reading:
+                yield place, reading
         problems.report(self.options.get("problems"))
 
-    def _batch_slices(self, count: int, size: int) -> Iterator[slice]:
+    def map_batches(
+        self, inputs: Inputs, taps: Readout, work: Callable[[slice, Reading], Result]
+    ) -> Iterator[Result]:
+        """What `work` makes of each batch. With two in flight, no core waits between layers."""
+        problems = Problems(len(inputs))
+
+        def run(place: slice) -> Result:
+            with self._reading(inputs.items[place], taps, problems) as reading:
+                return work(place, reading)
+
+        yield from two_at_a_time(run, self._batch_slices(len(inputs)))
+        problems.report(self.options.get("problems"))
+
+    def _batch_slices(self, count: int) -> Iterator[slice]:
+        size = _GIVEN_BATCH_ROWS if self.spec.kind == "features" else self.runtime.batch_rows
         with ExitStack() as stack:
             progress = self.options.get("progress")
             progress = progress or stack.enter_context(progress_bar("Encoding", count)).update
             for start in range(0, count, size):
                 yield slice(start, start + size)
                 progress(min(size, count - start))
+
+    @contextmanager
+    def _reading(self, items: Any, taps: Readout, problems: Problems) -> Iterator[Reading]:
+        if self.spec.kind == "features":
+            yield GivenReading(items)
+            return
+        rows, identity = self._rows(items), f"{self.checkpoint.digest} {self.runtime.name}"
+        distinct = [row for row in dict.fromkeys(rows) if row]
+        caching = self.options.get("cache", True)
+        with through_cache(distinct, taps, identity) if caching else nullcontext():
+            yield EncodedReading(rows, taps, self.runtime)
+        problems.add(Problems.of(0, [reason for row in distinct for reason in row.problems]))
 
     def _rows(self, items: Any) -> list[Row | None]:
         """A row for each item. Equal items share one."""

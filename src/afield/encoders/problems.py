@@ -1,11 +1,13 @@
 """Images that could not be read, named in one warning however the job was divided."""
 
 import logging
+import threading
 from dataclasses import dataclass, field
 
 log = logging.getLogger(__name__)
 
 _NAMED = 10
+_adding = threading.Lock()
 
 
 @dataclass
@@ -23,9 +25,10 @@ class Problems:
 
     def add(self, other: "Problems") -> None:
         """Count some more rows."""
-        self.rows += other.rows
-        self.broken += other.broken
-        self.reasons = sorted(self.reasons + other.reasons)[:_NAMED]
+        with _adding:
+            self.rows += other.rows
+            self.broken += other.broken
+            self.reasons = sorted(self.reasons + other.reasons)[:_NAMED]
 
     def report(self, to: "Problems | None" = None) -> None:
         """Warn of them, or add them to those of a larger job, which will."""

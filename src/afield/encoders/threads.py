@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -30,6 +31,20 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         return [work(item) for item in items]
     with ThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(work, items))
+
+
+def two_at_a_time(work: Callable[[Item], Result], items: Iterator[Item]) -> Iterator[Result]:
+    """Results in order, with the next item's work under way. Items are taken only as needed."""
+    first = list(islice(items, 2))
+    if len(first) < 2 or thread_count() == 1:
+        yield from map(work, chain(first, items))
+        return
+    with ThreadPoolExecutor(2) as pool:
+        running = pool.submit(work, first[0])
+        for item in chain(first[1:], items):
+            earlier, running = running, pool.submit(work, item)
+            yield earlier.result()
+        yield running.result()
 
 
 @contextmanager
