@@ -15,12 +15,12 @@ from afield.encoders.choice import SEARCHED
 from afield.encoders.readout import Readout, depth_of, joined
 from afield.encoders.threads import one_blas_thread
 from afield.errors import AfieldError
+from afield.heads.calibration import choose_thresholds
 from afield.heads.discriminant import Moments, row_blocks
 from afield.heads.exits import choose_exits
 from afield.heads.folds import make_folds
 from afield.heads.head import Head, sigmoid
 from afield.heads.method import Needs, Trained, TrainingData, Validation
-from afield.heads.multilabel import choose_thresholds
 from afield.heads.ngrams import NGRAM_LOGITS
 from afield.heads.stacking import (
     Candidate,

@@ -31,3 +31,11 @@ def soft_f1(labels: NDArray[Any], logits: Logits) -> float:
     votes, size = softmax(4 * logits), logits.shape[1]
     hits = np.bincount(labels, votes[np.arange(len(labels)), labels], size)
     return f1_of_counts(hits, np.bincount(labels, minlength=size), votes.sum(axis=0))
+
+
+def best_f1(labels: NDArray[np.bool_], logits: Logits) -> float:
+    """With several labels a row, the macro-F1 at each one's best threshold."""
+    truth = np.take_along_axis(labels.T, np.argsort(-logits.T, axis=1), axis=1)
+    hits = np.cumsum(truth, axis=1)
+    scores = (2 * hits / (hits[:, -1:] + np.arange(1, len(labels) + 1))).max(axis=1)
+    return float(scores.mean())

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from afield.encoders.readout import Floats, Readout
-from afield.heads.calibration import fit_inverse_temperature
+from afield.heads.calibration import fit_inverse_temperature, fit_platt
 from afield.heads.discriminant import class_sums
 from afield.heads.folds import Folds
 from afield.heads.head import IMPOSSIBLE, Head, Logits, Stage, softmax
 from afield.heads.method import TrainingData
-from afield.heads.metrics import soft_f1
-from afield.heads.multilabel import best_f1, fit_platt
+from afield.heads.metrics import best_f1, soft_f1
 from afield.heads.ngrams import NgramHead, TfIdf, sparse_ridge
 from afield.io.classes import Codes
 
@@ -121,7 +120,7 @@ def platt_scaled(candidate: Candidate, ngram_logits: Floats | None, held: HeldOu
 
 
 def refitted(candidate: Candidate, held: HeldOut) -> Candidate:
-    """With a logistic regression on its logits (matrix scaling), if that scores better.
+    """With a logistic regression on its logits (matrix scaling), unless that scores worse.
 
     One covariance for all classes misplaces the boundaries between the closest of many classes.
     """
