@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from afield.adaptation import safe
+from afield.adaptation import baselines, safe
 from afield.adaptation.examples import Examples
 from afield.adaptation.source import MAX_ROWS, Shares, SourceStatistics
 from afield.adaptation.target import Target
@@ -57,6 +57,9 @@ CORRECTIONS = {
     "median": Correction(_median_shift),
     "random": Correction(partial(_random_shift, scaled=False), lambda _: 256, reads_target=False),
     "random-scaled": Correction(partial(_random_shift, scaled=True)),
+    "t3a": Correction(baselines.t3a, lambda _: baselines.SAMPLE_SIZE),
+    "lame": Correction(baselines.lame, lambda _: baselines.SAMPLE_SIZE),
+    "em": Correction(baselines.em_prior, lambda _: baselines.SAMPLE_SIZE),
 }
 
 
