@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from sets import DATA, Rows, print_row, read, score, splits
+from accuracy import published_split, runs
+from sets import Rows, print_row, read, score, splits
 
 import afield
-from afield.io.inputs import Inputs, as_inputs
+from afield.io.inputs import Inputs
 
 BUDGETS = (20, 60, 200)
 ROUNDS = (10, 10, 20, 20, 35, 35, 35, 35)
@@ -103,17 +104,10 @@ def label_gains(task: str, encoder: str, peer: bool) -> dict[str, list[float]]:
     return gains
 
 
-def clinc(split: str) -> Rows:
-    """CLINC150's rows in scope."""
-    data = afield.read(DATA / "text" / "clinc150.parquet", split=split)
-    return Rows(as_inputs(data.inputs), data.labels, np.zeros(len(data)))[data.labels != "oos"]
-
-
 def new_class(task: str, encoder: str) -> list[float]:
     """The recall of a class that the source lacks, from five examples, and what others lose."""
     results = []
-    pairs = [(clinc("train"), clinc("test"))] if task == "clinc150" else splits(task)
-    for turn, (source, target) in enumerate(pairs):
+    for turn, (source, target) in enumerate(runs(task, within=False, shots=None)):
         classes = np.unique(source.labels)
         many = len(classes) > 20
         for missing in [classes[3::10]] if many else classes[turn::4, None]:
@@ -122,7 +116,8 @@ def new_class(task: str, encoder: str) -> list[float]:
             plain, old = model.adapt(rows), ~np.isin(target.labels, missing)
             before = plain.score(rows[old], target.labels[old])
             for seed, label in enumerate(np.repeat(missing, 1 if many else 5)):
-                own = np.random.default_rng(seed).permutation(np.flatnonzero(target.labels == label))
+                own = np.flatnonzero(target.labels == label)
+                own = np.random.default_rng(seed).permutation(own)
                 local = plain.adapt(rows, only(target.labels, own[:5]))
                 recall = np.mean(local.predict(rows[own[5:]]) == label)
                 results.append((recall, before - local.score(rows[old], target.labels[old])))
@@ -131,7 +126,7 @@ def new_class(task: str, encoder: str) -> list[float]:
 
 def names(task: str, encoder: str) -> list[float]:
     """Accuracy from the classes' names alone, before and after `adapt`; then mean confidence."""
-    target = clinc("test") if task == "clinc150" else read(task)
+    target = published_split(task, "test") if task == "clinc150" else read(task)
     classes = np.unique(target.labels)
     model = afield.Classifier(encoder).fit([name.replace("_", " ") for name in classes], classes)
     answers = [each.predict_details(target.inputs) for each in (model, model.adapt(target.inputs))]
