@@ -63,6 +63,62 @@ def test_the_obvious_paths_into_nested_json_are_found(saved, key):
         assert next(source.chunks()).table.columns == list(tasks(key)[0])
 
 
+def test_an_image_task_takes_its_label_from_the_annotation(saved):
+    files, rows = [saved(f"images/a {number}.jpg") for number in range(12)], tasks("image")
+    for row, file in zip(rows, files, strict=True):
+        address = f"/data/local-files/?d=images%2F{file.name.replace(' ', '%20')}"
+        row |= {"file_upload": file.name, "data": {"image": address}, "project": 1}
+    assert contents(saved("t.json", rows)) == (files, LABELS)
+
+
+def test_annotations_that_come_late_or_were_cancelled(saved):
+    rows = [row | {"annotations": []} for row in tasks("text") * 30] + tasks("text")
+    assert contents(saved("t.json", rows))[1][-12:] == LABELS
+    for row in rows[-12:]:
+        row["annotations"][0]["was_cancelled"] = row is rows[-1]
+    with pytest.raises(
+        AfieldError, match=r"rejects 1 of.*`where=annotations.0.was_cancelled=false`"
+    ):
+        read(saved("t.json", rows))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda text, label: {"text": text, "label.responses": [label], "label.suggestion": "up"},
+        lambda text, label: {
+            "fields": {"text": text},
+            "responses": {"label": [{"value": label, "user_id": "u1"}]},
+            "suggestions": {"label": {"value": "up"}},
+        },
+        lambda text, label: {"text": text, "accept": [label], "year": 2026, "userId": "u1"},
+    ],
+)
+def test_a_tools_own_records_are_not_the_label(saved, record):
+    rows = [record(*row) | {"status": "completed"} for row in zip(TEXTS, LABELS, strict=True)]
+    rows[0]["status"] = "pending"
+    assert contents(saved("t.json", rows)) == (TEXTS, LABELS)
+
+
+def test_chosen_options_rival_another_column_of_classes(saved):
+    rows = [{"text": text, "accept": ["a", "b"], "flagged": False} for text in TEXTS]
+    with pytest.raises(AfieldError, match="each of 'flagged', 'accept' could be it"):
+        contents(saved("t.json", rows))
+
+
+def test_a_taxonomys_paths_are_labels_and_spans_are_not(saved):
+    assert contents(saved("t.json", [{"text": "a", "label": [["x", "y"]]}]))[1] == ["x > y"]
+    with pytest.raises(AfieldError, match="not a label of the whole row"):
+        read(saved("t.json", [{"text": "a", "label": [[0, 1, "ORG"]]}]))
+
+
+def test_labels_joined_by_spaces_name_the_option(saved, caplog):
+    path = saved("t.csv", {"text": TEXTS, "label": ["up", "down", "up down"] * 4})
+    assert read(path).labels[2] == "up down"
+    assert "`label_separator=' '`" in caplog.text
+    assert read(path, label_separator=" ").labels[2] == ["up", "down"]
+
+
 def test_a_plain_label_column_comes_before_a_path(saved):
     rows = [
         {"text": a, "mood": b, "spans": [{"label": "x"}]}
@@ -113,7 +169,12 @@ def test_where_keeps_rows(saved):
 
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
-    [("answer", "accept", "reject"), ("is_approved", "yes", "no"), ("rejected", "0", "1")],
+    [
+        ("answer", "accept", "reject"),
+        ("is_approved", "yes", "no"),
+        ("rejected", "0", "1"),
+        ("status", "Validated", "Discarded"),
+    ],
 )
 def test_rejected_labels_are_never_used(saved, name, good, bad):
     path = saved("t.csv", {"text": TEXTS, "label": LABELS, name: [good] * 11 + [bad]})
@@ -122,6 +183,14 @@ def test_rejected_labels_are_never_used(saved, name, good, bad):
     assert contents(path, where={name: good}) == (TEXTS[:11], LABELS[:11])
     assert contents(path, where={name: [good, bad]}) == (TEXTS, LABELS)
     assert contents(path, purpose="predict") == (TEXTS, [*LABELS[:11], None])
+
+
+def test_verdicts_among_other_words_or_on_a_single_label(saved):
+    review = ["Approved", "Rejected", "Ask Ann"] * 4
+    with pytest.raises(AfieldError, match="rejects 4 of the labels"):
+        read(saved("t.csv", {"text": TEXTS, "label": LABELS, "review": review}))
+    with pytest.raises(AfieldError, match="`label=review`"):
+        read(saved("t.csv", {"text": TEXTS, "label": ["spam"] * 12, "review": review}))
 
 
 def test_a_verdict_may_itself_be_the_label(saved):
@@ -163,6 +232,26 @@ def test_a_folder_of_texts_reads_as_one_of_images(saved, tmp_path):
         assert next(source.chunks()).table.rows() == [(str(tmp_path / "test/bad/3.txt"), "é 3")]
 
 
+@pytest.mark.parametrize(
+    ("layout", "split"),
+    [("seg_{1}/{0}", "seg_train"), ("{0}/{1}", "train"), ("north/{1}/{0}", "train")],
+)
+def test_split_folders_are_never_classes_or_domains(saved, tmp_path, layout, split):
+    for folders in (("cat", "train"), ("dog", "train"), ("cat", "test")):
+        saved(f"{layout.format(*folders)}/1.png")
+    with pytest.raises(AfieldError, match="the splits"):
+        read(tmp_path)
+    assert read(tmp_path, split=split).labels.tolist() == ["cat", "dog"]
+    assert len(read(tmp_path, split="all")) == 3
+
+
+def test_a_table_among_class_folders_is_named(saved, tmp_path, caplog):
+    for name in ("night_train/1.png", "toy_train/2.png", "labels.csv"):
+        saved(name)
+    assert read(tmp_path).labels.tolist() == ["night_train", "toy_train"]
+    assert "skipped 'labels.csv'" in caplog.text
+
+
 def zipped(path, members):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
@@ -186,6 +275,13 @@ def test_a_zip_reads_as_what_it_holds(tmp_path):
         assert next(source.chunks()).table["path"][0] == str(path / "s/cat/1.png")
     zipped(path, {"labels.csv": "id,label\nx1,cat\n", "train/x1.png": "1"})
     assert read(path).inputs[0].read_text() == "1"
+
+
+def test_a_zip_of_texts_whose_names_are_unmarked_utf8(tmp_path):
+    members = {"cafXX/1.txt": "a", "thXX/2.txt": "b", "thXX/3.txt": "c", "info.json": "{}"}
+    path = zipped(tmp_path / "t.zip", members)
+    path.write_bytes(path.read_bytes().replace(b"XX", "é".encode()))
+    assert contents(path) == (["a", "b", "c"], ["café", "thé", "thé"])
 
 
 def test_a_zip_stays_within_the_limits(tmp_path, monkeypatch):
@@ -212,6 +308,7 @@ def test_phone_photos_are_images(tmp_path, name):
         ('Start Date,Progress,Why?,Tell us more.\n"{""ImportId"":""a""}",b,c,d\n', True),
         ("When it began,Per cent,Why?,Tell us more.\n", True),
         (",,Response,Open-Ended Response\n", True),
+        (",,Antwort,Bitte erläutern\n", True),
         ("n/a,unknown,up,a first answer\n", False),
         (",,up,a first answer\n", False),
     ],
@@ -228,7 +325,16 @@ def test_extra_header_rows_do_not_hide_an_unfamiliar_header(saved):
     assert read(path, purpose="predict").inputs == TEXTS
 
 
+def test_a_surveys_questions_and_tick_boxes(saved):
+    header = "Respondent,Start Date,Tell us why?,Topics,\n,,Open-Ended Response,up,down\n"
+    boxes = ["up,", "up,down", ",down"] * 4
+    rows = (f"{n},2026-03-01 10:00,{TEXTS[n]},{boxes[n]}\n" for n in range(12))
+    tags = [["up"], ["up", "down"], ["down"]] * 4
+    assert contents(saved("t.csv", header + "".join(rows))) == (TEXTS, tags)
+
+
 def test_fasttext_lines(saved):
+    assert contents(saved("t.csv", "__label__up , Fine, truly\n")) == (["Fine, truly"], ["up"])
     path = saved("train.txt", "__label__up Fine, truly\n\nPoor __label__down\nNo label\n")
     assert contents(path) == (["Fine, truly", "Poor", "No label"], ["up", "down", None])
     path = saved("tags.train", "__label__a __label__b Both\n__label__b One\n")

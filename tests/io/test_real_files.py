@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 import afield
+from afield.encoders.checkpoint import find_checkpoint
+from afield.encoders.choice import ENGLISH_TEXTS
 from afield.errors import AfieldError
 from afield.io.reading import read
 
@@ -80,6 +82,10 @@ def test_rejected_labels_are_refused_with_the_filter(run):
 @pytest.mark.parametrize("kind", ["html_mail", "emoji"])
 def test_the_default_encoder_sees_what_a_reader_sees(run, kind):
     folder = real(f"users_files/{kind}")
+    try:
+        find_checkpoint(ENGLISH_TEXTS)
+    except AfieldError as error:
+        pytest.skip(f"The default encoder is not at hand: {error}")
     run("fit", folder / "train.csv", "-o", "model")
     run("predict", "model", folder / "new.csv", "-o", "out.csv")
     given, out = pl.read_csv(folder / "new.csv"), pl.read_csv("out.csv")

@@ -171,7 +171,7 @@ def test_half_stars_and_commas_can_be_classes(table):
 def test_split(table):
     path = table("t.parquet", text=["a", "b", "c"], split=["train", "Dev", "train"])
     assert (len(read(path, split="all")), read(path, split="dev").inputs) == (3, ["b"])
-    with pytest.raises(AfieldError, match="no split 'test'; it has 'dev', 'train'"):
+    with pytest.raises(AfieldError, match=r"'split' holds 'train', 'Dev'. Check `split=`"):
         read(path, split="test")
     path = table(text=TEXTS, label=["a", "b"] * 6, split=["train"] * 8 + ["test"] * 4)
     assert len(read(path, purpose="fit", split="train")) == 8
@@ -179,6 +179,16 @@ def test_split(table):
     with pytest.raises(AfieldError, match=r"the splits 'test', 'train'.*`split=all`"):
         read(path, purpose="fit")
     assert len(read(table(text=["a", "b"], split=["left", "right"]))) == 2
+
+
+def test_splits_are_told_by_their_values_and_across_files(table):
+    path = table(text=TEXTS, label=["a", "b"] * 6, subset=["train"] * 8 + ["test"] * 4)
+    halves = [table(f"{split}.csv", text=["a"], split=[split]) for split in ("train", "test1")]
+    for source, rows in ((path, 8), (halves, 1)):
+        with pytest.raises(AfieldError, match="the splits 'test"):
+            read(source)
+        assert len(read(source, split="train")) == rows
+    assert read(table(text=["test"])).inputs == ["test"]
 
 
 def test_partition_folders_are_columns(tmp_path):

@@ -43,6 +43,11 @@ def contents(source, **options):
     return data.inputs, None if data.labels is None else data.labels.tolist()
 
 
+def copy_table(path, output):
+    with open_source(path) as source, open_output(output, style=source.style) as writer:
+        writer.write(next(source.chunks()).table)
+
+
 @pytest.fixture
 def saved(tmp_path):
     def save(content, name="table.csv"):
@@ -90,6 +95,10 @@ def test_encodings(saved, encoding, suffix):
         ("cp1251", "Очень хороший товар, спасибо"),
         ("cp1252", "Le colis est arrivé très tôt, merci à vous"),
         ("cp1252", "The café was good"),
+        ("cp1252", "it cost £5"),
+        ("cp1252", "a naïve plot, but the film was good and the actors were fine"),
+        ("cp1252", "il va à la gare, le film est bon et les acteurs sont bien"),
+        ("cp1252", "Das ist schön"),
         ("cp1254", "Ürün çok güzel, teşekkürler, kargo hızlı"),
         ("cp932", "とても良い商品です。ありがとう"),
     ],
@@ -256,6 +265,36 @@ def test_dates_that_a_format_would_confuse_are_kept_whole(tmp_path):
         sheet.write_column(0, 1, ["day", 45352, 45717], book.add_format({"num_format": "d-mmm"}))
     with open_source(tmp_path / "t.xlsx") as source:
         assert next(source.chunks()).table["day"].dt.year().to_list() == [2024, 2025]
+
+
+def test_a_links_address_comes_out_beside_the_table(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, cells in enumerate([["A title"], ["text", "page", "plain"], ["a"], ["b"]]):
+            sheet.write_row(row, 0, cells)
+        sheet.write_url("B4", "https://example.org/?a=1&b=2#top", string="open")
+        sheet.write_url("C3", "https://example.org/")
+    with open_source(tmp_path / "t.xlsx") as source:
+        table = next(source.chunks()).table
+    assert table.columns == ["text", "page", "plain", "page_link_address"]
+    assert table["page_link_address"].to_list() == [None, "https://example.org/?a=1&b=2#top"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_repeated_column_names_come_out_as_they_were(saved, tmp_path, suffix):
+    path = tmp_path / f"out.{suffix}"
+    copy_table(saved("text,note,note\na,1,2\n"), path)
+    if suffix == "csv":
+        assert path.read_text() == "text,note,note\na,1,2\n"
+    else:
+        assert next(openpyxl.load_workbook(path).active.values) == ("text", "note", "note")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_output_has_a_byte_order_mark_unless_the_input_was_plain_utf8(saved, tmp_path, encoding):
+    copy_table(saved("text\nThe café was good\n".encode(encoding)), tmp_path / "out.csv")
+    mark = "" if encoding == "utf-8" else "\ufeff"
+    assert (tmp_path / "out.csv").read_text("utf-8") == f"{mark}text\nThe café was good\n"
 
 
 def test_a_merged_cell_belongs_to_each_of_its_rows(tmp_path):

@@ -155,4 +155,10 @@ def items_of(value: Any) -> tuple[str, ...]:
         if are_marks(set(marks.values())):
             return tuple(key for key, mark in marks.items() if label_key(mark) in _YES)
         return items_of(*value.values()) if len(value) == 1 else (label_text(value),)
-    return tuple(map(label_text, value if isinstance(value, list | tuple | set) else [value]))
+    return tuple(map(_item_text, value if isinstance(value, list | tuple | set) else [value]))
+
+
+def _item_text(item: Any) -> str:
+    """A list of words within a list is a path in a taxonomy."""
+    is_path = isinstance(item, list) and all(isinstance(step, str) for step in item)
+    return " > ".join(item) if is_path else label_text(item)

@@ -1,5 +1,6 @@
 """Column names that say what a column holds."""
 
+import re
 from collections.abc import Iterable
 
 SOURCE_FILE = "source_file"  # in the output of several files: where a row came from
@@ -16,7 +17,7 @@ TAGS = frozenset({"accept", "cats", "choice", "choices", "tags", "taxonomy"})  #
 ORIGIN = frozenset(
     {"airline", "brand", "camera", "channel", "city", "company", "country", "dataset", "language"}
     | {"location", "market", "platform", "product", "publisher", "region", "shop", "site"}
-    | {"source", "store"}
+    | {"source", "store", "year"}
 )
 HEADING = frozenset({"headline", "subject", "summary", "title"})  # may belong with the text
 SPLITS = frozenset(
@@ -27,8 +28,10 @@ ALL_SPLITS = "all"
 BOOKKEEPING = frozenset(
     {"afield_confidence", "afield_prediction", "confidence", "date", "id", "idx", "index"}
     | {"prediction", "split", "key", "unknown", SOURCE_FILE}
-    | {"annotator", "drafts", "predictions", "uuid"}
+    | {"annotator", "drafts", "file_upload", "predictions", "suggestion", "suggestions", "uuid"}
+    | {"year"}
 )
+_WRAPPERS = re.compile(r"(\.(responses|value))+$")
 FAMILIAR = STANDARD.union(TEXT, LABEL, *PAIRS, {"category", "file", "filename", "id", "path"})
 
 
@@ -38,8 +41,8 @@ def name_key(name: str) -> str:
 
 
 def leaf_key(name: str) -> str:
-    """Return the `name_key` of a path's last step: "text" for "data.Text"."""
-    return name_key(name.rpartition(".")[2])
+    """Return the `name_key` of a path's last step: "text" for "data.Text" and "text.value"."""
+    return name_key(_WRAPPERS.sub("", name).rpartition(".")[2])
 
 
 def unused_name(name: str, columns: Iterable[str]) -> str:
@@ -50,6 +53,6 @@ def unused_name(name: str, columns: Iterable[str]) -> str:
     return name
 
 
-def is_split(name: str) -> bool:
-    """Whether a folder or a value names a split, as "Train" and "test_matched" do."""
-    return name_key(name).partition("_")[0] in SPLITS
+def split_word(name: str) -> str | None:
+    """Return the split that a folder or a value names, as "seg_train" and "Test2" do."""
+    return next((word for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), None)

@@ -21,7 +21,7 @@ from afield.io.formats.header import (
     repeated_columns,
     skips_total,
 )
-from afield.io.formats.table import SAMPLE_ROWS, Style, Table, batched
+from afield.io.formats.table import SAMPLE_ROWS, Table, batched
 from afield.io.formats.text_file import TextFile
 from afield.io.limits import MAX_LINE_CHARACTERS, check_columns
 from afield.io.options import ReadOptions
@@ -85,7 +85,7 @@ def _evenness(rows: Rows, mark: str) -> float:
 
 logger = logging.getLogger(__name__)
 
-FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?")
 _SAMPLE_CHARACTERS = 2**20
 
 
@@ -177,7 +177,7 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
             frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
             yield frame.select(pl.all().replace("", None))
 
-    style, repeats = Style(bom=file.has_bom), repeated_columns(header, columns)
+    style, repeats = file.style, repeated_columns(header, columns)
     return Table(file.name, frames, has_header=bool(header), repeats=repeats, style=style)
 
 
@@ -194,7 +194,7 @@ def fasttext_table(file: TextFile) -> Table:
         for batch in batched(map(row, file.lines()), size):
             yield pl.DataFrame(batch, schema, orient="row")
 
-    return Table(file.name, frames, style=Style(bom=file.has_bom))
+    return Table(file.name, frames, style=file.style)
 
 
 def _first_lines(file: TextFile) -> list[str]:

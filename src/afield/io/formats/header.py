@@ -69,7 +69,12 @@ def find_header(
     start = _data_start(rows, place)
     if extra := [", ".join(filter(None, row)) for row in rows[place + 1 : start]]:
         logger.warning("%s: skipped further header rows: %s.", name, listing(extra))
-    return list(rows[place]), start
+    header = list(rows[place])
+    # A survey names a question only above the first of its tick boxes, which each hold one answer.
+    for column in range(1, len(header)) if extra else ():
+        if not header[column] and len(set(_cells_in(rows[place + 1 :], column))) == 1:
+            header[column] = header[column - 1]
+    return header, start
 
 
 def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
@@ -81,9 +86,7 @@ def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
     word, *sums = cells.values() or [""]
     if not (_TOTAL.fullmatch(word.strip()) and all(map(_SUM.fullmatch, sums))):
         return False
-    word_again, *sums_again = (
-        any(list(row[column:][:1]) == [cell] for row in above) for column, cell in cells.items()
-    )
+    word_again, *sums_again = (cell in _cells_in(above, column) for column, cell in cells.items())
     if word_again or (sums and all(sums_again)):
         return False
     logger.warning("%s: skipped the last row, %r.", name, " ".join([word, *sums])[:80])
@@ -120,8 +123,7 @@ def _data_start(rows: Rows, place: int) -> int:
     numeric = [
         column
         for column in range(len(header))
-        if (below := [row[column] for row in data if filled(row[column:][:1])])
-        and all(_is_numeric(cell) for cell in below)
+        if (below := _cells_in(data, column)) and all(map(_is_numeric, below))
     ]
     end = start
     for number, row in enumerate(rows[start : start + _MAX_EXTRA_HEADERS], start + 1):
@@ -131,7 +133,9 @@ def _data_start(rows: Rows, place: int) -> int:
         # Words where there should be numbers; but not "n/a" in each of them.
         worded = {cell.lower() for cell in cells.values()} - _NO_NUMBER
         echoes = any(cell == header[column] for column, cell in cells.items())
-        if len(worded) > 1 or echoes or any(map(_SUBHEADING.fullmatch, row)):
+        # No id and no date, and a word that its column of classes never has.
+        is_subheading = len(numeric) > 1 and not cells and True in _name_votes(row, data)
+        if len(worded) > 1 or echoes or is_subheading or any(map(_SUBHEADING.fullmatch, row)):
             end = number
     return end
 
@@ -148,15 +152,10 @@ def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
     index = [row[0] for row in rows[place:] if row][:3]
     if numbered or index == ["", "0", "1"]:
         return place
-    data = rows[_data_start(rows, place) :]
-    votes = {
-        _is_name(cell, [row[column] for row in data if filled(row[column:][:1])])
-        for column, cell in enumerate(first)
-        if cell.strip()
-    }
+    votes = _name_votes(first, rows[_data_start(rows, place) :])
     like_names = all(map(_could_be_name, first))
     as_header = True in votes or (like_names and False not in votes and not prose)
-    as_data = False in votes or not like_names
+    as_data = False in votes or not (like_names or votes.count(True) > 1)
     if not as_header or (False in votes and not like_names):
         return None
     if True in votes and not as_data:
@@ -182,6 +181,16 @@ def _usual_width(rows: Rows) -> int:
 def _is_title(row: Sequence[str], usual_width: int) -> bool:
     """Whether a row is empty or a lone cell above a wider table. An index may have no name."""
     return not filled(row) or (filled(row) == 1 < usual_width and bool(row[0].strip()))
+
+
+def _cells_in(rows: Rows, column: int) -> list[str]:
+    return [row[column] for row in rows if column < len(row) and row[column].strip()]
+
+
+def _name_votes(row: Sequence[str], data: Rows) -> list[bool | None]:
+    return [
+        _is_name(cell, _cells_in(data, place)) for place, cell in enumerate(row) if cell.strip()
+    ]
 
 
 def _is_name(cell: str, below: list[str]) -> bool | None:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from afield.errors import AfieldError
+from afield.io.formats.folders import suffix_of, walk
 from afield.io.formats.table import Table
 from afield.io.images import IMAGE_SUFFIXES
 
@@ -121,23 +122,24 @@ def _files_of(item: Any) -> list[Path]:
         return []
     path = os.path.expanduser(item)  # noqa: PTH111 (leaves an unknown ~name alone)
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
-        return _files_under(path)
+        return _files_under(Path(path))
     if os.path.lexists(path) or not is_parquet(Path(path)):
         return []
     return sorted(map(Path, glob.glob(path, recursive=True)))  # noqa: PTH207 (may be absolute)
 
 
-def _files_under(folder: str) -> list[Path]:
+def _files_under(folder: Path) -> list[Path]:
     """None in a folder of images, where a Parquet file is only their metadata."""
     files = []
-    for parent, folders, names in os.walk(folder):
-        # Spark and others keep their unfinished work under such names.
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        for path in (Path(parent, name) for name in names if not name.startswith((".", "_"))):
-            if path.suffix.lower() in IMAGE_SUFFIXES:
+    with suppress(OSError):  # It is reported when the folder is listed.
+        for parts in walk(folder):
+            if suffix_of(parts) in IMAGE_SUFFIXES:
                 return []
-            files += [path] * is_parquet(path)
-    return sorted(files)
+            # Spark and others keep their unfinished work under such names.
+            if is_parquet(Path(parts[-1])) and not any(part.startswith("_") for part in parts):
+                files.append(folder.joinpath(*parts))
+        return sorted(files)
+    return []
 
 
 @contextmanager

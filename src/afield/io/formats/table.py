@@ -24,6 +24,7 @@ class Style:
     bom: bool = False  # Excel takes CSV for UTF-8 only after a byte-order mark
     # By column and value, the workbook cell that it stands for: "25%" is (0.25, "0%").
     sheet_cells: dict[str, dict[Any, tuple[Any, str]]] = field(default_factory=dict)
+    headings: dict[str, str] = field(default_factory=dict)  # of columns that repeat another's name
 
 
 @dataclass(frozen=True)

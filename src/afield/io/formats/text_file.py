@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 from afield.errors import AfieldError
+from afield.io.formats.table import Style
 from afield.io.limits import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
-_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_CODE_PAGES = ["cp874", "cp932", "cp949", "gb18030", "big5hkscs", *(f"cp125{n}" for n in range(9))]
 _BLOCK = 2**16
 
 
@@ -46,9 +45,9 @@ class TextFile:
             raise self._unreadable() from None
 
     @property
-    def has_bom(self) -> bool:
-        """Whether it starts with a byte-order mark."""
-        return self.encoding in ("utf-8-sig", "utf-16", "utf-32")
+    def style(self) -> Style:
+        """Output is UTF-8, which a program that wrote anything else will need to be told."""
+        return Style(bom=self.encoding != "utf-8")
 
     @cached_property
     def encoding(self) -> str:
@@ -59,11 +58,11 @@ class TextFile:
             blocks = iter(lambda: file.read(_BLOCK), b"")
             sample = next((b for b in blocks if b"\0" in b or not b.isascii()), b"")
             sample += file.read(_BLOCK)
-        known = _UNICODE + _CODE_PAGES
-        found = chardet.detect(sample, include_encodings=known, compat_names=False)["encoding"]
+        era = chardet.EncodingEra.MODERN_WEB  # With all eras, short Western files pass for others.
+        found = chardet.detect(sample, encoding_era=era, compat_names=False)["encoding"]
         if found is None:
             raise self._unreadable()
-        if found in _CODE_PAGES:
+        if not found.startswith("utf"):
             words = (word for word in sample.decode(found, "replace").split() if not word.isascii())
             note = "%s: read as %s. If %r looks wrong, save the file as UTF-8."
             logger.warning(note, self.name, found, next(words, "")[:40])

@@ -1,8 +1,10 @@
 """Excel workbooks: one sheet as a table, with its cells as the sheet shows them."""
 
+import html
 import logging
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,8 +12,9 @@ from typing import Any
 from xml.etree.ElementTree import iterparse
 
 import polars as pl
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
-from openpyxl.utils.cell import range_boundaries
+from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.escape import unescape
 from openpyxl.xml.constants import SHARED_STRINGS
 
@@ -26,14 +29,18 @@ from afield.io.formats.header import (
 from afield.io.formats.number_formats import LOCAL_DATES, Cell, cell_text, column_values
 from afield.io.formats.table import SAMPLE_ROWS, Style, Table
 from afield.io.limits import MAX_SHEET_CELLS, check_columns
+from afield.io.names import unused_name
 from afield.io.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
 Row = dict[int, Cell]  # the cells that hold something, by their column from 0
+Links = dict[int, dict[int, str]]  # addresses by column and row, from 0
 
 _MAX_ROWS = 2**20  # as in Excel
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_LINK = re.compile(rb"<(?:\w+:)?hyperlink ([^>]*)>")
+_ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 
 
 class _Reader(ExcelReader):
@@ -47,15 +54,23 @@ class _Reader(ExcelReader):
                     self.shared_strings.append("".join(run.text or "" for run in runs))
                     node.clear()
 
-    def merged_ranges(self, title: str) -> list[Any]:
-        """A sheet's merged ranges, which openpyxl leaves out when it streams."""
+    def merges_and_links(self, title: str) -> tuple[list[Any], Links]:
+        """What openpyxl leaves out when it streams a sheet."""
         part = next(link.target for sheet, link in self.parser.find_sheets() if sheet.name == title)
-        return [range_boundaries(ref.decode()) for ref in _MERGED.findall(self.archive.read(part))]
+        content, links = self.archive.read(part), defaultdict[int, dict[int, str]](dict)
+        tags = (dict(_ATTRIBUTE.findall(tag.decode())) for tag in _LINK.findall(content))
+        if found := [tag for tag in tags if "id" in tag]:  # The others lead within the workbook.
+            targets = {r.Id: r.Target for r in get_dependents(self.archive, get_rels_path(part))}
+            for link in found:
+                row, column = coordinate_to_tuple(link["ref"].partition(":")[0])
+                anchor = f"#{html.unescape(link['location'])}" if "location" in link else ""
+                links[column - 1][row - 1] = targets[link["id"]] + anchor
+        return [range_boundaries(ref.decode()) for ref in _MERGED.findall(content)], links
 
 
 def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
     """Open one sheet."""
-    rows, merged = _load(path, name, options)
+    rows, merged, links = _load(path, name, options)
     places = sorted({place for row in rows for place in row})
     check_columns(len(places), name)
     header, start = find_header(_texts(rows, places), options, name)
@@ -69,18 +84,23 @@ def workbook_table(path: Path, name: str, options: ReadOptions) -> Table:
         cells = [row.get(place) for row in rows[start:]]
         if any(cells) or (header and header[places.index(place)].strip()):
             columns[column], style.sheet_cells[column] = column_values(cells)
+    for column, place in zip(titles, places, strict=True):
+        addresses = [links[place].get(number) for number in range(start, len(rows))]
+        if column in columns and set(addresses) - {None, *columns[column]}:
+            columns[unused_name(f"{column}_link_address", columns)] = pl.Series(addresses)
     frames, repeats = pl.DataFrame(columns).iter_slices, repeated_columns(header, titles)
     return Table(name, frames, has_header=bool(header), repeats=repeats, style=style)
 
 
-def _load(path: Path, name: str, options: ReadOptions) -> tuple[list[Row], list[Any]]:
-    """Return the sheet's rows, to the last that holds something, and its merged ranges."""
+def _load(path: Path, name: str, options: ReadOptions) -> tuple[list[Row], list[Any], Links]:
+    """Return the sheet's rows, to the last that holds something, its merged ranges and links."""
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of charts etc.
             reader = _Reader(file, read_only=True, data_only=True, keep_links=False)
             reader.read()
             sheet = _choose_sheet(reader.wb.worksheets, name, options)
-            rows, merged = list(_rows(sheet, name)), reader.merged_ranges(sheet.title)
+            rows = list(_rows(sheet, name))
+            merged, links = reader.merges_and_links(sheet.title)
     except AfieldError:
         raise
     except Exception as error:  # The zip, XML and workbook layers each have their own.
@@ -90,7 +110,7 @@ def _load(path: Path, name: str, options: ReadOptions) -> tuple[list[Row], list[
         ) from None
     while rows and not rows[-1]:
         rows.pop()
-    return rows, merged
+    return rows, merged, links
 
 
 def _rows(sheet: Any, name: str) -> Iterator[Row]:

@@ -156,7 +156,9 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
     def write(frame: pl.DataFrame) -> None:
         nonlocal started
         if not started:
-            header = escaped(pl.Series(frame.columns)).to_frame().transpose()
+            header = (
+                escaped(pl.Series(frame.columns).replace(style.headings)).to_frame().transpose()
+            )
             emit(header.write_csv(separator=separator, include_header=False, include_bom=style.bom))
             started = True
         # Numbered, because Polars takes a name such as ^a$ for a pattern.
@@ -237,7 +239,7 @@ class _Sheet:
         # Through text, so that 0.9 is not widened to 0.899999976.
         frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
         originals = [self._style.sheet_cells.get(name, {}) for name in frame.columns]
-        header = [] if self._row else [tuple(frame.columns)]
+        header = [] if self._row else [tuple(self._style.headings.get(c, c) for c in frame.columns)]
         for row in header + frame.rows():
             for column, value in enumerate(row):
                 cell = originals[column].get(value) or (value, _DATE_FORMATS.get(type(value)))

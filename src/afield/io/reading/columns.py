@@ -50,9 +50,15 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
         for column, values in (options.where or {}).items()
     }
     kind, inputs = finder.inputs()
+    split = split or finder.guess_split()
     labels = labels or finder.guess_labels(inputs)
     unused = [column for column in finder.unused() if column.name not in where]
-    verdicts = [column.name for column in unused if labels and guessing.holds_verdicts(column)]
+    nested = finder.unused(nested=True) if set(labels) & set(finder.paths) else []
+    verdicts = [
+        column.name
+        for column in unused + nested
+        if labels and column.name not in where and guessing.holds_verdicts(column)
+    ]
     unused = [column for column in unused if column.name not in verdicts]
     used = [*inputs, *labels, domain, *where, *verdicts]
     paths = [path for path in finder.paths if path in used]
@@ -110,6 +116,11 @@ class _Finder:
         found = [column for column in self.free if names.name_key(column) == role]
         self._use(found)
         return self._only(found, role) if found else None
+
+    def guess_split(self) -> str | None:
+        found = [column.name for column in self.unused() if guessing.holds_splits(column)]
+        self._use(found)
+        return found[0] if found else None
 
     def named_labels(self) -> list[str]:
         asked = self.options.label_columns

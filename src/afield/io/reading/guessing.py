@@ -20,12 +20,16 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S+")  # Some scripts hav
 _MAX_WORDS_IN_CLASS = 5
 _ROWS_TO_REPEAT = 10
 _PARTS_OF_TEXT = names.TEXT | names.HEADING | {"text"}
-_BOOKKEEPING_NAME = re.compile(r"_.*|.*_(id|at)|unnamed:_\d+|(afield_)?prediction_.*")
+_BOOKKEEPING_NAME = re.compile(r"_.*|.*_(id|at|link_address)|unnamed:_\d+|(afield_)?prediction_.*")
 _ID_OR_ADDRESS = re.compile(r"(?=.*\d)[-\w./:#]+|https?://\S+|\S+@\S+\.\w+", re.ASCII)
 _MIN_FILLED_SHARE = 0.2
+_CAMEL_CASE_ID = re.compile(r".*[a-z]I[dD]")
 _ACCEPTING = frozenset({"accept", "accepted", "approve", "approved"})
-_REJECTING = frozenset({"ignore", "ignored", "reject", "rejected", "skip", "skipped"})
-_UNDECIDED = frozenset({"", "pending"})
+_REJECTING = frozenset(
+    {"discarded", "ignore", "ignored", "reject", "rejected", "skip", "skipped", "was_cancelled"}
+)
+_PROGRESS = frozenset({"completed", "default", "edited", "pending", "submitted", "validated"})
+_MAX_VERDICTS = 5
 _TRUE, _FALSE = frozenset({"1", "true", "yes"}), frozenset({"0", "false", "no"})
 
 
@@ -77,7 +81,7 @@ def named_label_paths(paths: list[pl.Series]) -> list[str]:
 def likely_labels(columns: list[pl.Series], *, has_header: bool, maybe_none: bool) -> list[str]:
     """Return the columns that could be the label. With `maybe_none`, a name must say so."""
     columns = _without_bookkeeping(columns)
-    named = [column for column in columns if name_key(column.name) in names.LABEL]
+    named = [column for column in columns if leaf_key(column.name) in names.LABEL | {"label"}]
     if filled := [column.name for column in named if _is_filled(column)]:
         return filled
     found = [column.name for column in columns if _is_filled(column) and _holds_classes(column)]
@@ -89,11 +93,15 @@ def likely_labels(columns: list[pl.Series], *, has_header: bool, maybe_none: boo
             c.name for c in columns if len(c) < _ROWS_TO_REPEAT and not _holds_dates(_cells(c))
         ]
         return found or short
-    verdicts = [column.name for column in columns if holds_verdicts(column)]
-    found = [name for name in found if not maybe_none or name_key(name) == "category"]
-    tags = [] if maybe_none else [c.name for c in columns if name_key(c.name) in names.TAGS]
     sparse = [column.name for column in named]  # as in a file that is only partly labelled
-    return [name for name in found if name not in verdicts] or sparse or tags or found
+    if maybe_none:
+        return [name for name in found if name_key(name) == "category"] or sparse
+    verdicts = [column.name for column in columns if holds_verdicts(column)]
+    classes = [name for name in found if name not in verdicts]
+    tags = [c.name for c in columns if name_key(c.name) in names.TAGS and c.name not in verdicts]
+    # A labelling tool's answers rival any column of classes, but free-form "tags" do not.
+    rivals = [name for name in tags if classes and name not in classes and name_key(name) != "tags"]
+    return classes + rivals or sparse or tags or found
 
 
 def are_one_hot(columns: list[pl.Series]) -> bool:
@@ -106,16 +114,24 @@ def holds_verdicts(column: pl.Series) -> bool:
     """Whether a column accepts or rejects each row: in words, or as "accepted" with yes or no."""
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
         return False
-    keys = set(map(label_key, label_texts(column.unique()))) - _UNDECIDED
-    is_flag = _last_word(column.name) in _ACCEPTING | _REJECTING
-    return bool(keys) and keys <= (_TRUE | _FALSE if is_flag else _ACCEPTING | _REJECTING)
+    keys = set(map(label_key, label_texts(column.unique()))) - {""}
+    if _flag_word(column.name):
+        return bool(keys) and keys <= _TRUE | _FALSE | _PROGRESS
+    has_both = bool(keys & _ACCEPTING and keys & _REJECTING) and len(keys) <= _MAX_VERDICTS
+    return has_both or (bool(keys) and keys <= _ACCEPTING | _REJECTING | _PROGRESS)
 
 
 def rejects(name: str, cell: str) -> bool:
     """Whether a cell of a column that `holds_verdicts` rejects its row's label."""
-    if _last_word(name) in _ACCEPTING:
-        return label_key(cell) in _FALSE
-    return label_key(cell) in (_TRUE if _last_word(name) in _REJECTING else _REJECTING)
+    if word := _flag_word(name):
+        return label_key(cell) in (_FALSE if word in _ACCEPTING else _TRUE)
+    return label_key(cell) in _REJECTING
+
+
+def holds_splits(column: pl.Series) -> bool:
+    """Whether every value is the name of a split, such as "train"."""
+    keys = set(map(label_key, _cells(column))) if column.dtype == pl.String else set()
+    return bool(keys) and keys <= names.SPLITS and name_key(column.name) not in names.LABEL
 
 
 def likely_domains(columns: list[pl.Series]) -> list[str]:
@@ -139,7 +155,8 @@ def _without_bookkeeping(columns: list[pl.Series]) -> list[pl.Series]:
     return [
         column
         for column in columns
-        if names.BOOKKEEPING.isdisjoint({leaf_key(column.name), column.name.partition(".")[0]})
+        if names.BOOKKEEPING.isdisjoint(map(name_key, column.name.split(".")))
+        and not _CAMEL_CASE_ID.fullmatch(column.name)
         and not _BOOKKEEPING_NAME.fullmatch(leaf_key(column.name))
     ]
 
@@ -180,6 +197,11 @@ def _mean_words(cells: list[str]) -> float:
 
 def _is_origin(name: str) -> bool:
     return name_key(name).removesuffix("_id").removesuffix("_name") in names.ORIGIN
+
+
+def _flag_word(name: str) -> str | None:
+    """Return "approved" for a column called "is_approved"."""
+    return min({leaf_key(name), _last_word(name)} & (_ACCEPTING | _REJECTING), default=None)
 
 
 def _last_word(name: str) -> str:

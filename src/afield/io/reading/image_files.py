@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from afield.errors import AfieldError, listing
-from afield.io.formats.folders import is_hidden
+from afield.io.formats.folders import suffix_of, walk
 from afield.io.formats.table import Table
 from afield.io.images import IMAGE_SUFFIXES
 from afield.io.names import name_key
@@ -85,29 +85,18 @@ class ImageFiles:
     def _index(self) -> dict[str, list[tuple[str, ...]]]:
         """The images' paths below the root, by their names with and without the extension."""
         index = defaultdict(list)
-        waiting: deque[tuple[str, ...]] = deque([()] if self._may_search else [])
-        seen: set[Path] = set()
-        while waiting and (self._is_named or len(seen) < _MAX_FOLDERS_UNASKED):
-            above = waiting.popleft()
-            folder = self._root.joinpath(*above).resolve()
-            if folder in seen or not os.access(folder, os.R_OK | os.X_OK):
-                continue
-            seen.add(folder)
-            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-                stem, dot, suffix = entry.name.rpartition(".")
-                if is_hidden(entry.name):
-                    continue
-                if dot + suffix.lower() in IMAGE_SUFFIXES:
-                    index[entry.name].append((*above, entry.name))
-                    index[stem].append((*above, entry.name))
-                elif entry.is_dir() and (self._is_named or len(above) < _MAX_DEPTH_UNASKED):
-                    waiting.append((*above, entry.name))
+        limits = () if self._is_named else (_MAX_DEPTH_UNASKED, _MAX_FOLDERS_UNASKED)
+        for parts in walk(self._root, *limits) if self._may_search else ():
+            if suffix_of(parts) in IMAGE_SUFFIXES:
+                index[parts[-1]].append(parts)
+                index[parts[-1].rpartition(".")[0]].append(parts)
         return dict(index)
 
 
 def _parts(cell: str) -> list[str]:
-    if "://" in cell:
-        cell = unquote(cell.partition("?")[0])
+    if "://" in cell or "/?" in cell:  # The file is named in an address's path, or its query.
+        path, _, query = cell.partition("?")
+        cell = unquote(query.rpartition("=")[2] if path.endswith("/") else path)
     return [part for part in re.split(r"[/\\]", cell) if part not in ("", ".")] or [""]
 
 

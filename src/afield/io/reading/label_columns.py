@@ -12,6 +12,7 @@ from afield.errors import AfieldError, listing
 from afield.io.classes import value_array
 from afield.io.label_format import (
     Cell,
+    Joining,
     LabelFormat,
     are_marks,
     find_joining,
@@ -110,6 +111,9 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
     if separator is not None:
         return LabelFormat("joined", separator)
     joining = find_joining(texts)
+    spaced = (text for text in texts if " " in text and set(text.split()) <= texts.keys())
+    if joining is None and (example := next(spaced, None)):
+        joining = Joining(" ", example, confirmed=0, is_certain=False)
     if joining is None or (options.multilabel is False and not joining.is_certain):
         return listed
     if joining.is_certain or options.multilabel:
@@ -153,6 +157,11 @@ def _checked_counts(
         if (labels := _labels_in(found, cell)) is not None:
             counts.update(dict.fromkeys(labels, rows))
             sizes.add(len(labels))
+    if nested := [label for label in counts if found and list_items(label) is not None]:
+        raise AfieldError(
+            f"{_subject(part)} holds {listing(nested, 1)}, which is not a label of the whole row. "
+            "Name another column, or a path into this one, with `label=`."
+        )
     if problem := why_not_classes(counts):
         raise AfieldError(f"{_subject(part)} {problem}, or name another column with `label=`.")
     # A row of zeros says that no label applies; an empty list may just be unlabelled.

@@ -11,7 +11,6 @@ from afield.io.labels import label_text
 from afield.io.limits import MAX_NESTING
 
 _MAX_PATHS = 200  # that are considered unasked
-_ROWS_EXPLORED = 200
 # Each item is another annotator's answer, so together they are not one row's labels.
 _FIRST_ITEM_ONLY = ("annotations", "completions")
 
@@ -19,7 +18,7 @@ _FIRST_ITEM_ONLY = ("annotations", "completions")
 def paths_in(sample: pl.DataFrame) -> list[str]:
     """Return the paths to the plain values inside the columns that hold objects."""
     paths: dict[str, None] = {}
-    for column in sample.head(_ROWS_EXPLORED):
+    for column in sample:
         if "Struct" in str(column.dtype) or column.dtype in (pl.String, pl.Object):
             top = f"{column.name}.0" if column.name in _FIRST_ITEM_ONLY else column.name
             for cell in column.to_list():

@@ -35,7 +35,7 @@ class Counts:
     values: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     # Those of the columns that rows are chosen by, in the rows that are left out too.
     filtered: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    # For each column that could be the domain, how often a value goes with a label.
+    # For each column of verdicts or likely domains, how often a value goes with a label.
     pairs: dict[str, Counter[tuple[str, Cell]]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
@@ -131,8 +131,9 @@ class Part:
 
     def _checked(self, frame: pl.DataFrame) -> Counts:
         roles = self.roles
-        watched = (roles.domain, roles.split, FEATURES_BY, *roles.verdicts)
-        counts = Counts(frame.height, values=_value_counts(frame, *watched))
+        counts = Counts(
+            frame.height, values=_value_counts(frame, roles.domain, roles.split, FEATURES_BY)
+        )
         if roles.kind == "features":
             counts.widths = self._feature_widths(frame)
         elif roles.images is not None:
@@ -144,7 +145,7 @@ class Part:
         labels = cells.label_cells(frame, roles.labels)
         counts.labels.update(labels)
         del counts.labels[""]
-        for column in roles.likely_domains:
+        for column in (*roles.likely_domains, *roles.verdicts):
             counts.pairs[column].update(zip(cells.label_texts(frame[column]), labels, strict=True))
         return counts
 

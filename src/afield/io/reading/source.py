@@ -18,7 +18,7 @@ from afield.io.formats.table import Style, flat
 from afield.io.inputs import KIND_NAMES, EmbeddedFeatures, Kind
 from afield.io.label_format import Cell
 from afield.io.labels import label_key, merged_spellings
-from afield.io.names import ALL_SPLITS, FEATURES_BY, SOURCE_FILE, is_split, name_key, unused_name
+from afield.io.names import FEATURES_BY, SOURCE_FILE, name_key, split_word, unused_name
 from afield.io.options import ReadOptions, splits_error
 from afield.io.reading import cells
 from afield.io.reading.guessing import rejects
@@ -56,18 +56,18 @@ class Source:
 
     def __init__(self, parts: Sequence[Part], names: Sequence[str], options: ReadOptions) -> None:
         """Join surveyed parts. `names` are the domains of those that have no domain column."""
+        _check_rows(parts, options)
         for part in parts:
-            _check_split(part, options)
             _check_verdicts(part, options)
-        _check_where(parts)
-        self.parts, self._names = parts, names
+        self.parts, self._names, first = parts, names, parts[0].table
         self.kind = _common_kind(parts)
         self._width = _feature_width(parts)
         self.features_by = _features_by(parts) if self.kind == "features" else None
         self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
         self.rows = sum(part.counts.rows for part in parts)
         self.role_columns = parts[0].roles.guessed | options.columns
-        self.style = Style(any(p.table.style.bom for p in parts), parts[0].table.style.sheet_cells)
+        repeated = {other: name for name, others in first.repeats.items() for other in others}
+        self.style = Style(any(p.table.style.bom for p in parts), first.style.sheet_cells, repeated)
         self._renames, self._schema = _join_columns(parts)
         found = {
             "label": {name_key(",".join(part.roles.labels) or "label") for part in parts},
@@ -136,43 +136,44 @@ class Source:
         return pl.DataFrame(columns)
 
 
-def _check_split(part: Part, options: ReadOptions) -> None:
-    column = part.roles.split or ""
-    if part.split is None and column not in part.roles.where:
-        splits = part.counts.values[column]
-        if options.purpose != "predict" and sum(map(is_split, set(map(label_key, splits)))) > 1:
-            raise splits_error(part.table.name, splits)
-    elif part.split not in (None, ALL_SPLITS):
-        keys = set(map(label_key, part.counts.filtered[column]))
-        if label_key(part.split) not in keys:
-            raise AfieldError(
-                f"{part.table.name} has no split {part.split!r}; it has {listing(sorted(keys))}. "
-                "Name one with `split=`."
-            )
-
-
-def _check_where(parts: Sequence[Part]) -> None:
+def _check_rows(parts: Sequence[Part], options: ReadOptions) -> None:
+    """Refuse filters that leave no row, and splits that would be mixed unasked."""
+    name = ", ".join(part.table.name for part in parts[:3])
     if not any(part.counts.rows for part in parts):
         values = parts[0].counts.filtered
-        held = "; ".join(f"{name!r} holds {listing(values[name], 10)}" for name in values)
-        raise AfieldError(f"No row of {parts[0].table.name} is left: {held}. Check `where=`.")
+        held = "; ".join(f"{column!r} holds {listing(values[column], 10)}" for column in values)
+        option = "where" if options.where else "split"
+        raise AfieldError(f"No row of {name} is left: {held}. Check `{option}=`.")
+    for part in parts:
+        if not part.counts.rows:
+            logger.warning("No row of %s is left.", part.table.name)
+    splits = {
+        label_key(value)
+        for part in parts
+        if part.split is None and part.roles.split not in part.roles.where
+        for value in part.counts.values[part.roles.split or ""]
+    }
+    if options.purpose != "predict" and len(list(filter(split_word, splits))) > 1:
+        raise splits_error(name, splits)
 
 
 def _check_verdicts(part: Part, options: ReadOptions) -> None:
     """Rejected labels are never learnt. To predict, their rows stay, as if unlabelled."""
     for column in part.roles.verdicts:
-        values = part.counts.values[column]
-        if rejected := sum(rows for value, rows in values.items() if rejects(column, value)):
-            cause = f"{part.table.name}: the column {column!r} rejects {rejected:,} of the labels"
-            if options.purpose != "predict":
-                kept = next(
-                    (v for v, _ in values.most_common() if not rejects(column, v)), "accept"
-                )
-                raise AfieldError(
-                    f"{cause}. Keep the other rows with `where={shlex.quote(f'{column}={kept}')}`, "
-                    "giving it again for each further value to keep."
-                )
+        pairs = part.counts.pairs[column]
+        rejected = sum(n for (value, label), n in pairs.items() if label and rejects(column, value))
+        cause = f"{part.table.name}: the column {column!r} rejects {rejected:,} of the labels"
+        if rejected and options.purpose == "predict":
             logger.warning("%s, which are not used.", cause)
+        elif rejected:
+            others = (v for (v, _), _ in pairs.most_common() if v and not rejects(column, v))
+            condition = shlex.quote(f"{column}={next(others, 'accept')}")
+            remedy = (
+                f"All rows have one label, so learn the verdicts with `label={column}`."
+                if len(part.counts.labels) == 1
+                else f"Keep the other rows with `where={condition}`, once for each value to keep."
+            )
+            raise AfieldError(f"{cause}. {remedy}")
 
 
 def _common_kind(parts: Sequence[Part]) -> Kind:
@@ -229,7 +230,7 @@ def _join_columns(parts: Sequence[Part]) -> tuple[list[dict[str, str]], dict[str
 
 
 def _suggest_domain(part: Part) -> None:
-    columns = [column for column, pairs in part.counts.pairs.items() if _could_be_domain(pairs)]
+    columns = [c for c in part.roles.likely_domains if _could_be_domain(part.counts.pairs[c])]
     if columns:
         logger.warning(
             "%s: all rows count as one domain. If %s says where a row comes from, name it with "
