@@ -30,9 +30,10 @@ def model():
 
 
 @pytest.mark.usefixtures("model")
-def test_the_demo_gains_from_the_correction(run):
-    without, corrected = map(float, re.findall(r"correction: +macro-F1 ([\d.]+)", run("demo").out))
-    assert corrected > without > 65
+def test_the_demo_gains_from_labels(run):
+    scores = re.search(r"(\d+)% before the labels, (\d+)% after", run("demo").out)
+    before, after = map(int, scores.groups())
+    assert after > max(before + 5, 90)
 
 
 def test_a_downloaded_encoder_needs_no_network(model, tmp_path):
@@ -40,12 +41,12 @@ def test_a_downloaded_encoder_needs_no_network(model, tmp_path):
     program = (
         "import os, sys, afield\n"
         "sys.addaudithook(lambda event, _: event == 'socket.getaddrinfo' and os._exit(1))\n"
-        "print(*afield.load('model').predict(['I loved it.', 'A total waste of money.']))"
+        "print(*afield.load('model').predict(['I was charged twice.', 'I forgot my password.']))"
     )
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.stdout == "positive negative\n", done.stderr
+    assert done.stdout == "billing login\n", done.stderr
     assert model.encoder_ == "intfloat/e5-small-v2"
 
 

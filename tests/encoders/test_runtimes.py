@@ -16,6 +16,7 @@ from samples import VOCABULARY, reviews
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from afield import AfieldError, Classifier, make_method
+from afield.encoders import choice
 from afield.encoders.choice import SEARCHED, EncoderOptions, open_encoder
 from afield.encoders.encoder import choose_device
 from afield.encoders.problems import Problems
@@ -61,7 +62,8 @@ def test_threads_share_a_pytorch_encoder_safely(tiny):
 
 
 def test_batches_in_flight_change_no_feature(tiny, monkeypatch):
-    encoder, texts = opened(tiny("bert")).using(cache=False), reviews(900)["text"].to_list()
+    encoder, texts = opened(tiny("bert")).using(cache=False), reviews(450)["text"].to_list()
+    monkeypatch.setattr(encoder.runtime, "batch_rows", 100)
     found = []
     for threads in ("1", "2"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
@@ -80,6 +82,16 @@ def test_run_options_belong_to_the_copy(tiny, encoded, empty_cache, caplog):
         features(encoder, COLOURS[:1])
     assert len(encoded) == 1
     assert quiet.runtime is encoder.runtime
+
+
+@pytest.mark.parametrize(
+    ("languages", "default"), [(["fr", "en"], "OTHER_TEXTS"), (["fr", "sw"], "OTHER_PAIRS")]
+)
+def test_the_default_encoder_was_trained_on_every_language(languages, default, tiny, monkeypatch):
+    monkeypatch.setattr(choice, "OTHER_TEXTS", tiny("bert"))
+    monkeypatch.setattr(choice, "OTHER_PAIRS", tiny("roberta"))
+    encoder = open_encoder("text", languages, EncoderOptions(), SEARCHED)
+    assert encoder.spec.name == getattr(choice, default)
 
 
 def test_special_tokens_in_a_text_stay_text(tiny, tmp_path):

@@ -17,6 +17,11 @@ ENGLISH_PAIRS = "FacebookAI/roberta-base"
 OTHER_TEXTS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 OTHER_PAIRS = "FacebookAI/xlm-roberta-base"
 IMAGES = "facebook/dinov2-small"
+# Its model card's, and bs, nn and no, which the identifier also gives for hr and nb.
+_OTHER_TEXTS_LANGUAGES = frozenset(
+    "ar bg bs ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku lt lv mk "  # noqa: SIM905
+    "mn mr ms my nb nl nn no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh".split()
+)
 _MAX_DEPTHS = 12
 _ROWS_SAMPLED = 200
 
@@ -134,8 +139,10 @@ def readouts_of(
 
 def _default_encoder(kind: Kind, languages: list[str]) -> str:
     english = set(languages) <= {ENGLISH}
+    # The larger model is three times as slow, but was trained on twice as many languages.
+    multilingual = OTHER_TEXTS if set(languages) <= _OTHER_TEXTS_LANGUAGES else OTHER_PAIRS
     return {
-        "text": ENGLISH_TEXTS if english else OTHER_TEXTS,
+        "text": ENGLISH_TEXTS if english else multilingual,
         "pair": ENGLISH_PAIRS if english else OTHER_PAIRS,
         "image": IMAGES,
         "features": PRECOMPUTED,
