@@ -59,6 +59,15 @@ def test_a_row_may_have_no_label_and_none_is_not_labelled():
     assert answers.unknown[0] > 0.9
 
 
+def test_one_row_a_class_is_a_source_unless_the_labels_are_ids():
+    names = [f"{first}{second}" for first in "abcdef" for second in "uvwxyz"]
+    features = np.eye(len(names))
+    model = afield.Classifier().fit(features, names)
+    assert (model.expected_score_, list(model.predict(features))) == (None, names)
+    with pytest.raises(afield.AfieldError, match="label of its own"):
+        afield.Classifier().fit(features, [f"ticket-{row}" for row in range(len(names))])
+
+
 def test_a_method_of_one_class_a_row_says_so():
     with pytest.raises(afield.AfieldError, match="co4s takes one label a row"):
         afield.Classifier(method="co4s").fit(FEATURES, TAGS)

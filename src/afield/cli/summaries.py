@@ -20,18 +20,7 @@ _ROWS_TO_TUNE = {"pair": 2_000, "text": 5_000}
 def describe_fit(model: "Classifier") -> str:
     """What was chosen, and what score to expect."""
     fitted = model.model_
-    summary, stages, tuned = fitted.summary, fitted.stages, fitted.encoder.tuned
-    chosen = [f"method {summary.method}", f"encoder {model.encoder_}"]
-    if fitted.kind != "features":
-        chosen.append(f"readout {model.readout_}")
-    if summary.shrinkage is not None:
-        chosen.append(f"shrinkage {summary.shrinkage:.2g}")
-    if fitted.ngrams:
-        chosen.append("n-grams")
-    if tuned:
-        chosen.append(f"{sum(array.size for array in tuned.weights.values()):,} tuned weights")
-    if len(stages) > 1:
-        chosen.append(f"early exits from layer {stages[0].readout[-1].layer}")
+    summary, tuned = fitted.summary, fitted.encoder.tuned
     multi_label = fitted.label_space.multi_label
     classes = "labels, any number a row" if multi_label else "classes"
     lines = [
@@ -41,7 +30,7 @@ def describe_fit(model: "Classifier") -> str:
     if not (summary.tuning and tuned):  # whose head saw only a part of the rows
         sizes = dict(zip(model.classes_, fitted.source.class_sizes, strict=True))
         lines.append(f"Rows a class: {_largest_first(sizes, lambda label: f'({sizes[label]:,})')}.")
-    lines.append(f"Chose {', '.join(chosen)}.")
+    lines.append(f"Chose {', '.join(_choices(model))}.")
     if (expected := model.expected_score_) is not None:
         low, high = min(summary.fold_scores), max(summary.fold_scores)
         lines.append(
@@ -51,6 +40,8 @@ def describe_fit(model: "Classifier") -> str:
             else f"Held-out rows scored a macro-F1 of {expected:.0%}. They come from the source "
             "domains, so expect less on a new one."
         )
+    elif summary.method == "auto" and not tuned:
+        lines.append("There are too few rows to hold any out, so there is no score to expect.")
     large = summary.rows >= _ROWS_TO_TUNE.get(fitted.kind, math.inf)
     if summary.tuning:
         lines.append(summary.tuning)
@@ -62,6 +53,22 @@ def describe_fit(model: "Classifier") -> str:
             "this model if it does not."
         )
     return "\n".join(lines)
+
+
+def _choices(model: "Classifier") -> Iterator[str]:
+    fitted = model.model_
+    yield f"method {fitted.summary.method}"
+    yield f"encoder {model.encoder_}"
+    if fitted.kind != "features":
+        yield f"readout {model.readout_}"
+    if fitted.summary.shrinkage is not None:
+        yield f"shrinkage {fitted.summary.shrinkage:.2g}"
+    if fitted.final.ngram_columns:
+        yield "n-grams"
+    if tuned := fitted.encoder.tuned:
+        yield f"{sum(array.size for array in tuned.weights.values()):,} tuned weights"
+    if len(fitted.stages) > 1:
+        yield f"early exits from layer {fitted.stages[0].readout[-1].layer}"
 
 
 def describe_job(result: "JobResult") -> str:

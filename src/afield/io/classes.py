@@ -17,9 +17,10 @@ Codes = NDArray[np.intp]
 UNLABELLED = -1
 NO_CLASS = "none of these"
 """The label by which a user says that no class fits a row."""
-_MOST_ROWS_OF_SLIP = 3
-_LEAST_ROWS_MEANT = 30
-_MOST_SLIPS_SOUGHT = 20  # more tiny classes than this are a long tail
+_MAX_NAMED_CLASSES, _MAX_NUMBERED_CLASSES = 1000, 20  # of one row each
+_MAX_TYPO_ROWS = 3
+_MIN_INTENDED_ROWS = 30
+_MAX_TYPOS = 20  # more tiny classes than this are a long tail
 
 log = logging.getLogger(__name__)
 
@@ -109,16 +110,24 @@ def check_classes(classes: NDArray[Any], codes: Codes) -> None:
         counts = dict(zip(map(label_text, classes), np.bincount(codes).tolist(), strict=True))
         if problem := why_not_classes(Counter(counts)):
             raise AfieldError(f"The label column {problem}.")
-    if np.bincount(codes).max() < 2 and len(classes) > 20:
+    if len(classes) == len(codes) and _look_like_ids(classes):
         raise AfieldError("Every row has a label of its own. Name the right column with `label=`.")
-    _note_slips(list(map(label_text, classes)), np.bincount(codes))
+    _warn_of_typos(list(map(label_text, classes)), np.bincount(codes))
 
 
-def _note_slips(names: list[str], sizes: Codes) -> None:
-    """A tiny class that is spelt nearly as a large one may be a slip, or may be meant."""
-    large = [names[place] for place in np.flatnonzero(sizes >= _LEAST_ROWS_MEANT)]
-    tiny = np.flatnonzero(sizes <= _MOST_ROWS_OF_SLIP)
-    for place in tiny if len(tiny) <= _MOST_SLIPS_SOUGHT else ():
+def _look_like_ids(labels: NDArray[Any]) -> bool:
+    """One row a class is a valid source where the labels are names."""
+    numbered = sum(any(map(str.isdigit, label_text(label))) for label in labels)
+    return len(labels) > (
+        _MAX_NUMBERED_CLASSES if 2 * numbered > len(labels) else _MAX_NAMED_CLASSES
+    )
+
+
+def _warn_of_typos(names: list[str], sizes: Codes) -> None:
+    """A tiny class that is spelt nearly as a large one may be a typo."""
+    large = [names[place] for place in np.flatnonzero(sizes >= _MIN_INTENDED_ROWS)]
+    tiny = np.flatnonzero(sizes <= _MAX_TYPO_ROWS)
+    for place in tiny if len(tiny) <= _MAX_TYPOS else ():
         for meant in get_close_matches(names[place], large, 1, cutoff=0.8):
             log.warning(
                 "The class %r has just %d of the rows. If it should be %r, mend it and fit again.",
