@@ -146,33 +146,41 @@ class Model:
 
         A `reading` of these very inputs spares encoding again what it holds.
         """
-        stages = (self.adaptation or self).stages
         logits = np.full((len(inputs), len(self.classes)), np.nan)
         unknown = np.full(len(inputs), np.nan)
-        taps = taps_of(stage.readout for stage in stages)
-        batches = (
-            self.encoder.readings(inputs, taps) if reading is None else [(slice(None), reading)]
-        )
-        first = self.adaptation.ngram_exit if self.adaptation else None
-        for place, batch in batches:
-            waiting, ngrams = np.arange(len(batch)), {}
-            if self.ngrams and (first or self.final.ngram_columns):
-                hashes = hash_ngrams(self.encoder, inputs[place])
-                ngrams = {NGRAM_LOGITS: self.ngrams.logits(hashes)}
-                if first:
-                    done, *found = first.answer(hashes, ngrams[NGRAM_LOGITS])
-                    logits[place][done], unknown[place][done] = found
-                    waiting = np.delete(waiting, done)
-            for stage in stages:
-                read = batch.read(stage.readout, waiting)
-                if not read[stage.readout[0]].size:
-                    break
-                features = stage.join(read | {tap: each[waiting] for tap, each in ngrams.items()})
-                done, *found = self._answer(stage, features)
-                logits[place][waiting[done]], unknown[place][waiting[done]] = found
-                waiting = np.delete(waiting, done)
+
+        def answer(place: slice, batch: Reading) -> None:
+            self._answer_batch(inputs[place], batch, logits[place], unknown[place])
+
+        if reading is None:
+            taps = taps_of(stage.readout for stage in (self.adaptation or self).stages)
+            list(self.encoder.map_batches(inputs, taps, answer))
+        else:
+            answer(slice(None), reading)
         answers = Predictions.from_logits(self.label_space, logits, unknown)
         return answers.with_labels(*self.examples.find(inputs)) if self.examples else answers
+
+    def _answer_batch(
+        self, inputs: Inputs, batch: Reading, logits: Logits, unknown: Probabilities
+    ) -> None:
+        """Fill in these rows' `logits` and `unknown`."""
+        first = self.adaptation.ngram_exit if self.adaptation else None
+        waiting, ngrams = np.arange(len(batch)), {}
+        if self.ngrams and (first or self.final.ngram_columns):
+            hashes = hash_ngrams(self.encoder, inputs)
+            ngrams = {NGRAM_LOGITS: self.ngrams.logits(hashes)}
+            if first:
+                done, *found = first.answer(hashes, ngrams[NGRAM_LOGITS])
+                logits[done], unknown[done] = found
+                waiting = np.delete(waiting, done)
+        for stage in (self.adaptation or self).stages:
+            read = batch.read(stage.readout, waiting)
+            if not read[stage.readout[0]].size:
+                break
+            features = stage.join(read | {tap: each[waiting] for tap, each in ngrams.items()})
+            done, *found = self._answer(stage, features)
+            logits[waiting[done]], unknown[waiting[done]] = found
+            waiting = np.delete(waiting, done)
 
     def _answer(self, stage: Stage, features: Floats) -> tuple[Codes, Logits, Probabilities]:
         """The rows that exit at this stage, their logits, and their chance of being unknown."""
