@@ -18,8 +18,9 @@ import afield
 from afield.io.inputs import as_inputs
 
 TASKS = (
-    *("amazon", "amazon:sst2", "pheme", "airline_tweets", "news_languages", "banking77"),
-    *("clinc150", "mnli", "mnli:sick", "PACS", "amazon:imdb", "mnli:snli/1500", "OfficeCaltech10"),
+    *("amazon", "amazon:sst2", "pheme", "airline_tweets/1500", "news_languages", "banking77"),
+    *("clinc150", "mnli/1000", "mnli/1000:sick", "PACS"),
+    *("amazon:imdb", "mnli/1000:snli/1500", "OfficeCaltech10"),  # these chose no constant
 )
 SIGNS = (
     "distance",
@@ -141,7 +142,7 @@ def print_unrelated(given: argparse.Namespace) -> None:
     }
     print_row(["Model", "Data", "Verdict", *SIGNS])
     for task, names in {
-        "mnli:sick": ("tweet pairs", "rumour pairs"),
+        "mnli/1000:sick": ("tweet pairs", "rumour pairs"),
         "amazon:sst2": ("tweets", "rumours", "bank questions", "French news"),
         "banking77": ("tweets", "rumours"),
         "pheme": ("tweets", "bank questions"),

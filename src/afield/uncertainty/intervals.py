@@ -13,7 +13,7 @@ Z = 1.645  # nine times in ten
 _SHIFT = (0.3, 1.5)  # from the source's shares, over the error rate: noise, and surely real
 _KEPT_OF_NOISE = 0.5
 _DISTORTION = 1.0  # how far a share may be off, over the variance of its class's indicator
-_UNKNOWN_DISTORTION = 0.5  # and how far the unknown share may be, over itself
+_UNKNOWN_DISTORTION = 0.7  # and how far the log odds of the unknown share may be
 _PSEUDO_ERRORS = 0.7  # added to the checks', so that a faultless sample claims no certainty
 
 
@@ -58,8 +58,9 @@ def unchecked_intervals(
     sampling = chances.var(axis=0) * max(1 / len(chances) - 1 / rows, 0)
     by_chance = (doubt + 1 / len(chances)) / len(chances) + sampling
     half = np.sqrt((_DISTORTION * doubt) ** 2 + Z**2 * by_chance)
-    half[-1] = np.hypot(half[-1], _UNKNOWN_DISTORTION * shares[-1])
-    half[:-1] = np.hypot(half[:-1], _UNKNOWN_DISTORTION * shares[-1] * shares[:-1])
+    # What is wrongly called unknown, or wrongly not, is missing from the classes or added to them.
+    misjudged = _UNKNOWN_DISTORTION * shares[-1] * np.append(shares[:-1], 1 - shares[-1])
+    half = np.hypot(half, misjudged)
     return list(map(Estimate.of, shares, shares - half, shares + half))
 
 

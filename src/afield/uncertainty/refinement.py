@@ -31,7 +31,8 @@ _LABEL_DEVIATIONS = 2.0  # a labelled row's score lies this far from the mean
 _ITERATIONS = 5
 
 _SHARES = np.array([0.0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
-_SHARE_PRIOR = np.where(_SHARES, np.exp(-5 * _SHARES), 6.0)  # most domains have no new class
+_SHARE_PRIOR = np.exp(-2 * _SHARES)
+_NO_NEW_CLASS = (10.0, 2.0)  # times that for a share of 0, from a blunt detector to a sharp one
 _FACTORS = np.exp(np.linspace(-1.6, 0.4, 21))
 _UNEVENNESS = 0.3  # a row's own factor differs from its domain's by this share of the loss
 _MAX_EFFECTIVE_ROWS = 150  # the mixture is only roughly true, so no sample makes it certain
@@ -116,9 +117,9 @@ def _mixture_share(source: ScoreDistributions, scores: Logits) -> float:
     rows = 1 / (1 / len(scores) + 1 / (_MAX_EFFECTIVE_ROWS * min(source.separation / 2, 1)))
     log_weights = rows * np.log(mixture + 1e-4 * known.max() + 1e-300).mean(axis=2)
     log_weights += np.log(_SHARE_PRIOR)[:, None]
-    log_weights -= 2 * np.log1p(
-        (np.log(_FACTORS) / source.domain_deviation) ** 2 / 3
-    )  # Student's t
+    log_weights[0] += np.log(np.interp(source.separation, (1, 1.6), _NO_NEW_CLASS))
+    # Student's t, since a domain now and then lies much further than the others.
+    log_weights -= 2 * np.log1p((np.log(_FACTORS) / source.domain_deviation) ** 2 / 2)
     weights = softmax(log_weights.ravel()).reshape(log_weights.shape).sum(axis=1)
     return (
         0.0 if weights[0] > 0.5 else float(np.interp(0.5, weights.cumsum() - weights / 2, _SHARES))
