@@ -14,7 +14,14 @@ from sklearn.metrics import roc_auc_score
 
 import afield
 
-TASKS = ("clinc150", "banking30", "PACS", "news_languages", "airline_tweets/1500", "OfficeCaltech10")
+TASKS = (
+    "clinc150",
+    "banking30",
+    "PACS",
+    "news_languages",
+    "airline_tweets/1500",
+    "OfficeCaltech10",
+)
 COST = 0.007  # in accuracy on the rows that have a class
 
 

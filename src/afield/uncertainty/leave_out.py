@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from afield.encoders.readout import Floats, depth_of
 from afield.encoders.threads import one_blas_thread
 from afield.heads.folds import make_folds
-from afield.heads.head import IMPOSSIBLE, Logits, Stage
+from afield.heads.head import IMPOSSIBLE, Logits, Stage, sigmoid
 from afield.io.classes import Codes
 from afield.uncertainty.detector import (
     EXIT_LIMIT,
@@ -202,6 +202,10 @@ def _calibrated(
     # One that is faultless on the source leaves room for a new domain's weaker rows.
     bias = min(bias, -float(np.quantile(unknown, 1 - _MAX_RECALL)))
 
+    # A sharp one can hold nearly every unknown row back from an exit, and hardly slow the others.
+    let_through = np.interp(separation, (1.5, 2.3), (1, 0.005))
+    exit_limit = min(EXIT_LIMIT, float(sigmoid(np.quantile(unknown + bias, let_through))))
+
     evidence = [null.mean() - (fold @ weights).mean() for fold, _, _ in folds]
     seen_deviation = np.std(evidence) / max(np.mean(evidence), 1e-6) if by_domain else np.inf
     scores = ScoreDistributions(
@@ -218,6 +222,7 @@ def _calibrated(
         cosine_weight=-float(weights[0]),
         confidence_weight=float(weights[1]),
         bias=float(bias),
+        exit_limit=exit_limit,
         source_scores=scores,
     )
 
