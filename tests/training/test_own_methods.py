@@ -193,3 +193,19 @@ class InTurns(Objective):
 def test_an_unusual_but_correct_method_is_not_refused(kind):
     model = Classifier(method=kind(steps=60, learning_rate=0.05)).fit(*SOURCE)
     assert model.score(*SOURCE[:2]) > 0.9
+
+
+def test_a_users_correction_is_compared_and_a_sweep_knows_it_by_its_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    columns = zip(("features", "label", "domain"), SOURCE, strict=True)
+    pl.DataFrame(dict(columns)).write_parquet(tmp_path / "d.parquet")
+    spec = 'data = "d.parquet"\ntarget = "a"\ncorrections = ["none", "my_scales.py:scaled"]'
+    (tmp_path / "spec.toml").write_text(spec)
+    for scale, accuracy in (("1", 1), ("-1.0", 0)):
+        code = f"def scaled(head, source, target):\n    return head.rescaled({scale})\n"
+        (tmp_path / "my_scales.py").write_text(code)
+        _, own = afield.sweep(tmp_path / "spec.toml", tmp_path / "out").results
+        assert (own.correction, round(own.accuracy), own.reads_target) == ("scaled", accuracy, True)
+        function = sys.modules.pop("my_scales").scaled
+    found = afield.evaluate(afield.Dataset(*SOURCE), target="a", corrections=function)
+    assert (found.results[0].correction, found.results[0].accuracy) == ("scaled", own.accuracy)

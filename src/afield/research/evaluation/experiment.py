@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from afield.adaptation.registry import CORRECTIONS
+from afield.adaptation.registry import CorrectionSpec, correction_name, resolve_correction
 from afield.classifier import Classifier
 from afield.encoders.choice import trains_layers
 from afield.encoders.encoder import PRECOMPUTED
@@ -103,7 +103,7 @@ class Experiment:
         protocol: str = "lodo",
         sources: int | None = None,
         selection: str = SOURCE_ROWS,
-        corrections: Sequence[str] = ("auto",),
+        corrections: Sequence[CorrectionSpec] = ("auto",),
         rows: int | None = None,
         metric: str | None = None,
         baseline: str | None = None,
@@ -114,6 +114,8 @@ class Experiment:
         self.protocol, self.rule, self.corrections = protocol, find_rule(selection), corrections
         self.rules = [rule for rule in RULES if rule == self.rule or rule in other_rules]
         self.save_models, self._baseline, self._callback = save_models, baseline, callback
+        if len(set(map(short_name, corrections))) < len(set(corrections)):
+            raise AfieldError("Two corrections have one name. Give each function its own.")
         self._metric = find_metric(
             metric or ("accuracy" if protocol == "domainbed" else "macro_f1")
         )
@@ -267,8 +269,7 @@ class Experiment:
         if self.protocol == "domainbed" or rule == ORACLE:
             rows, out_split = in_and_out(rows, groups, fit.seed)
         local = model.adapt(self.testing.inputs[rows]).model_
-        assert local.adaptation is not None
-        applied = local.adaptation.correction
+        applied = model.applied_correction(informed=False)
 
         predictions = local.predict(self.testing.inputs[rows])
         scored = ScoreCounts().add(self.testing.labels[rows], predictions)
@@ -282,8 +283,8 @@ class Experiment:
         embedded = _EMBEDDED.fullmatch(self.training.inputs.origin or "")
         return Result(
             method=summary.method,
-            correction=model.correction,
-            applied=applied,
+            correction=short_name(model.correction),
+            applied=short_name(applied),
             sources=summary.domains,
             target=name,
             seed=fit.seed,
@@ -295,11 +296,16 @@ class Experiment:
             settings=changed_settings(under_rule(fit.method, rule)),
             trial=fit.trial,
             selection_score=selection_score,
-            reads_target=CORRECTIONS[applied].reads_target or fit.entry.method.needs.reads_target,
+            reads_target=resolve_correction(applied).reads_target or fit.method.needs.reads_target,
             overlap=int(is_copy.sum()),
             selection=rule,
             predictions=_frame(rows, self.testing.labels[rows], predictions),
         )
+
+
+def short_name(correction: CorrectionSpec) -> str:
+    """What tables call it: a user's own goes by its function's name."""
+    return correction_name(correction).rpartition(":")[2]
 
 
 def _frame(rows: Rows, labels: NDArray[Any], predictions: Predictions) -> pl.LazyFrame:

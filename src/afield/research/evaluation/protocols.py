@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby, product
 from typing import Any
 
+from afield.adaptation.registry import CorrectionSpec, correction_name
 from afield.classifier import Classifier
 from afield.encoders.choice import trains_layers
 from afield.errors import AfieldError, UntrainableError
@@ -25,7 +26,7 @@ def evaluate(
     methods: Sequence[str | Method] | Mapping[str, str | Method] = ("auto",),
     seeds: int = 1,
     *,
-    corrections: Sequence[str] = ("auto",),
+    corrections: Sequence[CorrectionSpec] = ("auto",),
     target: Dataset | str | None = None,
     sources: int | None = None,
     selection: str = SOURCE_ROWS,
@@ -66,7 +67,8 @@ def evaluate(
 
     """
     methods = [methods] if isinstance(methods, str | Method) else methods
-    corrections = [corrections] if isinstance(corrections, str) else corrections
+    if isinstance(corrections, str) or callable(corrections):
+        corrections = [corrections]
     if min(seeds, trials, len(methods), len(corrections), 1 if rows is None else rows) < 1:
         raise AfieldError("Give at least one seed, trial, row, method and correction.")
     if taken := sorted({"method", "correction"} & options.keys()):
@@ -110,7 +112,7 @@ def evaluate(
         "protocol": protocol,
         "selection": experiment.rule,
         "methods": list(map(str, found)),
-        "corrections": list(corrections),
+        "corrections": list(map(correction_name, corrections)),
         "seeds": seeds,
         "trials": trials,
         "rows": rows,

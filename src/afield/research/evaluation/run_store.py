@@ -14,6 +14,7 @@ from typing import Any
 
 import polars as pl
 
+from afield.adaptation.registry import CorrectionSpec, correction_name, resolve_correction
 from afield.encoders.checkpoint import find_checkpoint
 from afield.errors import AfieldError
 from afield.io.output.atomic import PARTIAL_PREFIX, replacing
@@ -21,7 +22,7 @@ from afield.io.output.overwrite import check_replaceable, replacing_output
 from afield.methods.plugins import code_digest
 from afield.methods.registry import is_registered
 from afield.research.evaluation.evaluation import FORMATS, Evaluation
-from afield.research.evaluation.experiment import Experiment, Fit, RunOutcome
+from afield.research.evaluation.experiment import Experiment, Fit, RunOutcome, short_name
 from afield.research.evaluation.results import Failure, Result
 from afield.research.evaluation.selection import SOURCE_ROWS, changed_settings, under_rule
 
@@ -170,7 +171,7 @@ def _identity(experiment: Experiment, fit: Fit) -> dict[str, Any]:
         "sources": {name: experiment.training.digests[name] for name in fit.sources},
         "targets": {name: experiment.testing.digests[name] for name in fit.targets},
         "protocol": "domainbed" if experiment.protocol == "domainbed" else "whole targets",
-        "corrections": list(experiment.corrections),
+        "corrections": list(map(_correction_identity, experiment.corrections)),
         "method": method.name
         if is_registered(method)
         else [method.name, code_digest(type(method))],
@@ -178,6 +179,12 @@ def _identity(experiment: Experiment, fit: Fit) -> dict[str, Any]:
         "options": options,
         "seed": fit.seed,
     }
+
+
+def _correction_identity(correction: CorrectionSpec) -> Any:
+    if ":" not in correction_name(correction):
+        return correction
+    return [short_name(correction), code_digest(resolve_correction(correction).correct)]
 
 
 def _format_1(identity: dict[str, Any], experiment: Experiment, fit: Fit) -> dict[str, Any]:
