@@ -19,9 +19,10 @@ from afield.encoders.encoder import GIVEN
 from afield.encoders.readout import Floats, readable
 from afield.encoders.runtime import Reading
 from afield.errors import AfieldError
-from afield.heads.distillation import distil_exits
+from afield.heads.distillation import NgramExit, distil_exits, distil_ngram_exit
 from afield.heads.exits import MIN_ALIGNMENT_ROWS
-from afield.heads.head import MIN_PROBABILITY, Head, Probabilities, softmax
+from afield.heads.head import MIN_PROBABILITY, Head, Logits, Probabilities, softmax, top2_margin
+from afield.heads.ngrams import NGRAM_LOGITS, NgramHead
 from afield.io.classes import Codes
 from afield.io.inputs import Inputs
 from afield.model import Adaptation, Model
@@ -124,12 +125,15 @@ class OnlineCorrection:
         features |= model.ngram_logits(inputs[rows])
         columns = [model.final.embed(model.final.join(features))]
         columns += [stage.join(features) for stage in self._exits]
+        columns += [features[NGRAM_LOGITS]] if self._exits and model.ngrams else []
         return dict(zip(rows.tolist(), np.hstack(columns, dtype=np.float32), strict=True))
 
     @property
     def _widths(self) -> list[int]:
         """Of the parts of a row that is kept."""
-        return [len(self._source_head.weight), *(stage.width for stage in self._exits)]
+        head = self._source_head
+        ngrams = [len(head.bias)] if self._exits and self._start.ngrams else []
+        return [len(head.weight), *(stage.width for stage in self._exits), *ngrams]
 
     def _learn(self, row: Floats | None, answer: Probabilities, monitor: Monitor | None) -> None:
         reservoir, head, seed = self._reservoir, self._source_head, self.model.summary.seed
@@ -177,15 +181,20 @@ class OnlineCorrection:
         if self._exits:
             logits = head.logits(features)
             reservoir.logit_shift = (logits - source_head.logits(features)).mean(axis=0)
-        if self._exits and len(rows) >= MIN_ALIGNMENT_ROWS:
-            exits = []
-            for stage, matrix in zip(self._exits, exit_features, strict=True):
-                joined = replace(stage, readout=GIVEN, ngram_columns=0)
-                exits += distil_exits([joined], dict.fromkeys(GIVEN, matrix), logits)
-            reservoir.exit_weights = np.vstack([stage.head.weight for stage in exits])
-            reservoir.exit_biases = np.stack([stage.head.bias for stage in exits])
-            reservoir.exit_margins = np.array([stage.margin for stage in exits], np.float32)
+            if len(rows) >= MIN_ALIGNMENT_ROWS:
+                self._refit_exits(exit_features, logits, model.unknown(features))
         self._update_model()
+
+    def _refit_exits(self, features: list[Floats], logits: Logits, unknown: Probabilities) -> None:
+        reservoir, exits = self._reservoir, []
+        for stage, matrix in zip(self._exits, features, strict=False):
+            joined = replace(stage, readout=GIVEN, ngram_columns=0)
+            exits += distil_exits([joined], dict.fromkeys(GIVEN, matrix), logits)
+        reservoir.exit_weights = np.vstack([stage.head.weight for stage in exits])
+        reservoir.exit_biases = np.stack([stage.head.bias for stage in exits])
+        reservoir.exit_margins = np.array([stage.margin for stage in exits], np.float32)
+        if self._start.ngrams:
+            reservoir.ngram_exit = _fit_ngram_exit(features[-1], logits, unknown)
 
     def _update_model(self) -> None:
         """Set `model`, which answers as the stream would answer its next row."""
@@ -201,9 +210,28 @@ class OnlineCorrection:
         head = replace(self._source_head, weight=reservoir.weight, bias=reservoir.bias)
         stages, taught = (*exits, replace(final, head=head)), self._start.adaptation
         adaptation = Adaptation("stream", int(reservoir.seen[0]), reservoir.shares.tolist(), stages)
+        if len(reservoir.ngram_exit):
+            (scale, margin), bias = reservoir.ngram_exit[:2].tolist(), reservoir.ngram_exit[2:]
+            nothing = np.zeros((1, len(bias)), np.float32)
+            own = NgramHead(np.zeros(1, np.int32), nothing[:, 0], nothing)
+            adaptation = replace(adaptation, ngram_exit=NgramExit(own, bias, scale, margin))
         if taught:
             adaptation = replace(adaptation, examples=taught.examples, refinement=taught.refinement)
         self.model = self._start.with_adaptation(adaptation)
+
+
+def _fit_ngram_exit(source: Floats, final: Logits, unknown: Probabilities) -> Floats:
+    """From the source's n-gram logits alone: rows' own n-grams, if kept, would give them away.
+
+    The rows that exit get the mean `unknown` of those that would in the sample.
+    """
+    one_shared_ngram = np.fromiter([np.zeros(1, np.int32)] * len(final), object)
+    first = distil_ngram_exit(one_shared_ngram, source, final, unknown)
+    assert first is not None  # there are enough rows
+    exiting = top2_margin(first.scale * source + first.bias[:-1]) > first.margin
+    chance = np.clip(unknown[exiting].mean() if exiting.any() else 1, 1e-4, 1 - 1e-4)
+    log_odds = np.log(chance / (1 - chance))
+    return np.array([first.scale, first.margin, *first.bias[:-1], log_odds], np.float32)
 
 
 class Stream:

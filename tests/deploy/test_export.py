@@ -305,6 +305,15 @@ def test_a_saved_stream_answers_as_it_would_answer_next(example, tmp_path):
     assert np.abs(found - model.predict_proba(rows[:1])).max() > 1e-3
 
 
+def test_a_saved_stream_of_texts_exports_its_exits(text_model, example, tmp_path):
+    stream, rows = text_model.stream(), reviews(230, seed=4)["text"].to_list()
+    stream.predict(rows[:200])
+    stream.save(tmp_path / "stream")
+    predict = example(tmp_path / "stream")
+    for row in rows[200:203]:  # the next fit is later
+        np.testing.assert_allclose(predict([row])[1], stream.predict_proba([row]), 1e-4)
+
+
 def test_large_weights_lie_beside_the_graph(text_model, example, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(builder, "MAX_INLINE_BYTES", 10_000)

@@ -181,6 +181,32 @@ def test_other_tables_are_sent_in_chunks(same, model):
     same("predict", model, "new.csv", "--balance", "good=0.8")
 
 
+def test_labels_and_a_promised_accuracy_are_those_of_one_process(same, model):
+    table = reviews(600, seed=4).drop("domain")
+    new_class = pl.when(pl.col("text").str.contains("drill")).then(pl.lit("tool"))
+    table[:80].with_columns(label=new_class.otherwise("label")).write_csv("mine.csv")
+    same(
+        "predict",
+        model,
+        write_shards(table.drop("label")),
+        "--labels",
+        "mine.csv",
+        "--min-accuracy",
+        0.9,
+    )
+    found = pl.read_parquet("out.parquet")
+    assert {"unknown", "review"} <= set(found.columns)
+    assert "tool" in found["prediction"][80:]
+
+
+def test_several_labels_a_row_are_those_of_one_process(same, run, tiny):
+    tags = pl.col("text").str.extract_all("great|dull|plot").list.unique().list.sort()
+    reviews(300).with_columns(label=tags).write_parquet("tagged.parquet")
+    run("fit", "tagged.parquet", "-o", "model", "--encoder", tiny("bert"))
+    same("predict", "model", write_shards(pl.read_parquet("tagged.parquet"), rows=100))
+    assert pl.read_parquet("out.parquet")["prediction"].list.len().max() > 1
+
+
 def test_features_are_those_of_one_process_and_can_be_predicted(same, run, tiny):
     same("embed", write_shards(untidy(700)), "--encoder", tiny("bert"))
     features = write_shards(pl.read_parquet("out.parquet").drop("label", "domain"), "features")
@@ -296,8 +322,8 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
     class Stalling(Model):
         """Once some pieces are done, the second node stalls in one, with its rows computed."""
 
-        def predict(self, X):
-            predictions = super().predict(X)
+        def predict(self, X, reading=None):
+            predictions = super().predict(X, reading)
             here = ray.get_runtime_context().get_node_id() == doomed
             with diary.open("a") as file:
                 print(X.content_hashes().sum(), os.getpid(), file=file)

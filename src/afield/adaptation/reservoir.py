@@ -39,6 +39,7 @@ class Reservoir:
     exit_weights: Floats = field(default_factory=_empty)  # stacked, as the exits' columns are
     exit_biases: Floats = field(default_factory=_empty)
     exit_margins: Floats = field(default_factory=_empty)
+    ngram_exit: Floats = field(default_factory=_empty)  # its scale, its margin, then its bias
 
     @property
     def rows_until_fit(self) -> int:
