@@ -7,7 +7,6 @@ import numpy as np
 from sets import print_row, score, splits
 
 import afield
-from afield.encoders.encoder import Encoder
 
 
 def main() -> None:
@@ -16,14 +15,11 @@ def main() -> None:
     for task in sys.argv[1:]:
         rows = []
         for source, target in splits(task):
-            exact, fast, moved = (afield.Classifier(exact=flag) for flag in (True, False, False))
+            exact, fast = (afield.Classifier(exact=flag) for flag in (True, False))
             for model in (exact, fast):
                 model.fit(source.inputs, source.labels, source.domains)
-            float32 = Encoder(replace(fast.model_.encoder.spec, exact=True))
-            moved.model_, moved.classes_ = (
-                replace(fast.model_, encoder=float32),
-                fast.classes_,
-            )
+            float32 = fast.model_.encoder.variant(exact=True)
+            moved = fast.with_model(replace(fast.model_, encoder=float32))
             found = (m.adapt(target.inputs).predict(target.inputs) for m in (exact, fast, moved))
             rows.append([score(target.labels, labels) for labels in found])
         print_row([task, *(f"{mean:.2f}" for mean in np.mean(rows, axis=0))])

@@ -44,16 +44,17 @@ def texts(name: str) -> pl.DataFrame:
 
 
 def flat() -> None:
-    """Ten times the rows. One layer is read, to leave the cost of all else in plain view."""
+    """Ever more rows. One layer is read, to leave the cost of all else in plain view."""
     tweets = texts("airline_tweets").with_columns(pl.col("text").str.slice(0, 50))
     tweets[:1000].write_csv("train.csv")
     run("fit train.csv -o model --readout 1:mean")
-    for rows in (20_000, 200_000):
+    for rows in (20_000, 200_000, 2_000_000):
         many = tweets.sample(rows, with_replacement=True, seed=0).with_row_index()
-        for number, command in enumerate(("predict model", "embed --readout 1:mean")):
+        commands = ["predict model"] + ["embed --readout 1:mean"] * (rows <= 200_000)
+        for number, command in enumerate(commands):
             distinct = pl.format(f"{rows + number} {{}} {{}}", "index", "text")
             many.select("domain", text=distinct).write_csv(f"{rows}.csv")
-            run(f"{command} {rows}.csv -o out.parquet")
+            run(f"{command} {rows}.csv -o out.parquet --force")
 
 
 def million() -> None:

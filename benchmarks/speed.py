@@ -1,6 +1,7 @@
-"""afield beside its peers: `python benchmarks/speed.py texts images start few`.
+"""afield beside its peers: `python benchmarks/speed.py texts files images start few`.
 
 Each timing of ours starts with no features in the cache, and the encoder already compiled.
+Predictions include the correction and the unknown score, and are the median of three rounds.
 """
 
 import os
@@ -13,13 +14,17 @@ from typing import Any
 
 import numpy as np
 import peers
+import polars as pl
 from peers import LENGTH, seconds
-from sets import E5, Rows, print_row, read, score
+from sets import DATA, E5, Rows, print_row, read, score
 
 import afield
 from afield.encoders.encoder import open_runtime
+from afield.io.inputs import as_inputs
 
 SETFIT_STEPS = 50
+ROUNDS = 3
+PEER_ROWS = 500  # a peer's time grows in step with the rows, so it is scaled up from a sample
 _scratch = tempfile.TemporaryDirectory()
 SCRATCH = Path(_scratch.name)
 
@@ -56,41 +61,100 @@ def reviews() -> tuple[Rows, Rows, Rows]:
     return rows[rows.domains != "kitchen"], rows[rows.domains == "kitchen"], read("sst2")[:8]
 
 
+def sample(rows: Rows, count: int) -> Rows:
+    """A fixed random sample."""
+    return rows.at_most(count, np.zeros(len(rows)))
+
+
+def side_by_side(
+    work: str, model: afield.Classifier, target: Rows, rivals: dict[str, Any], warm_up: Rows
+) -> dict[str, float]:
+    """Each peer's time over ours. They run in turns, since a shared machine's speed drifts."""
+    items = list(map(str, sample(target, PEER_ROWS).inputs.items))
+    ours, theirs = [], {name: [] for name in rivals}
+    for _ in range(ROUNDS):
+        time, found = cold(lambda: predict(model, target), warm_up)
+        ours.append(time)
+        for name, peer in rivals.items():
+            peer(items[:8])
+            theirs[name].append(
+                seconds(lambda peer=peer: peer(items))[0] * len(target) / len(items)
+            )
+    for name, times in theirs.items():
+        own_score = f"{score(target.labels, found):.1f}"
+        report(f"{work}, {len(target):,}", name, np.median(ours), np.median(times), own_score)
+    return {name: float(np.median(times) / np.median(ours)) for name, times in theirs.items()}
+
+
+def compare_fits(source: Rows, target: Rows, warm_up: Rows) -> afield.Classifier:
+    """Beside sentence-transformers and logistic regression."""
+    encode = peers.sentence_transformer()
+    encode(list(warm_up.inputs.items))
+    ours, model = cold(lambda: fit(source, max_length=LENGTH), warm_up)
+    theirs, head = seconds(
+        lambda: peers.logistic_head(encode(list(source.inputs.items)), source.labels)
+    )
+    found = predict(model, target), head.predict(encode(list(target.inputs.items)))
+    scores = " to ".join(f"{score(target.labels, labels):.1f}" for labels in found)
+    report(f"Fit, {len(source):,}", "sentence-transformers", ours, theirs, scores)
+    return model
+
+
 def texts() -> None:
     """Fit on 6,000 reviews, and predict 2,000 of another domain."""
     source, target, other = reviews()
-    known, new = list(source.inputs.items), list(target.inputs.items)
-    installed = peers.sentence_transformer()
-    installed(known[:32])
-    ours, model = cold(lambda: fit(source, max_length=LENGTH), other)
-    theirs, head = seconds(lambda: peers.logistic_head(installed(known), source.labels))
+    model = compare_fits(source, target, other)
+    rivals = dict(peers.with_bfloat16({"sentence-transformers": peers.sentence_transformer()}))
+    rivals["int8 ONNX"] = peers.int8_onnx(SCRATCH, list(source.inputs.items[:96]))
+    side_by_side("Predict reviews", model, target, rivals, other)
 
-    int8, paper = peers.int8_onnx(SCRATCH, known[:96]), peers.papers_way()
-    own_times, int8_times = [], []
-    for _ in range(2):  # in turns, since a shared machine's speed drifts
-        time, found = cold(lambda: predict(model, target), other)
-        own_times.append(time)
-        time, rounded = seconds(lambda: int8(new))
-        int8_times.append(time)
-    own = float(np.mean(own_times))
 
-    def scores(labels: np.ndarray) -> str:
-        return f"{score(target.labels, found):.1f} to {score(target.labels, labels):.1f}"
-
-    int8_head = peers.logistic_head(int8(known), source.labels)
-    report("Predict", "int8 ONNX", own, np.mean(int8_times), scores(int8_head.predict(rounded)))
-    for name, peer in peers.with_bfloat16({"sentence-transformers": installed}):
-        peer(known[:32])
-        time, vectors = seconds(lambda peer=peer: peer(new))
-        report("Predict", name, own, time, scores(head.predict(vectors)))
-    report(f"Fit ({model.readout_})", "sentence-transformers", ours, theirs)
-    paper(new[:16])
-    report(
-        "Predict",
-        "the paper's way, 160 rows scaled up",
-        own,
-        seconds(lambda: paper(new[:160]))[0] * len(new) / 160,
+def files() -> None:
+    """Predict 10,000 rows or more of reviews, tweets and short requests."""
+    amazon, imdb, tweets = read("amazon"), read("imdb"), read("airline_tweets")
+    clinc = read_requests()
+    books, american = amazon.domains == "books", tweets.domains == "american"
+    known = np.arange(len(clinc)) % 3 == 0
+    other_reviews = Rows(
+        as_inputs([*amazon.inputs.items[~books], *imdb.inputs.items]),
+        np.concatenate([amazon.labels[~books], imdb.labels]),
+        np.concatenate([amazon.domains[~books], imdb.domains]),
     )
+    tasks = {
+        "reviews": (amazon[books], other_reviews),
+        "tweets": (tweets[american], tweets[~american]),
+        "requests": (clinc[known], clinc[~known]),
+    }
+    ratios = []
+    for name, (source, target) in tasks.items():
+        rivals = {
+            "int8 ONNX": peers.int8_onnx(SCRATCH, list(source.inputs.items[:96])),
+            "sentence-transformers": peers.sentence_transformer(),
+        }
+        model = fit(source, max_length=LENGTH)
+        ratios.append(side_by_side(f"Predict {name}", model, target, rivals, reviews()[2]))
+    for peer in ratios[0]:
+        mean = np.exp(np.mean([np.log(ratio[peer]) for ratio in ratios]))
+        print_row(["Geometric mean", peer, "", "", f"{mean:.2f}x", ""])
+
+
+def read_requests() -> Rows:
+    """CLINC150's requests that are in scope, of every split."""
+    table = pl.read_parquet(DATA / "text" / "clinc150.parquet")
+    return table_rows(table.filter(pl.col("label") != "oos"))
+
+
+def table_rows(table: pl.DataFrame) -> Rows:
+    """The texts and labels of one domain."""
+    return Rows(as_inputs(table["text"].to_list()), table["label"].to_numpy(), np.zeros(len(table)))
+
+
+def large_fit() -> None:
+    """Fit on 40,000 GoEmotions comments, each with its first label."""
+    table = pl.read_parquet(DATA / "text" / "goemotions.parquet")
+    table = table.with_columns(pl.col("label").list.first())
+    train, test = (table_rows(table.filter(split=split)) for split in ("train", "test"))
+    compare_fits(train[:40_000], test, reviews()[2])
 
 
 def evaluate() -> None:
@@ -105,15 +169,15 @@ def evaluate() -> None:
 
 
 def images() -> None:
-    """Predict 300 paintings."""
-    rows = read("PACS/300")
-    source, target = rows[rows.domains == "photo"], rows[rows.domains == "art_painting"]
-    model, paths = fit(source), list(map(str, target.inputs.items))
+    """Predict 2,000 paintings."""
+    rows = read("PACS")
+    source, target = (
+        sample(rows[rows.domains == "photo"], 300),
+        rows[rows.domains == "art_painting"],
+    )
     plain = {"pipeline": peers.image_pipeline(), "timm": peers.timm_loader()}
-    for name, peer in peers.with_bfloat16(plain):
-        peer(paths[:8])
-        ours, _ = cold(lambda: predict(model, target), source[:8])
-        report("Predict images", name, ours, seconds(lambda peer=peer: peer(paths))[0])
+    rivals = dict(peers.with_bfloat16(plain))
+    side_by_side("Predict images", fit(source), sample(target, 2000), rivals, source[:8])
 
 
 def start() -> None:
@@ -174,6 +238,8 @@ def few() -> None:
 
 if __name__ == "__main__":
     print_row(["Work", "Peer", "Ours, s", "Theirs, s", "Ratio", "Ours to theirs"])
-    cases = {case.__name__: case for case in (texts, images, start, few, evaluate)}
+    cases = {
+        case.__name__: case for case in (texts, files, large_fit, images, start, few, evaluate)
+    }
     for name in sys.argv[1:] or cases:
         cases[name]()
