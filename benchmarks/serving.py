@@ -1,7 +1,7 @@
 """`afield serve` beside a plain handler, and under a soak: `python benchmarks/serving.py`.
 
 32 clients on loopback each send one text, and wait for its answer before the next. No text comes
-twice in a comparison, and our server starts on an empty cache. Both sides train on the same rows,
+twice to a domain, and our server keeps no features. Both sides train on the same rows,
 read the same number of tokens, and are timed in turns, since a shared machine's speed drifts.
 """
 
@@ -32,6 +32,7 @@ CLIENTS = 32
 TOKENS = 256  # afield's default
 TRAINING_ROWS = 600
 TURNS = 2
+EARLIER_ROWS = 1200
 SETS = {"amazon": ("kitchen", 320), "airline_tweets": ("united", 500)}  # target, requests
 SOAK_REQUESTS = 20_000
 SOAK_READINGS = 10
@@ -156,33 +157,39 @@ def ours(source: Rows) -> Iterator[int]:
 
 
 def compare(name: str, share: float) -> None:
-    """Print a row for each server. The ratio is afield's throughput over that row's."""
+    """Print a row for each way of serving. The ratio is its throughput over the better peer's.
+
+    One domain is new. The other has had 1,200 rows, after which few are read in full.
+    """
     source, target = split(name)
-    bodies = [{"inputs": [text]} for text in target.inputs.items]
-    count = int(SETS[name][1] * share) // TURNS
+    texts, count = target.inputs.items, int(SETS[name][1] * share) // TURNS
     with ours(source) as own_port, started(__file__, "--peer", name) as peer_port:
-        servers = {
-            "afield": (own_port, "/predict"),
-            "Plain handler, `def`": (peer_port, "/def"),
-            "Plain handler, `async def`": (peer_port, "/async"),
+        servers: dict[str, tuple[int, str, dict[str, str]]] = {
+            "afield": (own_port, "/predict", {}),
+            "afield, a new domain": (own_port, "/predict", {"domain": "new"}),
+            "afield, a known domain": (own_port, "/predict", {"domain": "known"}),
+            "Plain handler, `def`": (peer_port, "/def", {}),
+            "Plain handler, `async def`": (peer_port, "/async", {}),
         }
         loads = {server: Load() for server in servers}
-        for place in servers.values():
-            Load().send(*place, bodies[-CLIENTS:])
+        for port, path, fields in servers.values():
+            earlier = {None: CLIENTS, "new": 1, "known": EARLIER_ROWS}[fields.get("domain")]
+            Load().send(port, path, [{"inputs": [text]} | fields for text in texts[-earlier:]])
         for turn in range(TURNS):
-            for server, place in servers.items():
-                loads[server].send(*place, bodies[turn * count : (turn + 1) * count])
+            for server, (port, path, fields) in servers.items():
+                sent = texts[turn * count : (turn + 1) * count]
+                loads[server].send(port, path, [{"inputs": [text]} | fields for text in sent])
+    peer_rate = max(load.rate for server, load in loads.items() if "afield" not in server)
     for server, load in loads.items():
         accuracy = score(target.labels[: TURNS * count], np.array(load.labels), accuracy=True)
-        ratio = f"{loads['afield'].rate / load.rate:.2f}x"
-        print_row([name, server, *load.cells(), accuracy, ratio])
+        print_row([name, server, *load.cells(), accuracy, f"{load.rate / peer_rate:.2f}x"])
 
 
 def soak(share: float) -> None:
     """Print the server's speed and memory for each tenth of the requests.
 
     The texts are shuffled, so that the tenths are alike. One request in four names one of two
-    domains, whose samples are full at 1,024 rows. Soon after that, nothing should grow.
+    domains, whose samples are full at 1,024 rows or fewer. Soon after that, nothing should grow.
     """
     texts, count = read("airline_tweets").inputs.items, int(SOAK_REQUESTS * share)
     texts = np.resize(np.random.default_rng(0).permutation(texts), count)

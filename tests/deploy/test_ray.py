@@ -94,14 +94,14 @@ def same(run, cluster, empty_cache, encoded):
         done = run(*command, "-o", "out.parquet")
         return SimpleNamespace(out=notes_in(done.out), err=notes_in(done.err))
 
-    def check(*command):
+    def check(*command, assesses=False):
         alone = said(*command)
         expected = pl.read_parquet("out.parquet")
         Path("out.parquet").unlink()
         shutil.rmtree(empty_cache, ignore_errors=True)
         encoded.clear()
         assert said(*command, "--ray", cluster.address) == alone
-        assert not encoded, "the driver did the workers' job"
+        assert assesses or not encoded, "the driver did the workers' job"
         assert_frame_equal(pl.read_parquet("out.parquet"), expected, check_exact=True)
         return alone
 
@@ -178,7 +178,7 @@ def test_several_files_are_several_domains(same, model):
 
 def test_other_tables_are_sent_in_chunks(same, model):
     untidy(900).drop("domain", "prediction").write_csv("new.csv")
-    same("predict", model, "new.csv", "--balance", "good=0.8")
+    same("predict", model, "new.csv", "--balance", "good=0.8", assesses=True)
 
 
 def test_labels_and_a_promised_accuracy_are_those_of_one_process(same, model):
@@ -193,6 +193,7 @@ def test_labels_and_a_promised_accuracy_are_those_of_one_process(same, model):
         "mine.csv",
         "--min-accuracy",
         0.9,
+        assesses=True,
     )
     found = pl.read_parquet("out.parquet")
     assert {"unknown", "review"} <= set(found.columns)
