@@ -40,6 +40,7 @@ from afield.uncertainty.refinement import refine_detector
 
 log = logging.getLogger(__name__)
 _ROWS_OF_CONTEXT = 2048
+_NGRAM_BATCH_ROWS = 1024
 _NAN = np.float32(np.nan)
 
 
@@ -148,39 +149,49 @@ class Model:
         """
         logits = np.full((len(inputs), len(self.classes)), np.nan)
         unknown = np.full(len(inputs), np.nan)
+        stages = (self.adaptation or self).stages
+        rows, ngrams = self._answer_from_ngrams(inputs, logits, unknown)
 
         def answer(place: slice, batch: Reading) -> None:
-            self._answer_batch(inputs[place], batch, logits[place], unknown[place])
+            waiting, numbers = np.arange(len(batch)), rows[place]
+            for stage in stages:
+                read = batch.read(stage.readout, waiting)
+                if not read[stage.readout[0]].size:
+                    break
+                features = stage.join(read | {NGRAM_LOGITS: ngrams[numbers[waiting]]})
+                done, *found = self._answer(stage, features)
+                logits[numbers[waiting[done]]], unknown[numbers[waiting[done]]] = found
+                waiting = np.delete(waiting, done)
 
         if reading is None:
-            taps = taps_of(stage.readout for stage in (self.adaptation or self).stages)
-            list(self.encoder.map_batches(inputs, taps, answer))
+            taps = taps_of(stage.readout for stage in stages)
+            rest = inputs if len(rows) == len(inputs) else inputs[rows]
+            list(self.encoder.map_batches(rest, taps, answer))
         else:
-            answer(slice(None), reading)
+            answer(slice(None), reading[rows])
         answers = Predictions.from_logits(self.label_space, logits, unknown)
         return answers.with_labels(*self.examples.find(inputs)) if self.examples else answers
 
-    def _answer_batch(
-        self, inputs: Inputs, batch: Reading, logits: Logits, unknown: Probabilities
-    ) -> None:
-        """Fill in these rows' `logits` and `unknown`."""
+    def _answer_from_ngrams(
+        self, inputs: Inputs, logits: Logits, unknown: Probabilities
+    ) -> tuple[Codes, Floats]:
+        """Fill in the rows that need no encoder. Return the others, and all n-gram logits."""
         first = self.adaptation.ngram_exit if self.adaptation else None
-        waiting, ngrams = np.arange(len(batch)), {}
-        if self.ngrams and (first or self.final.ngram_columns):
-            hashes = hash_ngrams(self.encoder, inputs)
-            ngrams = {NGRAM_LOGITS: self.ngrams.logits(hashes)}
+        waiting = np.ones(len(inputs), dtype=bool)
+        if not (self.ngrams and (first or self.final.ngram_columns)):
+            return np.flatnonzero(waiting), np.empty((len(inputs), 0), np.float32)
+        ngrams = np.empty((len(inputs), self.ngrams.weight.shape[1]), np.float32)
+        for start in range(0, len(inputs), _NGRAM_BATCH_ROWS):
+            place = slice(start, start + _NGRAM_BATCH_ROWS)
+            hashes = hash_ngrams(self.encoder, inputs[place])
+            ngrams[place] = self.ngrams.logits(hashes)
             if first:
-                done, *found = first.answer(hashes, ngrams[NGRAM_LOGITS])
-                logits[done], unknown[done] = found
-                waiting = np.delete(waiting, done)
-        for stage in (self.adaptation or self).stages:
-            read = batch.read(stage.readout, waiting)
-            if not read[stage.readout[0]].size:
-                break
-            features = stage.join(read | {tap: each[waiting] for tap, each in ngrams.items()})
-            done, *found = self._answer(stage, features)
-            logits[waiting[done]], unknown[waiting[done]] = found
-            waiting = np.delete(waiting, done)
+                done, *found = first.answer(hashes, ngrams[place])
+                logits[start + done], unknown[start + done] = found
+                waiting[start + done] = False
+        if progress := self.encoder.options.get("progress"):
+            progress(len(inputs) - int(waiting.sum()))
+        return np.flatnonzero(waiting), ngrams
 
     def _answer(self, stage: Stage, features: Floats) -> tuple[Codes, Logits, Probabilities]:
         """The rows that exit at this stage, their logits, and their chance of being unknown."""
