@@ -1,6 +1,6 @@
 """What a correction is shown of a new domain."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,5 +58,5 @@ def priority_sample(inputs: Inputs, size: int) -> tuple[Inputs, NDArray[np.float
     priorities = counts / ((hashes + 1.0) / 2**64)
     order = np.argsort(-priorities, kind="stable")
     drawn, threshold = order[:size], priorities[order[size]] if len(order) > size else 1.0
-    sample = replace(inputs[rows[first[drawn]]], counts=counts[drawn].astype(np.intp))
+    sample = inputs[rows[first[drawn]]].with_counts(counts[drawn].astype(np.intp))
     return sample, np.maximum(counts[drawn], threshold)

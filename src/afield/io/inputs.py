@@ -74,6 +74,12 @@ class Inputs:
         chosen._hashes.extend(hashes[rows] for hashes in self._hashes)
         return chosen
 
+    def with_counts(self, counts: NDArray[np.intp]) -> "Inputs":
+        """The same rows, each standing for this many."""
+        counted = Inputs(self.kind, self.items, self.origin, counts)
+        counted._hashes.extend(self._hashes)
+        return counted
+
     def with_features(self, features: NDArray[np.float32]) -> "Inputs":
         """These rows' features as inputs, which keep the rows' content hashes."""
         encoded = Inputs("features", features, counts=self.counts)
