@@ -5,15 +5,17 @@
 3. Neighbours: favour those that are more common still among a row's nearest neighbours.
 
 Held-out source rows set each step's strength. The result is a linear head again, so that a row's
-answer never needs the other rows.
+answer never needs the other rows. With several labels a row there is only step 2, label by label,
+and a source of about one row a class is self-trained instead.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from afield.adaptation.neighbours import LogisticUpdate, TargetSpace, propagate_labels
+from afield.adaptation.linear_update import LogisticUpdate, TargetSpace
 from afield.adaptation.offset import estimate_offset, label_shifts
 from afield.adaptation.self_training import self_train
 from afield.adaptation.source import Shares, SourceStatistics, Strengths
@@ -32,6 +34,10 @@ _HALF_ROWS = 15  # and likewise the number of rows a class
 _SMOOTHING = 0.25  # added to each class's prior, so that a rare class can still win
 _PENALTY = 3.0  # on changing the weights; it falls as more rows bring closer neighbours
 _FIT_STEPS = 10
+_NEIGHBOURS = 10
+_PROPAGATION = 0.7  # the weight of the neighbours against a row's own probabilities
+_PROPAGATION_STEPS = 6
+_BATCH_SIZE = 512
 _CONFIDENCE_RATIO = (0.45, 0.85)  # target over source: from no correction to all of it
 _MAX_CLASSES_COMPARED = 1000
 
@@ -48,13 +54,16 @@ def sample_size(source: SourceStatistics) -> int:
 def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
     """The three steps, then any known balance."""
     if source.multi_label:
-        return head.rescaled(
-            1, source.strengths.prior * label_shifts(head.logits(target.features), source)
-        )
+        shifts = label_shifts(head.logits(target.features), source)
+        return head.rescaled(1, source.strengths.prior * shifts)
     if source.few_shot:
         return meet_balance(self_train(head, source, target), target)
     logits = head.logits(target.features)
-    distinct = replace(target, balance=_distinct_balance(logits, target))
+    distinct = target
+    if target.balance is not None:
+        distinct = replace(
+            target, balance=_distinct_balance(logits, target.balance, target.weights)
+        )
     steps = Steps(logits, head, source, distinct, source.strengths.offset)
     head = head.rescaled(1, -steps.offset)
     if len(logits) > 1:
@@ -64,9 +73,10 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
 
 def meet_balance(head: Head, target: Target) -> Head:
     """Give each class its known share. A few rows need not hold it, so there it is only a prior."""
-    logits = head.logits(target.features)
-    if (balance := _distinct_balance(logits, target)) is None:
+    if target.balance is None:
         return head
+    logits = head.logits(target.features)
+    balance = _distinct_balance(logits, target.balance, target.weights)
     weight = len(logits) / (len(logits) + _HALF_ROWS * len(balance))
     bias = weight * _match_balance(logits, balance) + (1 - weight) * np.log(balance + 1e-30) / 2
     return head.rescaled(1, np.where(balance > 0, bias, -1e6))
@@ -82,34 +92,57 @@ class Steps:
         ratio = _mean_confidence(logits) / _mean_confidence(head.logits(source.sample))
         confidence_factor = float(np.interp(ratio, _CONFIDENCE_RATIO, (0, 1)))
         offset, self._distance = estimate_offset(logits, head, source, target)
-        self.offset = offset * (
-            self._restored(strength) * confidence_factor if target.balance is None else 1
-        )
-        self.logits, self.space = logits - self.offset, TargetSpace.of(target.features, source)
+        if target.balance is None:
+            offset = offset * self._at_distance(strength) * confidence_factor
+        self.offset, self.logits = offset, logits - offset
+        self.space = TargetSpace.of(target.features, source)
         self.points = self.space.points(target.features)
         rows, classes = logits.shape
-        self._prior_weight = (
-            _PRIOR_WEIGHT * confidence_factor * rows / (rows + _HALF_ROWS * classes)
-        )
-        self._prior_weight /= 1 + (_HALF_SEPARATION / _class_separation(source)) ** 2
+        size_factor = rows / (rows + _HALF_ROWS * classes)
+        separation_factor = 1 / (1 + (_HALF_SEPARATION / _class_separation(source)) ** 2)
+        self._prior_weight = _PRIOR_WEIGHT * confidence_factor * size_factor * separation_factor
 
     def prior_updates(self, candidates: list[Strengths]) -> list[Floats]:
         """Steps 2 and 3 at each of these strengths, as a linear map of `points` plus a bias."""
-        local_prior = np.log(propagate_labels(self.points, softmax(self.logits)) + _SMOOTHING)
+        local_prior = np.log(_propagate_labels(self.points, softmax(self.logits)) + _SMOOTHING)
         local_prior = self._prior_weight * (local_prior - local_prior.mean(axis=1, keepdims=True))
         prior = local_prior.mean(axis=0)
         regression = LogisticUpdate(self.points, _PENALTY * min(1, _SAMPLE_SIZE / len(self.points)))
         updates = []
         for strengths in candidates:
-            change = self._restored(strengths.prior) * prior
-            change = change + self._restored(strengths.neighbours) * (local_prior - prior)
+            change = self._at_distance(strengths.prior) * prior
+            change = change + self._at_distance(strengths.neighbours) * (local_prior - prior)
             soft_labels = softmax(self.logits + change)
             updates.append(regression.fit(self.logits, soft_labels, change, _FIT_STEPS))
         return updates
 
-    def _restored(self, strength: float) -> float:
+    def _at_distance(self, strength: float) -> float:
         """Held-out rows speak for domains like the source, so a far one gets the whole step."""
         return strength + self._distance * max(1 - strength, 0)
+
+
+def _propagate_labels(points: Floats, probabilities: Probabilities) -> Probabilities:
+    """Label propagation over the nearest-neighbour graph, then the mean around each row."""
+    count = min(_NEIGHBOURS, len(points) - 1)
+    directions = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12)
+    nearest = np.empty((len(points), count), np.intp)
+    for start in range(0, len(points), _BATCH_SIZE):
+        cosines = directions[start : start + _BATCH_SIZE] @ directions.T
+        np.fill_diagonal(cosines[:, start:], -2)
+        nearest[start : start + _BATCH_SIZE] = np.argpartition(cosines, -count)[:, -count:]
+    degrees = count + np.bincount(nearest.ravel(), minlength=len(points))
+
+    def neighbours_mean(values: Probabilities) -> Probabilities:
+        sums = np.zeros_like(values)
+        for column in nearest.T:  # an edge counts at both of its ends
+            sums += values[column]
+            np.add.at(sums, column, values)
+        return np.asarray(sums / degrees[:, None])
+
+    smoothed = probabilities
+    for _ in range(_PROPAGATION_STEPS):
+        smoothed = (1 - _PROPAGATION) * probabilities + _PROPAGATION * neighbours_mean(smoothed)
+    return neighbours_mean(smoothed)
 
 
 def _mean_confidence(logits: Logits) -> float:
@@ -117,9 +150,7 @@ def _mean_confidence(logits: Logits) -> float:
     return max(float(softmax(logits).max(axis=1).mean()) - 1 / logits.shape[1], 1e-9)
 
 
-def _match_balance(
-    logits: Logits, balance: Shares, weights: NDArray[np.float64] | None = None
-) -> Logits:
+def _match_balance(logits: Logits, balance: Shares, weights: NDArray[Any] | None = None) -> Logits:
     """The bias that gives each class its known share of the predictions."""
     bias = np.log(balance + 1e-30) / 2
     for _ in range(200):
@@ -128,10 +159,9 @@ def _match_balance(
     return np.asarray(bias)
 
 
-def _distinct_balance(logits: Logits, target: Target) -> Shares | None:
+def _distinct_balance(logits: Logits, balance: Shares, weights: NDArray[Any] | None) -> Shares:
     """A balance is a share of rows. This is the same among the distinct inputs."""
-    balance, weights = target.balance, target.weights
-    if balance is None or weights is None or not np.ptp(weights):
+    if weights is None or not np.ptp(weights):
         return balance
     shares = _soft_votes(logits + _match_balance(logits, balance, weights)).mean(axis=0)
     return np.asarray(np.where(balance > 0, shares, 0))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from afield.adaptation.neighbours import LogisticUpdate, TargetSpace
+from afield.adaptation.linear_update import LogisticUpdate, TargetSpace
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Target
 from afield.encoders.readout import Floats

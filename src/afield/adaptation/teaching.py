@@ -2,7 +2,8 @@
 
 Labels add a linear map to the corrected logits: Bayesian logistic regression, or a Gaussian process
 with a linear kernel, whose prior mean is the corrected head. The marginal likelihood of the labels
-sets its prior variance, so labels that the head already predicts change little.
+sets its prior variance, so labels that the head already predicts change little. It also weighs
+hypotheses of how the labels came about: some may be wrong, and their rows are seldom random.
 """
 
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from afield.adaptation.examples import Examples
-from afield.adaptation.neighbours import Link, LogisticUpdate, TargetSpace
+from afield.adaptation.linear_update import Link, LogisticUpdate, TargetSpace
 from afield.adaptation.safe import meet_balance
 from afield.adaptation.self_training import add_classes
 from afield.adaptation.source import SourceStatistics
@@ -25,11 +26,11 @@ from afield.io.classes import Codes
 _WEIGHT_VARIANCE = 4.0  # of what the weights add to a typical row's logit, at a scale of 1
 _BIAS_VARIANCE = 0.3
 _SCALES = (0.05, 0.25, 1.0, 3.0)  # of both variances
-_USUAL_SCALE = 0.5  # the median of their log-normal prior
+_MEDIAN_SCALE = 0.5  # of their log-normal prior
 _LOG_SCALE_VARIANCE = 1.5
 _MAX_EVIDENCE_ROWS = 200
 _FIT_STEPS = 25
-_LABEL_NOISE = 0.2
+_LABEL_NOISE = 0.2  # the share of random labels, if there are any
 _MISTAKE_LOG_ODDS = (3.0, 8.0)  # by which a mistake is likelier to be labelled than a right answer
 _PASSED_OVER_ODDS = 0.25  # a class's labels over those that a random sample would give it
 _PASSED_OVER_SHARE = 0.1  # of the domain in such classes, from which rows may be picked by class
@@ -37,6 +38,7 @@ _NOISE_LOG_PRIOR = 0.0  # each hypothesis against true labels, on rows picked wi
 _MISTAKE_LOG_PRIOR = -2.0
 _CLASS_LOG_PRIOR = -3.0
 _PSEUDO_COUNT = 0.3  # of a class that has no label
+
 POOL_SIZE = 5000  # the distinct rows that suggestions are chosen from
 _MIN_CANDIDATES = 50
 _CANDIDATES_A_ROW = 3
@@ -56,8 +58,7 @@ class _Hypothesis(NamedTuple):
 @one_blas_thread()
 def teach(head: Head, source: SourceStatistics, target: Target, examples: Examples) -> Head:
     """The corrected head after these labels and any balance, with a column for each new class."""
-    head = _fit_labels(head, source, target, examples)
-    return head if target.balance is None else meet_balance(head, target)
+    return meet_balance(_fit_labels(head, source, target, examples), target)
 
 
 def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: Examples) -> Head:
@@ -80,7 +81,7 @@ def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: 
             [
                 _log_evidence(regression, (logits + h.offset)[first], labels[first], h.noise)
                 + h.log_prior
-                - np.log(scale / _USUAL_SCALE) ** 2 / (2 * _LOG_SCALE_VARIANCE)
+                - np.log(scale / _MEDIAN_SCALE) ** 2 / (2 * _LOG_SCALE_VARIANCE)
                 for h in hypotheses
             ]
         )

@@ -1,4 +1,4 @@
-"""Linear updates of a head on a domain's rows, and label propagation among those rows."""
+"""A linear map that is added to a head, fitted on some of a domain's rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +9,6 @@ import numpy as np
 from afield.adaptation.source import SourceStatistics
 from afield.encoders.readout import Floats
 from afield.heads.head import Head, Logits, Probabilities, softmax
-
-_NEIGHBOURS = 10
-_PROPAGATION = 0.7  # the weight of the neighbours against a row's own probabilities
-_PROPAGATION_STEPS = 6
-_BATCH_SIZE = 512
-
 
 Link = Callable[[Logits], Probabilities]
 
@@ -75,27 +69,3 @@ class LogisticUpdate:
             solved = self._inverse @ (goal if self._dual else self.design.T @ goal)
             change = goal - self.penalty * solved if self._dual else self.design @ solved
         return np.asarray(self.design.T @ solved if self._dual else solved, np.float32)
-
-
-def propagate_labels(points: Floats, probabilities: Probabilities) -> Probabilities:
-    """Label propagation over the nearest-neighbour graph, then the mean around each row."""
-    count = min(_NEIGHBOURS, len(points) - 1)
-    directions = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-12)
-    nearest = np.empty((len(points), count), np.intp)
-    for start in range(0, len(points), _BATCH_SIZE):
-        cosines = directions[start : start + _BATCH_SIZE] @ directions.T
-        np.fill_diagonal(cosines[:, start:], -2)
-        nearest[start : start + _BATCH_SIZE] = np.argpartition(cosines, -count)[:, -count:]
-    degrees = count + np.bincount(nearest.ravel(), minlength=len(points))
-
-    def neighbours_mean(values: Probabilities) -> Probabilities:
-        sums = np.zeros_like(values)
-        for column in nearest.T:  # an edge counts at both of its ends
-            sums += values[column]
-            np.add.at(sums, column, values)
-        return np.asarray(sums / degrees[:, None])
-
-    smoothed = probabilities
-    for _ in range(_PROPAGATION_STEPS):
-        smoothed = (1 - _PROPAGATION) * probabilities + _PROPAGATION * neighbours_mean(smoothed)
-    return neighbours_mean(smoothed)
