@@ -1,6 +1,8 @@
 """Classes that have only a few examples, whose means the domain's unlabelled rows then refine."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,8 @@ _MIN_ROWS = 20
 _SHARPNESS = 3.0  # of the pseudo-labels, on standardised logits
 _SHRINKAGE = 3.0  # of the within-class covariance
 _SOURCE_WEIGHT = 0.4  # of the cosine with the source's own example, which stops a class drifting
+_DAMPED_AXES = 100
+_NEW_CLASS_SHRINKAGE = 3.0
 _EM_ROUNDS = 4
 _SOURCE_ROWS = 5  # a source class's mean counts as this many rows of the domain
 _NEW_CLASS_BIAS = -0.3  # so that a close call stays with the class that has more examples
@@ -77,6 +81,8 @@ def add_classes(
     points, logits = space.points(rows), head.logits(rows)
     source_means = space.points(source.class_means)
     source_means = source_means - softmax(head.logits(target.features)).mean(axis=0) @ source_means
+    whiten = _whitening(source, space)
+    points, source_means = whiten(points), whiten(source_means)
     usual, centred = softmax(logits), logits - logits.mean(axis=1, keepdims=True)
 
     members = np.pad(usual, ((0, 0), (0, added)))
@@ -89,10 +95,22 @@ def add_classes(
         new = softmax(scale * nearest)[:, known:]
         members = np.hstack([usual * (1 - new.sum(axis=1, keepdims=True)), new])
 
-    weight = scale * (means[known:] - means[:known].mean(axis=0)).T / space.scale[:, None]
+    weight = scale * whiten(means[known:] - means[:known].mean(axis=0)).T / space.scale[:, None]
     weight = weight + head.weight.mean(axis=1, keepdims=True)
     centre_logits = scale * (bias[known:] - bias[:known].mean()) + head.logits(space.centre).mean()
     return _widened(head, weight, centre_logits - space.centre @ weight + _NEW_CLASS_BIAS)
+
+
+def _whitening(source: SourceStatistics, space: TargetSpace) -> Callable[[Any], Any]:
+    """A symmetric map that damps the directions in which a source class varies most."""
+    own_means = 0 if source.sample_labels is None else source.class_means[source.sample_labels]
+    residuals = (source.sample - own_means) / space.scale
+    squares, vectors = np.linalg.eigh(residuals @ residuals.T)
+    squares, vectors = np.maximum(squares[-_DAMPED_AXES:], 1e-6), vectors[:, -_DAMPED_AXES:]
+    axes = residuals.T @ vectors / np.sqrt(squares)
+    variances = squares * len(axes) / len(residuals)  # 1 for an average direction
+    damping = 1 - np.sqrt(_NEW_CLASS_SHRINKAGE / (variances + _NEW_CLASS_SHRINKAGE))
+    return lambda rows: rows - (rows @ axes * damping) @ axes.T
 
 
 def _nearest_mean(
