@@ -1,7 +1,7 @@
 """The expected accuracy against the truth: `python benchmarks/estimates.py [TASK...]`.
 
-A task is as in `sets.splits`, or `clinc150`. `--unrelated` judges data of another kind instead.
-The other benchmarks of docs/trust.md take their models and options from here.
+A task is as in `sets.splits`, `clinc150` or `goemotions`. `--unrelated` judges data of another
+kind instead. The other benchmarks of docs/trust.md take their models and options from here.
 """
 
 import argparse
@@ -51,6 +51,21 @@ def clinc(topics: tuple[str, ...] = ()) -> tuple[Rows, Rows]:
     return rows[(split == "train") & (rows.labels != "oos")], rows[split == "test"]
 
 
+def emotions() -> tuple[Rows, Rows]:
+    """10,000 of GoEmotions' training rows and its test rows, which have several labels each."""
+    source, target = (
+        afield.read(DATA / "text" / "goemotions.parquet", split=split)
+        for split in ("train", "test")
+    )
+    source, target = (Rows(as_inputs(d.inputs), d.labels, d.domains) for d in (source, target))
+    return source[:10_000], target
+
+
+def truths_of(model: afield.Classifier, rows: Rows) -> np.ndarray:
+    """Whether each row has each of the model's classes."""
+    return model.model_.label_space.indicators(rows.labels)[0]
+
+
 def model_of(source: Rows, name: str, given: argparse.Namespace) -> afield.Classifier:
     """It is kept in `--models`, and so fitted only once."""
     folder = given.models and given.models / name.replace("/", "_")
@@ -64,7 +79,8 @@ def model_of(source: Rows, name: str, given: argparse.Namespace) -> afield.Class
 
 def fitted(task: str, given: argparse.Namespace) -> Iterator[tuple[afield.Classifier, Rows]]:
     """Each split's model, and the distinct rows of its target in a random order."""
-    for number, (source, target) in enumerate([clinc()] if task == "clinc150" else splits(task)):
+    own = {"clinc150": clinc, "goemotions": emotions}.get(task)
+    for number, (source, target) in enumerate([own()] if own else splits(task)):
         if given.one_source:
             names = np.unique(source.domains)
             source = source[source.domains == names[number % len(names)]]

@@ -7,7 +7,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-from estimates import fitted, parser_of
+from estimates import fitted, parser_of, truths_of
 from sets import print_row
 
 from afield.assessment import Assessment
@@ -51,7 +51,8 @@ def main() -> None:
         for model, target in fitted(task, given):
             found = Assessment(model, target.inputs)
             domain = found.expected_answers  # in the order of the target, which is the checks'
-            truth = replace(domain, errors=1.0 * (found.predictions.labels != target.labels))
+            wrong = found.predictions.indicators & ~truths_of(model, target)
+            truth = replace(domain, errors=wrong.sum(axis=1, dtype=float))
             estimate = outcome(truth, found.threshold(goal).value)
             ours, peers = [], []
             for draw in range(given.draws):
@@ -63,7 +64,7 @@ def main() -> None:
                         [outcome(truth, mapie_threshold(checks, goal, m))[0] for m in methods]
                     )
             ranked = np.sort(truth.confidence)
-            rates = truth.totals(truth.errors, ranked) / truth.totals(truth.labels, ranked)
+            rates = truth.totals(truth.errors, ranked) / truth.totals(truth.labels, ranked).clip(1)
             hindsight = outcome(truth, ranked[rates <= 1 - goal].min(initial=np.inf))[0]
             shares, kept = np.transpose(ours)
             accepted.append([hindsight, estimate[0], shares.mean(), *np.mean(peers, axis=0)])

@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
-from estimates import fitted, parser_of, skewed
+from estimates import fitted, parser_of, skewed, truths_of
 from scipy.special import softmax
 from sets import Rows, print_row
 
@@ -80,30 +80,28 @@ def ppi_intervals(truths: np.ndarray, chances: np.ndarray, rows: np.ndarray) -> 
     return np.array([ppi_mean_ci(*each, alpha=0.1) for each in columns])[:, :, 0].T
 
 
+def truths_and_chances(model: afield.Classifier, target: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """A column whose mean is the accuracy, or the precision of tags, then one for each class."""
+    answers = model.adapt(target.inputs).predict_details(target.inputs)
+    truths, chances = truths_of(model, target), answers.probabilities
+    if not answers.label_space.multi_label:
+        chances = chances * (1 - answers.unknown[:, None])
+    given = answers.indicators / answers.indicators.sum(axis=1).mean()
+    truths, chances = (np.column_stack([(given * m).sum(axis=1), m]) for m in (truths, chances))
+    return truths, chances
+
+
 def print_checked(given: argparse.Namespace) -> None:
     """The coverage, and the width as a percentage of that of the checks' own Wilson interval."""
-    print_row(
-        [
-            "Task",
-            "Accuracy covered",
-            "Shares covered",
-            "Width",
-            "Widest",
-            *("ppi-python: covered", "Width") * given.peers,
-        ]
-    )
+    heading = ["Task", "Accuracy covered", "Shares covered", "Width", "Widest"]
+    print_row([*heading, *("ppi-python: covered", "Width") * given.peers])
     random, means, count = np.random.default_rng(0), [], given.checks
     for task in given.tasks:
         figures = []
         for model, target in fitted(task, given):
             if len(target) <= count:
                 continue
-            answers = model.adapt(target.inputs).predict_details(target.inputs)
-            right = answers.labels == target.labels
-            truths = np.column_stack([right, target.labels[:, None] == model.classes_]) * 1.0
-            chances = np.column_stack(
-                [answers.confidence, answers.probabilities * (1 - answers.unknown[:, None])]
-            )
+            truths, chances = truths_and_chances(model, target)
             truth, ones, ours, peers = truths.mean(axis=0), np.ones(len(target)), [], []
             for draw in range(given.draws):
                 rows = random.permutation(len(target))[:count]

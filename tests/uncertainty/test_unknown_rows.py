@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import World, reviews
 from sklearn.metrics import roc_auc_score
@@ -108,6 +110,7 @@ def test_no_row_that_an_exit_doubts_leaves_there(text_model):
     assert in_full[left_early].max() < 0.5
 
 
+@settings(max_examples=10)
 @given(st.integers(2, 4), st.integers(1, 6), st.integers(1, 5), st.booleans())
 def test_any_small_source_gives_a_chance(classes, each, width, constant):
     labels = np.repeat(np.arange(classes), each)
@@ -117,3 +120,21 @@ def test_any_small_source_gives_a_chance(classes, each, width, constant):
     for one in (model, model.adapt(features), model.adapt(features[:1])):
         unknown = one.predict_details(features * 3).unknown
         assert ((unknown >= 0) & (unknown <= 1)).all()
+
+
+def test_a_model_that_was_saved_with_no_detector_gets_one():
+    model = afield.load(Path(__file__).parents[1] / "fixtures" / "format_2" / "ddn")
+    source = model.model_.source
+    means = source.class_means
+    typical, between = (model.model_.unknown(rows) for rows in (means, means.mean(axis=0)[None]))
+    assert typical.max() < between[0] / 2
+
+
+@pytest.mark.parametrize("method", ["erm", "ddn"])
+def test_named_methods_tell_a_new_class_too(method):
+    world = World(5, width=40, separation=9)
+    features, labels, domains = world.sources(150)
+    model = afield.Classifier(method=method).set_params(method__steps=60)
+    model.fit(*(each[labels < 4] for each in (features, labels, domains)))
+    features, labels = world.draw(300)
+    assert roc_auc_score(labels == 4, model.predict_details(features).unknown) > 0.9

@@ -28,7 +28,7 @@ class Estimate:
     @classmethod
     def of(cls, expected: Any, low: Any, high: Any) -> "Estimate":
         """Clipped to what is possible."""
-        return cls(*(float(np.clip(value, 0, 1)) for value in (expected, low, high)))
+        return cls(*(min(max(float(value), 0.0), 1.0) for value in (expected, low, high)))
 
 
 def class_shares(

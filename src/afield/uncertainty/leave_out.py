@@ -35,11 +35,11 @@ _MAX_WIDTH = 768
 _SHRINKAGE = 0.15  # the share of a feature's variance that is added as noise
 _QUANTILES = (np.arange(128) + 0.5) / 128
 _CONFIDENCE_SHARES = (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)  # of the score, the rest being cosine
-_MAX_RECALL = 0.75
-_SEPARATION = (0.2, 4.0)
-_MEAN_UNKNOWN_OF_KNOWN = (0.01, 0.025)
-_SHARPENING = 1.4
-_DOMAIN_DEVIATION = (0.15, 0.6)
+_SEPARATION = (0.2, 4.0)  # so that a blunt detector still ranks, and a faultless one has doubts
+_SHARPENING = 1.4  # of the log odds, since a left-out class is nearer than most unknown rows
+_MEAN_UNKNOWN_OF_KNOWN = (0.01, 0.025)  # for a blunt detector and for a sharp one
+_MAX_RECALL = 0.75  # the most of the left-out rows that get over 0.5 before `adapt`
+_DOMAIN_DEVIATION = (0.15, 0.6)  # the least, and that of a source with no domain to hold out
 
 
 @one_blas_thread()
