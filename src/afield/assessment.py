@@ -294,4 +294,5 @@ def _unchecked_shares(
         fitting = weights * (1 - answers.unknown) + 1e-9
         classes = intervals.class_shares(answers.probabilities, fitting, model.source.shares)
         shares[:-1] = classes * (1 - shares[-1])
-    return intervals.unchecked_intervals(shares, chances, weights, rows)
+    tested = model.summary.held_out_domains
+    return intervals.unchecked_intervals(shares, chances, weights, rows, tested)

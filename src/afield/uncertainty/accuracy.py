@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from afield.adaptation.source import SourceStatistics
 from afield.heads.head import Head, Logits, Probabilities, softmax
 from afield.io.classes import Codes
-from afield.uncertainty.intervals import Estimate, Z
+from afield.uncertainty.intervals import UNTESTED, Estimate, Z
 
 Basis = Literal["domains", "rows", "training"]
 
 _HIDDEN_ERRORS = 1.1  # on the odds of an error, since no estimator can detect a confident one
 _HALF_WIDTH = 0.46  # of the interval, as a share of the expected errors
-_UNTESTED = 1.5  # how much wider that is for a model that never met a held-out domain
 _STRETCHES = (0.02, 4.0)  # the least and the most, squared
 _ITERATIONS = 30
 _PRIOR_ROWS = 20  # of each class, which hold its Gaussian near the source's
@@ -90,7 +89,7 @@ def expected_accuracy(
     known = chance / (chance + _HIDDEN_ERRORS * (1 - chance))
     errors = 1 - known + 1 / (rows + 2)  # no error in a few rows is not none at all
     tested = baseline is not None and baseline.basis == "domains"
-    misjudged = _HALF_WIDTH * errors * (1 if tested else _UNTESTED)
+    misjudged = _HALF_WIDTH * errors * (1 if tested else UNTESTED)
     sampled = Z**2 * known * errors * (1 / rows + (1 / len(baseline.scores) if baseline else 0))
     fitting = 1 - unknown.expected
     half = np.hypot(

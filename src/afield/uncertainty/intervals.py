@@ -10,9 +10,12 @@ from afield.heads.head import Probabilities
 
 Z = 1.645  # nine times in ten
 
-_SHIFT = (0.3, 1.5)  # from the source's shares, over the error rate: noise, and surely real
-_KEPT_OF_NOISE = 0.5
-_DISTORTION = 1.0  # how far a share may be off, over the variance of its class's indicator
+UNTESTED = 1.5  # how much further off a model may be that never met a held-out domain
+
+_SHIFT = (0.1, 1.0)  # from the source's shares, over the error rate: noise, and surely real
+_KEPT_OF_NOISE = 0.4
+_STRETCH = 0.7  # past the counts, as a share of their distance from the mean probabilities
+_DISTORTION = 1.3  # how far a share may be off, over the mean of p (1 - p) for its class
 _UNKNOWN_DISTORTION = 0.7  # and how far the log odds of the unknown share may be
 _PSEUDO_ERRORS = 0.7  # added to the checks', so that a faultless sample claims no certainty
 
@@ -45,19 +48,20 @@ def class_shares(
     shift = np.abs(counted - source_shares).sum() / 2 / (error_rate + 1e-9)
     real = np.interp(shift, _SHIFT, (0, 1))
     near = source_shares + _KEPT_OF_NOISE * (mean - source_shares)
-    far = np.maximum(counted + 0.5 * (counted - mean), 0)
+    far = np.maximum(counted + _STRETCH * (counted - mean), 0)
     shares = (1 - real) * near + real * far
     return np.asarray(shares / shares.sum())
 
 
 def unchecked_intervals(
-    shares: NDArray[Any], chances: Probabilities, weights: NDArray[Any], rows: float
+    shares: NDArray[Any], chances: Probabilities, weights: NDArray[Any], rows: float, tested: bool
 ) -> list[Estimate]:
     """About these shares of a domain's `rows`, from some rows' chances of each class and none."""
-    doubt = np.average(chances * (1 - chances), axis=0, weights=weights)
+    variance = np.average(chances * (1 - chances), axis=0, weights=weights)
     sampling = chances.var(axis=0) * max(1 / len(chances) - 1 / rows, 0)
-    by_chance = (doubt + 1 / len(chances)) / len(chances) + sampling
-    half = np.sqrt((_DISTORTION * doubt) ** 2 + Z**2 * by_chance)
+    by_chance = (variance + 1 / len(chances)) / len(chances) + sampling
+    distortion = _DISTORTION * variance * (1 if tested else UNTESTED)
+    half = np.sqrt(distortion**2 + Z**2 * by_chance)
     # What is wrongly called unknown, or wrongly not, is missing from the classes or added to them.
     misjudged = _UNKNOWN_DISTORTION * shares[-1] * np.append(shares[:-1], 1 - shares[-1])
     half = np.hypot(half, misjudged)
