@@ -50,7 +50,9 @@ def test_every_form_gives_lists(table, header, cells, options, form):
     assert (data.labels.tolist(), data.label_format.form) == (TAGS, form)
 
 
-def test_a_row_may_have_no_label(table):
+def test_a_row_may_have_no_label(table, caplog):
+    read(table("label", ["a", "a;b", "b", "[]"]), purpose="fit")
+    assert "no label applies: 1" in caplog.text
     assert read(table("label", ["a", "a;b", "b", "[]"])).labels.tolist()[1:] == [
         ["a", "b"],
         ["b"],

@@ -269,7 +269,7 @@ def test_hugging_face_datasets(tmp_path):
 
 def test_missing_package_and_missing_file(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasets", None)
-    with pytest.raises(AfieldError, match="pip install datasets"):
+    with pytest.raises(AfieldError, match=r"no file someone/reviews.*needs the extra datasets"):
         read("someone/reviews")
     with pytest.raises(AfieldError, match="no file or folder"):
         read("someone/reviews.csv")

@@ -78,25 +78,25 @@ class LabelFormat:
 def listed_format(cells: Mapping[Cell, int], columns: Sequence[str]) -> LabelFormat | None:
     """Return the form of several label columns, or of one that holds lists; otherwise None."""
     if len(columns) > 1:
-        marks_only = are_marks({text for cell in cells for text in cell})
-        return LabelFormat("indicators" if marks_only else "repeated", columns=tuple(columns))
+        booleans_only = are_booleans({text for cell in cells for text in cell})
+        return LabelFormat("indicators" if booleans_only else "repeated", columns=tuple(columns))
     lists = [list_items(cell) for cell in cells]
     if all(items is None for items in lists):
         return None
     widths = {len(items or ()) for items in lists}
-    marks_only = are_marks({text for items in lists for text in items or ()})
-    if marks_only and len(widths) == 1 and max(widths) > 1:
+    booleans_only = are_booleans({text for items in lists for text in items or ()})
+    if booleans_only and len(widths) == 1 and max(widths) > 1:
         return LabelFormat("vectors", columns=tuple(map(str, range(max(widths)))))
     return LabelFormat("lists")
 
 
-def are_marks(texts: set[str]) -> bool:
+def are_booleans(texts: set[str]) -> bool:
     """Whether these cells only say yes or no, as 0 and 1 do."""
     return all(label_key(text) in _YES_OR_NO for text in texts)
 
 
 @dataclass(frozen=True)
-class Joining:
+class SeparatorGuess:
     """The evidence that a column's cells are labels joined by a separator."""
 
     separator: str
@@ -105,13 +105,13 @@ class Joining:
     is_certain: bool
 
 
-def find_joining(cells: Mapping[str, int]) -> Joining | None:
+def guess_separator(cells: Mapping[str, int]) -> SeparatorGuess | None:
     """Return the likeliest separator, or None if no cell has two parts."""
-    found = filter(None, (_joining(cells, separator) for separator in SEPARATORS))
-    return max(found, key=lambda joining: (joining.is_certain, joining.confirmed), default=None)
+    found = filter(None, (_evidence_for(cells, separator) for separator in SEPARATORS))
+    return max(found, key=lambda guess: (guess.is_certain, guess.confirmed), default=None)
 
 
-def _joining(cells: Mapping[str, int], separator: str) -> Joining | None:
+def _evidence_for(cells: Mapping[str, int], separator: str) -> SeparatorGuess | None:
     parts = {cell: {label_key(part) for part in cell.split(separator)} - {""} for cell in cells}
     joined = [cell for cell in cells if len(parts[cell]) > 1]
     if all(map(is_number, joined)):  # a decimal comma
@@ -126,7 +126,7 @@ def _joining(cells: Mapping[str, int], separator: str) -> Joining | None:
     is_certain = (
         share >= _MIN_CONFIRMED_SHARE and not is_phrase and len(set(map(len, distinct))) > 1
     )
-    return Joining(separator, example, share, is_certain)
+    return SeparatorGuess(separator, example, share, is_certain)
 
 
 def list_items(text: Cell) -> tuple[str, ...] | None:
@@ -152,7 +152,7 @@ def items_of(value: Any) -> tuple[str, ...]:
     """Return the labels in a list, in {"a": 1, "b": 0}, or under an object's only key."""
     if isinstance(value, dict):
         marks = {str(key): label_text(mark) for key, mark in value.items()}
-        if are_marks(set(marks.values())):
+        if are_booleans(set(marks.values())):
             return tuple(key for key, mark in marks.items() if label_key(mark) in _YES)
         return items_of(*value.values()) if len(value) == 1 else (label_text(value),)
     return tuple(map(_item_text, value if isinstance(value, list | tuple | set) else [value]))

@@ -28,7 +28,7 @@ _ONLY_DATE = re.compile(
     rf"(?i)(?:[\d\W]|(?:{_MONTH}|(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{{0,6}}"
     r"|[ap]m|utc|gmt|[a-z]{1,2}[sd]t|at|st|nd|rd|th|t|z)(?![a-z]))++"
 )
-_STRAY_STOP = re.compile(r"\w[.,]$")
+_STRAY_STOP = re.compile(r"(?<=\w)[.,]$")
 _MAX_FRACTIONAL_CLASSES = 10  # half stars, from 0.5 to 5
 _ACRONYM_LETTERS = 2
 _TYPO_SHARE = 0.1
@@ -57,11 +57,6 @@ def label_key(value: object) -> str:
     return whole[1] if whole else text
 
 
-def _without_stop(key: str) -> str:
-    """Return "neutral" for "neutral." or "neutral,"."""
-    return key[:-1] if _STRAY_STOP.search(key) else key
-
-
 def is_number(text: str) -> bool:
     """Whether a cell holds a number, with a decimal point or comma."""
     return _NUMBER.fullmatch(text.strip()) is not None
@@ -80,7 +75,8 @@ def _canonical_spellings(counts: Mapping[str, int]) -> dict[str, str]:
         sizes[key] += counts[text]
     groups = defaultdict(list)
     for text in sorted(counts, key=lambda text: (-counts[text], len(text), text.swapcase())):
-        key, bare = keys[text], _without_stop(keys[text])
+        key = keys[text]
+        bare = _STRAY_STOP.sub("", key)
         groups[bare if sizes[bare] >= 2 * sizes[key] else key].append(text)  # a typo is rare
     # "IT" and "it" may be two words, unless "YES" and "yes" show that the case means nothing.
     cased = [key for key, group in groups.items() if len({t.isupper() for t in group}) > 1]

@@ -66,12 +66,17 @@ class ReadOptions:
         return [*self.text_columns, *self.label_columns, *others]
 
     @property
+    def known_columns(self) -> list[str]:
+        """Those, and the ones that the model remembers."""
+        return self.named_columns + ReadOptions(**self.remembered).named_columns
+
+    @property
     def columns(self) -> dict[str, Any]:
         """The options that say what the columns hold."""
         options = (*_INPUTS, "label", "label_separator", "domain")
         return {option: getattr(self, option) for option in options if getattr(self, option)}
 
-    def recalling(self, header: Iterable[str]) -> "ReadOptions":
+    def with_remembered(self, header: Iterable[str]) -> "ReadOptions":
         """With the remembered columns that the table has, where the user named no others."""
         options, keys = self, set(map(name_key, header))
         for group in (_INPUTS, ("label",), ("domain",)):

@@ -18,16 +18,19 @@ from afield.io.formats.header import (
     filled,
     find_header,
     named_header,
-    repeated_columns,
     skips_total,
 )
-from afield.io.formats.table import SAMPLE_ROWS, Table, batched
+from afield.io.formats.table import SAMPLE_ROWS, Style, Table, batched
 from afield.io.formats.text_file import TextFile
 from afield.io.limits import MAX_LINE_CHARACTERS, check_columns
 from afield.io.options import ReadOptions
 
+logger = logging.getLogger(__name__)
+
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?")
 ONE_COLUMN = "\uffff"  # not a character, so it splits nothing
 
+_SAMPLE_CHARACTERS = 2**20
 _CANDIDATES = "\t;|,@"  # a tie goes to the first: the rarest in prose
 _SPELT_OUT = {"\\t": "\t", "tab": "\t", "none": ONE_COLUMN}
 
@@ -41,34 +44,32 @@ def find_delimiter(lines: Sequence[str], options: ReadOptions) -> str:
                 f"`delimiter=` takes one character, 'tab' or 'none', not {options.delimiter!r}."
             )
         return delimiter
-    parsed = {mark: sample_rows(lines, mark) for mark in _CANDIDATES}
+    parsed = {mark: list(csv.reader(lines, delimiter=mark)) for mark in _CANDIDATES}
     headers = {}
     for mark, rows in parsed.items():
         place = named_header(rows, options)
-        if place is not None and _heads(rows[place], rows[place + 1 :], mark):
+        if place is not None and _fits_rows(rows[place], rows[place + 1 :], mark):
             headers[mark] = place
     if headers:
         return min(headers, key=headers.__getitem__)
-    evenness = {mark: _evenness(parsed[mark], mark) for mark in _CANDIDATES}
-    best = max(evenness, key=evenness.__getitem__)
-    return best if evenness[best] else ONE_COLUMN
+    consistency = {mark: _width_consistency(parsed[mark], mark) for mark in _CANDIDATES}
+    best = max(consistency, key=consistency.__getitem__)
+    return best if consistency[best] else ONE_COLUMN
 
 
-def sample_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
-    """Split the first lines, forgiving stray quotes."""
-    return list(csv.reader(lines, delimiter=delimiter))
-
-
-def _heads(header: Sequence[str], below: Rows, mark: str) -> bool:
+def _fits_rows(header: Sequence[str], below: Rows, mark: str) -> bool:
     """Whether the rows bear out a header: "Nice image, text, and sound" is none."""
     widths = Counter(len(row) for row in below if filled(row))
     if len(header) < 2 or mark == "@":
         return False
-    spaced = all(cell.startswith(" ") for cell in header[1:])
-    return not spaced or 2 * widths[len(header)] >= widths.total()
+    return not _is_spaced(header) or 2 * widths[len(header)] >= widths.total()
 
 
-def _evenness(rows: Rows, mark: str) -> float:
+def _is_spaced(header: Sequence[str]) -> bool:
+    return len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+
+
+def _width_consistency(rows: Rows, mark: str) -> float:
     """Return the share of rows that have the usual width, or 0 if `mark` is only punctuation."""
     rows = [row for row in rows if filled(row)]
     split = [row for row in rows if len(row) > 1]
@@ -81,12 +82,6 @@ def _evenness(rows: Rows, mark: str) -> float:
     if mark != "\t" and (spaced or mark == "@") and not (ends_in_class and split == rows):
         return 0
     return max(Counter(map(len, split)).values()) / len(rows)
-
-
-logger = logging.getLogger(__name__)
-
-FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)(?: ,(?= ))?")
-_SAMPLE_CHARACTERS = 2**20
 
 
 class _BadQuotes(AfieldError):
@@ -109,16 +104,20 @@ class _Layout:
             islice(self.file.lines(), self.skipped_lines, None),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
-            skipinitialspace=self.width > 1 and self._spaced_header(),
+            skipinitialspace=_is_spaced(self.header),
             strict=True,
         )
         done = 0
         try:
             for row in reader:
-                if len(row) > self.width:
-                    if filled(row[self.width :]):
-                        raise self._too_wide(self.skipped_lines + done + 1, len(row))
-                    del row[self.width :]
+                if len(row) > self.width and filled(row[self.width :]):
+                    raise AfieldError(
+                        f"{self.file.name}, line {self.skipped_lines + done + 1}: {len(row)} "
+                        f"cells, where the table has {self.width}. Put quotes around text that "
+                        f"holds {self.delimiter!r}, or give the right `delimiter=` ('none' for one "
+                        "text a line)."
+                    )
+                del row[self.width :]
                 yield reader.line_num - done, row
                 done = reader.line_num
         except csv.Error:
@@ -143,24 +142,14 @@ class _Layout:
                 gaps = 0
             yield row if len(row) == self.width else row + [""] * (self.width - len(row))
 
-    def _spaced_header(self) -> bool:
-        return bool(self.header) and all(cell.startswith(" ") for cell in self.header[1:])
-
-    def _too_wide(self, line: int, cells: int) -> AfieldError:
-        return AfieldError(
-            f"{self.file.name}, line {line}: {cells} cells, where the table has {self.width}. "
-            f"Put quotes around text that holds {self.delimiter!r}, or give the right "
-            "`delimiter=` ('none' for one text a line)."
-        )
-
 
 def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Table:
     """Open delimited text, every cell as a string. `prose` marks a file that need not be CSV."""
     # The csv module has only this process-wide setting; it is never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_CHARACTERS))
-    lines = _first_lines(file)
+    lines = list(islice(file.first_lines(_SAMPLE_CHARACTERS), SAMPLE_ROWS))
     delimiter = find_delimiter(lines, options)
-    rows = sample_rows(lines, delimiter)
+    rows = list(csv.reader(lines, delimiter=delimiter))
     check_columns(max(map(len, rows), default=0), file.name)
     prose = prose and delimiter == ONE_COLUMN
     header, start = find_header(rows, options, file.name, prose=prose)
@@ -177,8 +166,8 @@ def delimited_table(file: TextFile, options: ReadOptions, *, prose: bool) -> Tab
             frame = pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
             yield frame.select(pl.all().replace("", None))
 
-    style, repeats = file.style, repeated_columns(header, columns)
-    return Table(file.name, frames, has_header=bool(header), repeats=repeats, style=style)
+    style = Style(bom=file.needs_bom, headings=columns)
+    return Table(file.name, frames, has_header=bool(header), style=style)
 
 
 def fasttext_table(file: TextFile) -> Table:
@@ -194,17 +183,7 @@ def fasttext_table(file: TextFile) -> Table:
         for batch in batched(map(row, file.lines()), size):
             yield pl.DataFrame(batch, schema, orient="row")
 
-    return Table(file.name, frames, style=file.style)
-
-
-def _first_lines(file: TextFile) -> list[str]:
-    lines, characters = [], 0
-    for line in islice(file.lines(), SAMPLE_ROWS):
-        lines.append(line)
-        characters += len(line)
-        if characters > _SAMPLE_CHARACTERS:
-            break
-    return lines
+    return Table(file.name, frames, style=Style(bom=file.needs_bom))
 
 
 def _checked(layout: _Layout, prose: bool) -> _Layout:
@@ -233,10 +212,9 @@ def _checked(layout: _Layout, prose: bool) -> _Layout:
         return _checked(literal, prose)
     if short:
         logger.warning(
-            "%s: rows with fewer than %d cells, whose last are taken as empty: %d. Look for notes, "
-            "or line breaks outside quotes.",
+            "%s: rows with too few cells, whose last are taken as empty: %d. Look for notes, or "
+            "line breaks outside quotes.",
             name,
-            layout.width,
             short,
         )
     above = [row for _, row in islice(layout.records(), min(last[0], SAMPLE_ROWS))]

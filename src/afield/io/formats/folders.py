@@ -13,6 +13,7 @@ from afield.errors import AfieldError, listing
 from afield.io.formats.table import Table
 from afield.io.formats.text_file import TextFile
 from afield.io.images import FORMAT_NAMES, IMAGE_SUFFIXES
+from afield.io.limits import MAX_TEXT_CHARACTERS
 from afield.io.names import ALL_SPLITS, split_word
 from afield.io.options import ReadOptions
 
@@ -52,7 +53,7 @@ def folder_table(folder: Path, options: ReadOptions, name: Path | None = None) -
 
     def with_texts(size: int) -> Iterator[pl.DataFrame]:
         for rows in frame.iter_slices(size):
-            texts = (TextFile(Path(f), shown).read() for shown, f in rows["path", "text"].rows())
+            texts = (_text_of(TextFile(Path(f), shown)) for shown, f in rows["path", "text"].rows())
             yield rows.with_columns(text=pl.Series(texts, dtype=pl.String))
 
     frames = frame.iter_slices if are_images else with_texts
@@ -85,6 +86,13 @@ def walk(folder: Path, depth: float = math.inf, most_folders: float = math.inf) 
 def suffix_of(parts: Parts) -> str:
     """Return a file's extension in lower case, without any `.gz`."""
     return Path(parts[-1].lower().removesuffix(".gz")).suffix
+
+
+def _text_of(file: TextFile) -> str:
+    """Read no further than shows that the text is too long."""
+    return (
+        "".join(file.first_lines(2 * MAX_TEXT_CHARACTERS)).replace("\r\n", "\n").removesuffix("\n")
+    )
 
 
 def _inputs(folder: Path, name: Path) -> tuple[list[Parts], bool]:

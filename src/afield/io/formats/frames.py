@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from afield.errors import AfieldError
-from afield.io.formats.header import column_names, repeated_columns
+from afield.errors import AfieldError, require_extra
+from afield.io.formats.header import column_names
 from afield.io.formats.json_tables import exact_series
-from afield.io.formats.table import Table
+from afield.io.formats.table import Style, Table
 from afield.io.names import ALL_SPLITS, unused_name
 from afield.io.options import ReadOptions, splits_error
 
@@ -21,11 +21,10 @@ def object_table(source: Any, options: ReadOptions) -> Table:
     libraries = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
     if "datasets" in libraries:
         return _dataset_table(source, "the dataset", options)
-    repeats = {}
+    headings = {}
     if "pandas" in libraries and hasattr(source, "columns"):
-        given = list(map(str, source.columns))
-        source = _from_pandas(source)
-        repeats = repeated_columns(given, source.columns)
+        headings = column_names(list(map(str, source.columns)), source.shape[1], "the frame")
+        source = _from_pandas(source, list(headings))
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if not isinstance(source, pl.DataFrame):
@@ -33,7 +32,7 @@ def object_table(source: Any, options: ReadOptions) -> Table:
             f"Cannot read a {type(source).__name__}. Give a path, a list of paths, a pandas or "
             "Polars frame, or a Hugging Face dataset."
         )
-    return Table("the frame", source.iter_slices, keeps_values=True, repeats=repeats)
+    return Table("the frame", source.iter_slices, keeps_values=True, style=Style(headings=headings))
 
 
 def is_saved_dataset(folder: Path) -> bool:
@@ -46,14 +45,9 @@ def is_saved_dataset(folder: Path) -> bool:
 def hub_table(name: str, options: ReadOptions) -> Table:
     """Open a Hugging Face dataset by its id or its saved folder."""
     local = Path(name).is_dir()
-    subject = f"{name} is" if local else f"There is no file {name}. To read it as"
-    try:
-        datasets = importlib.import_module("datasets")
-    except ImportError:
-        raise AfieldError(
-            f"{subject} a Hugging Face dataset{' and' * local or ','} you need a package: "
-            "pip install datasets"
-        ) from None
+    subject = f"Reading {name}" if local else f"There is no file {name}. Reading it"
+    require_extra("datasets", f"{subject} as a Hugging Face dataset")
+    datasets = importlib.import_module("datasets")
     try:
         dataset = datasets.load_from_disk(name) if local else datasets.load_dataset(name)
     except Exception as error:  # The hub client, the network and each format have their own.
@@ -89,15 +83,13 @@ def _dataset_table(dataset: Any, name: str, options: ReadOptions) -> Table:
     return Table(name, frames, keeps_values=True, is_split=is_split)
 
 
-def _from_pandas(frame: Any) -> pl.DataFrame:
+def _from_pandas(frame: Any, header: list[str]) -> pl.DataFrame:
     """The levels of its index follow the columns, unless they only count the rows."""
-    header = column_names(list(map(str, frame.columns)), frame.shape[1], "the frame")
     columns = {name: frame.iloc[:, place] for place, name in enumerate(header)}
     if any(frame.index.names) or frame.index.tolist() != list(range(len(frame))):
         for level, name in enumerate(frame.index.names):
-            columns[unused_name(str(name or "index"), columns)] = frame.index.get_level_values(
-                level
-            )
+            column = unused_name(str(name or "index"), columns)
+            columns[column] = frame.index.get_level_values(level)
     return pl.DataFrame({name: _pandas_column(column) for name, column in columns.items()})
 
 

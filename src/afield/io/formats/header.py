@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -30,8 +30,9 @@ def filled(row: Sequence[str]) -> int:
 
 def named_header(rows: Rows, options: ReadOptions) -> int | None:
     """Return the place of a row that holds column names which we or the user know."""
-    told = options.named_columns + ReadOptions(**options.remembered).named_columns
-    certain = names.STANDARD | {names.name_key(name) for name in told if not name.isdigit()}
+    certain = names.STANDARD | {
+        names.name_key(name) for name in options.known_columns if not name.isdigit()
+    }
     usual = _usual_width(rows)
     found: dict[int, tuple[int, int]] = {}
     above: list[int] = []
@@ -61,7 +62,7 @@ def find_header(
     place = None if options.no_header else named_header(rows, options)
     if place is None and not options.no_header:
         place = _unfamiliar_header(rows, name, prose)
-    top = _titles_set_apart(rows) if place is None else place
+    top = _count_title_rows(rows) if place is None else place
     if titles := [" ".join(row).strip() for row in rows[:top] if filled(row)]:
         logger.warning("%s: skipped what stands above the table: %s.", name, listing(titles, 3))
     if place is None:
@@ -93,27 +94,19 @@ def skips_total(last_row: Sequence[str], above: Rows, name: str) -> bool:
     return True
 
 
-def column_names(header: Sequence[str], width: int, name: str) -> list[str]:
-    """Name every column, and no two alike."""
+def column_names(header: Sequence[str], width: int, name: str) -> dict[str, str]:
+    """Return a name of its own for every column, with the heading that it stands for."""
     given = [cell.strip() for cell in header]
     for text, count in Counter(given).items():
         if count > 1 and names.name_key(text) in names.STANDARD - {"label"}:
             raise AfieldError(f"{name} has {count} columns called {text!r}. Rename all but one.")
-    columns: dict[str, None] = {}
+    columns: dict[str, str] = {}
     for place, text in enumerate(given[:width] + [""] * (width - len(given)), 1):
         column = text or f"column_{place}"
         while column in columns:
             column += f"_{place}"
-        columns[column] = None
-    return list(columns)
-
-
-def repeated_columns(header: Sequence[str], columns: Sequence[str]) -> dict[str, list[str]]:
-    """For each name that the header repeats, return what `column_names` calls the later ones."""
-    by_name = defaultdict(list)
-    for cell, column in zip(header, columns, strict=False):
-        by_name[cell.strip()].append(column)
-    return {same[0]: same[1:] for name, same in by_name.items() if name and len(same) > 1}
+        columns[column] = text or column
+    return columns
 
 
 def _data_start(rows: Rows, place: int) -> int:
@@ -166,7 +159,7 @@ def _unfamiliar_header(rows: Rows, name: str, prose: bool) -> int | None:
     )
 
 
-def _titles_set_apart(rows: Rows) -> int:
+def _count_title_rows(rows: Rows) -> int:
     """With no header, only an empty row below tells a title from an input that has no label."""
     usual = _usual_width(rows)
     top = takewhile(lambda row: usual > 1 and _is_title(row, usual), rows[:_MAX_TITLE_ROWS])

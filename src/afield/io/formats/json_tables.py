@@ -11,7 +11,7 @@ import polars as pl
 
 from afield.errors import AfieldError, listing
 from afield.io import names
-from afield.io.formats.table import Table, batched
+from afield.io.formats.table import Style, Table, batched
 from afield.io.formats.text_file import TextFile
 from afield.io.limits import MAX_NESTING, check_columns
 
@@ -133,7 +133,7 @@ def _table(file: TextFile, records: Callable[[], Iterable[Record | None]]) -> Ta
                 {key: _column([row.get(key) for row in batch], types[key]) for key in types}
             )
 
-    return Table(name, frames, style=file.style)
+    return Table(name, frames, style=Style(bom=file.needs_bom))
 
 
 def _common_type(dtypes: set[pl.DataType | None]) -> pl.DataType | None:

@@ -77,7 +77,9 @@ def open_shards(name: str, files: Sequence[Path]) -> Shards:
     partitions = [_partition(path.parent.relative_to(folder)) for path in files]
     shared = [column for column in partitions[0] if all(column in each for each in partitions)]
     for path, partition in zip(files, partitions, strict=True):
-        schema, own = _outline(path, str(path), {column: partition[column] for column in shared})
+        schema, own = _schema_and_spans(
+            path, str(path), {column: partition[column] for column in shared}
+        )
         if (first := first or schema) != schema:
             raise AfieldError(
                 f"{path} has other columns or types than {files[0]}, so they are not one table. "
@@ -89,7 +91,7 @@ def open_shards(name: str, files: Sequence[Path]) -> Shards:
 
 def parquet_table(path: Path, name: str) -> Table:
     """Open one file."""
-    return Table(name, partial(frames_of, _outline(path, name, {})[1]))
+    return Table(name, partial(frames_of, _schema_and_spans(path, name, {})[1]))
 
 
 def frames_of(spans: Sequence[Span], size: int) -> Iterator[pl.DataFrame]:
@@ -108,7 +110,7 @@ def _partition(folders: Path) -> Partition:
     return {column: None if value == _NO_VALUE else value for column, value in pairs}
 
 
-def _outline(path: Path, name: str, partition: Partition) -> tuple[pl.Schema, list[Span]]:
+def _schema_and_spans(path: Path, name: str, partition: Partition) -> tuple[pl.Schema, list[Span]]:
     """Each read has a fixed cost, so a span holds many chunks' worth of narrow rows."""
     with _scanning(path, name, partition) as scan:
         schema, rows = scan.collect_schema(), scan.select(pl.len()).collect().item()

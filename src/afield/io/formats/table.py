@@ -24,7 +24,13 @@ class Style:
     bom: bool = False  # Excel takes CSV for UTF-8 only after a byte-order mark
     # By column and value, the workbook cell that it stands for: "25%" is (0.25, "0%").
     sheet_cells: dict[str, dict[Any, tuple[Any, str]]] = field(default_factory=dict)
-    headings: dict[str, str] = field(default_factory=dict)  # of columns that repeat another's name
+    # By column, its name in the header, which may repeat a name.
+    headings: dict[str, str] = field(default_factory=dict)
+
+    def header(self, columns: list[str]) -> list[str]:
+        """Return the names to write. One is repeated only after the column that had it first."""
+        given = (self.headings.get(column, column) for column in columns)
+        return [name if name in columns[:at] else columns[at] for at, name in enumerate(given)]
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,6 @@ class Table:
     hidden: tuple[str, ...] = ()  # columns that we derived, left out of the output
     default_split: str | None = None  # the split to read when the user names none
     note: str | None = None  # as in `Dataset`
-    # For a name that the header repeats, what its further columns are called.
-    repeats: dict[str, list[str]] = field(default_factory=dict)
     rows_before: int = 0  # if it is a slice of a longer table
     style: Style = field(default_factory=Style)
 
@@ -53,7 +57,7 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def flat(column: pl.Series) -> pl.Series:
+def nested_as_text(column: pl.Series) -> pl.Series:
     """Spell what a cell cannot hold as text: lists and objects in JSON, bytes in Base64."""
     if column.dtype == pl.Binary:
         return column.bin.encode("base64")

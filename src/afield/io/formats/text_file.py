@@ -7,8 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from afield.errors import AfieldError
-from afield.io.formats.table import Style
-from afield.io.limits import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
+from afield.io.limits import MAX_LINE_CHARACTERS
 
 logger = logging.getLogger(__name__)
 
@@ -34,20 +33,22 @@ class TextFile:
                         )
                     yield line
         except UnicodeError:
-            raise self._unreadable() from None
+            raise AfieldError(
+                f"{self.name} is not text in UTF-8, UTF-16 or a Windows code page, or it mixes "
+                "them. Save it as UTF-8."
+            ) from None
 
-    def read(self) -> str:
-        """Return the text, or enough of it to show that it is too long."""
-        try:
-            with self.path.open(encoding=self.encoding) as file:
-                return file.read(2 * MAX_TEXT_CHARACTERS).removesuffix("\n")
-        except UnicodeError:
-            raise self._unreadable() from None
+    def first_lines(self, characters: int) -> Iterator[str]:
+        """Yield the lines, up to the one that passes so many characters."""
+        for line in self.lines():
+            yield line
+            if (characters := characters - len(line)) < 0:
+                return
 
     @property
-    def style(self) -> Style:
-        """Output is UTF-8, which a program that wrote anything else will need to be told."""
-        return Style(bom=self.encoding != "utf-8")
+    def needs_bom(self) -> bool:
+        """Output is UTF-8, which a program that wrote anything else must be told."""
+        return self.encoding != "utf-8"
 
     @cached_property
     def encoding(self) -> str:
@@ -61,15 +62,9 @@ class TextFile:
         era = chardet.EncodingEra.MODERN_WEB  # With all eras, short Western files pass for others.
         found = chardet.detect(sample, encoding_era=era, compat_names=False)["encoding"]
         if found is None:
-            raise self._unreadable()
+            raise UnicodeError
         if not found.startswith("utf"):
             words = (word for word in sample.decode(found, "replace").split() if not word.isascii())
             note = "%s: read as %s. If %r looks wrong, save the file as UTF-8."
             logger.warning(note, self.name, found, next(words, "")[:40])
         return found
-
-    def _unreadable(self) -> AfieldError:
-        return AfieldError(
-            f"{self.name} is not text in UTF-8, UTF-16 or a Windows code page, or it mixes them. "
-            "Save it as UTF-8."
-        )

@@ -53,7 +53,7 @@ def check_writable(path: AnyPath, inputs: Iterable[AnyPath] = ()) -> None:
                 raise AfieldError(f"{path} is also an input. Give another name.")
             if not target.is_file():
                 raise AfieldError(f"{path} is a folder or a device. Give a file's name.")
-            if not os.access(target, os.W_OK) or _is_pinned(target.resolve()):
+            if not os.access(target, os.W_OK) or _is_in_sticky_folder(target.resolve()):
                 raise AfieldError(f"{path} is read-only or cannot be replaced. Give another name.")
             target.open("rb+").close()  # Windows refuses this while Excel has the file open.
         tempfile.TemporaryFile(dir=target.resolve().parent).close()
@@ -76,7 +76,7 @@ def _is_same(target: Path, source: AnyPath) -> bool:
     return False
 
 
-def _is_pinned(file: Path) -> bool:
+def _is_in_sticky_folder(file: Path) -> bool:
     """Whether it is another user's file in a sticky folder such as /tmp, which bars renaming."""
     folder = file.parent.stat()
     is_sticky = bool(folder.st_mode & stat.S_ISVTX)

@@ -16,7 +16,7 @@ from typing import Any, TextIO
 import polars as pl
 
 from afield.errors import AfieldError
-from afield.io.formats.table import TEMPORAL, Style, flat
+from afield.io.formats.table import TEMPORAL, Style, nested_as_text
 from afield.io.names import unused_name
 from afield.io.output.atomic import AnyPath
 from afield.io.output.overwrite import check_replaceable, replacing_output
@@ -56,7 +56,7 @@ def with_columns(table: pl.DataFrame, columns: Mapping[str, Any]) -> pl.DataFram
 def check_output(path: AnyPath, inputs: Iterable[AnyPath] = (), *, force: bool = False) -> None:
     """Refuse a name that says no format, an input, and a file that may not be replaced."""
     check_replaceable(path, inputs, force=force)
-    _format_of(Path(path), Style())
+    _format_of(path)
 
 
 @contextmanager
@@ -72,9 +72,12 @@ def open_output(
         with _delimited(partial(write_stdout, stream=sys.stdout), style) as write:
             yield Writer(write)
         return
-    open_format = _format_of(Path(path), style)
+    open_format = _format_of(path)
     try:
-        with replacing_output(path, force=force, record=record) as new, open_format(new) as write:
+        with (
+            replacing_output(path, force=force, record=record) as new,
+            open_format(new, style) as write,
+        ):
             yield Writer(write)
     except OSError as error:
         raise AfieldError(
@@ -107,21 +110,13 @@ def write_stdout(text: str, stream: TextIO | None = None) -> None:
     stream.flush()
 
 
-def _format_of(path: Path, style: Style) -> Callable[[Path], AbstractContextManager[Write]]:
-    text_formats: dict[str, Callable[[Emit], AbstractContextManager[Write]]] = {
-        ".csv": partial(_delimited, style=style),
-        ".tsv": partial(_delimited, style=style, separator="\t"),
-        ".json": _json_list,
-        ".jsonl": _json_lines,
-        ".ndjson": _json_lines,
-    }
-    name = path.name.lower()
-    if text_format := text_formats.get(Path(name.removesuffix(".gz")).suffix):
-        return partial(_text_file, text_format=text_format, gzipped=name.endswith(".gz"))
-    if name.endswith(".parquet"):
-        return _parquet
-    if name.endswith(".xlsx"):
-        return partial(_workbook, style=style)
+def _format_of(path: AnyPath) -> Callable[[Path, Style], AbstractContextManager[Write]]:
+    name = Path(path).name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix in (".csv", ".tsv", ".json", ".jsonl", ".ndjson"):
+        return partial(_text_file, suffix=suffix, gzipped=name.endswith(".gz"))
+    if name.endswith((".parquet", ".xlsx")):
+        return _parquet if suffix == ".parquet" else _workbook
     raise AfieldError(
         f"The name {path} does not say its format. End it in .csv, .tsv, .json or .jsonl (each "
         "with .gz if you like), .parquet or .xlsx."
@@ -129,14 +124,22 @@ def _format_of(path: Path, style: Style) -> Callable[[Path], AbstractContextMana
 
 
 @contextmanager
-def _text_file(
-    path: Path, text_format: Callable[[Emit], AbstractContextManager[Write]], gzipped: bool
-) -> Iterator[Write]:
-    with (
-        gzip.open(path, "wb", compresslevel=6) if gzipped else path.open("wb") as file,
-        text_format(lambda text: file.write(text.encode())) as write,
-    ):
-        yield write
+def _text_file(path: Path, style: Style, suffix: str, gzipped: bool) -> Iterator[Write]:
+    with gzip.open(path, "wb", compresslevel=6) if gzipped else path.open("wb") as file:
+
+        def emit(text: str) -> None:
+            file.write(text.encode())
+
+        if suffix in (".jsonl", ".ndjson"):
+            yield lambda frame: emit(_records(frame))
+        else:
+            separator = "\t" if suffix == ".tsv" else ","
+            with (
+                _json_list(emit)
+                if suffix == ".json"
+                else _delimited(emit, style, separator) as write
+            ):
+                yield write
 
 
 @contextmanager
@@ -156,13 +159,13 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
     def write(frame: pl.DataFrame) -> None:
         nonlocal started
         if not started:
-            header = (
-                escaped(pl.Series(frame.columns).replace(style.headings)).to_frame().transpose()
-            )
+            header = escaped(pl.Series(style.header(frame.columns))).to_frame().transpose()
             emit(header.write_csv(separator=separator, include_header=False, include_bom=style.bom))
             started = True
         # Numbered, because Polars takes a name such as ^a$ for a pattern.
-        cells = pl.DataFrame([escaped(flat(c.alias(str(i)))) for i, c in enumerate(frame)])
+        cells = pl.DataFrame(
+            [escaped(nested_as_text(c.alias(str(i)))) for i, c in enumerate(frame)]
+        )
         emit(cells.write_csv(separator=separator, include_header=False))
 
     yield write
@@ -171,11 +174,6 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
             "Put an apostrophe before %s that a spreadsheet would run as a formula.",
             "1 cell" if formulas == 1 else f"{formulas:,} cells",
         )
-
-
-@contextmanager
-def _json_lines(emit: Emit) -> Iterator[Write]:
-    yield lambda frame: emit(_records(frame))
 
 
 @contextmanager
@@ -194,12 +192,14 @@ def _json_list(emit: Emit) -> Iterator[Write]:
 
 
 def _records(frame: pl.DataFrame) -> str:
-    plain = [flat(column) if "Binary" in str(column.dtype) else column for column in frame]
+    plain = [
+        nested_as_text(column) if "Binary" in str(column.dtype) else column for column in frame
+    ]
     return pl.DataFrame(plain).write_ndjson()
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Write]:
+def _parquet(path: Path, _: Style) -> Iterator[Write]:
     """Polars cannot append to a file, so the chunks wait beside it and stream in at the end."""
     pieces: list[Path] = []
 
@@ -235,11 +235,11 @@ class _Sheet:
         self._format = cache(lambda code: book.add_format({"num_format": code}) if code else None)
 
     def write(self, frame: pl.DataFrame) -> None:
-        frame = pl.DataFrame([flat(column) for column in frame])
+        frame = pl.DataFrame([nested_as_text(column) for column in frame])
         # Through text, so that 0.9 is not widened to 0.899999976.
         frame = frame.with_columns(pl.col(pl.Float32).cast(pl.String).cast(pl.Float64))
         originals = [self._style.sheet_cells.get(name, {}) for name in frame.columns]
-        header = [] if self._row else [tuple(self._style.headings.get(c, c) for c in frame.columns)]
+        header = [] if self._row else [tuple(self._style.header(frame.columns))]
         for row in header + frame.rows():
             for column, value in enumerate(row):
                 cell = originals[column].get(value) or (value, _DATE_FORMATS.get(type(value)))

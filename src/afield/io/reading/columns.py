@@ -13,9 +13,8 @@ from afield.io.inputs import Kind
 from afield.io.labels import label_key
 from afield.io.options import ReadOptions
 from afield.io.reading import guessing
-from afield.io.reading.cells import label_texts
+from afield.io.reading.cells import label_texts, paths_in, with_paths
 from afield.io.reading.image_files import ImageFiles
-from afield.io.reading.nested import paths_in, with_paths
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +62,7 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
     used = [*inputs, *labels, domain, *where, *verdicts]
     paths = [path for path in finder.paths if path in used]
     if kind == "image" and finder.sample[inputs[0]].dtype in (pl.String, pl.Int64):
-        finder.images.settle(label_texts(finder.sample[inputs[0]]))
+        finder.images.choose_lookup(label_texts(finder.sample[inputs[0]]))
     return Roles(
         kind=kind,
         inputs=tuple(inputs),
@@ -88,12 +87,11 @@ def find_roles(table: Table, sample: pl.DataFrame, options: ReadOptions) -> Role
 class _Finder:
     def __init__(self, table: Table, sample: pl.DataFrame, options: ReadOptions) -> None:
         self.table, self.header = table, sample.columns
-        told = options.named_columns + ReadOptions(**options.remembered).named_columns
-        paths = dict.fromkeys([*told, *(options.where or ()), *paths_in(sample)])
+        paths = dict.fromkeys([*options.known_columns, *(options.where or ()), *paths_in(sample)])
         deep = with_paths(sample, list(paths))
         self.paths = [c.name for c in deep[:, sample.width :] if c.null_count() < sample.height]
         self.sample = pl.DataFrame([deep[name] for name in self.header + self.paths])
-        self.options = options = options.recalling(self.sample.columns)
+        self.options = options = options.with_remembered(self.sample.columns)
         named = {column for name in options.named_columns for column in self._matches(name)}
         self.free = [column for column in self.sample.columns if column not in named]
         self.images = ImageFiles(table, options.image_folder)
@@ -167,8 +165,7 @@ class _Finder:
         is_named = any(names.name_key(column) in names.LABEL for column in columns)
         prefers_paths = paths and inputs[0] in self.paths and not is_named
         found = paths if prefers_paths or not columns else columns
-        repeats = [other for name in found for other in self.table.repeats.get(name, ())]
-        found = [name for name in found if name not in repeats]
+        found = list(dict.fromkeys(self._same_heading(name)[0] for name in found))
         if len(found) == 1 or guessing.are_one_hot([self.sample[name] for name in found]):
             return self._with_repeats(self._guess(found, "label"))
         if purpose != "fit":
@@ -229,8 +226,14 @@ class _Finder:
     def _use(self, columns: list[str]) -> None:
         self.free = [column for column in self.free if column not in columns]
 
+    def _same_heading(self, name: str) -> list[str]:
+        """The columns that the header calls as it does this one."""
+        headings = self.table.style.headings
+        same = [column for column in self.header if headings.get(column, "") == headings.get(name)]
+        return same or [name]
+
     def _with_repeats(self, labels: list[str]) -> list[str]:
-        labels = [column for name in labels for column in (name, *self.table.repeats.get(name, ()))]
+        labels = [column for name in labels for column in self._same_heading(name)]
         self._use(labels)
         return list(dict.fromkeys(labels))
 

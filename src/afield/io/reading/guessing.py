@@ -49,7 +49,7 @@ def likely_inputs(
     prose = [name for name in worded if _is_prose(name, cells[name])]
     if not prose and not images:
         ids = [c for c in columns if c.dtype in (pl.String, pl.Int64) and not _repeats(_cells(c))]
-        images = [column.name for column in ids if files.holds(label_texts(column))]
+        images = [column.name for column in ids if files.finds_most(label_texts(column))]
         varied = [name for name in varied if name not in images]
         if varied or images:
             return [name for name in varied if leaf_key(name) not in names.LABEL], images

@@ -36,15 +36,15 @@ class ImageFiles:
         if self._is_named and not self._root.is_dir():
             raise AfieldError(f"There is no folder {image_folder}. Check `image_folder=`.")
 
-    def holds(self, cells: Sequence[str]) -> bool:
+    def finds_most(self, cells: Sequence[str]) -> bool:
         """Whether most of these cells name an image here."""
         tried = list(filter(None, cells))[:_CELLS_TRIED]
         return 2 * sum(bool(self._matches(cell)) for cell in tried) > len(tried)
 
-    def settle(self, cells: Sequence[str]) -> None:
+    def choose_lookup(self, cells: Sequence[str]) -> None:
         """Choose from a column's first cells how all of them are found."""
         tried = list(filter(None, cells))[:_CELLS_TRIED]
-        if any(os.path.isfile(self.path_of(cell)) for cell in tried) or not self.holds(tried):  # noqa: PTH113
+        if any(os.path.isfile(self.path_of(cell)) for cell in tried) or not self.finds_most(tried):  # noqa: PTH113
             return
         self.searches = True
         self._trailing_parts = max(

@@ -12,10 +12,10 @@ from afield.errors import AfieldError, listing
 from afield.io.classes import value_array
 from afield.io.label_format import (
     Cell,
-    Joining,
     LabelFormat,
-    are_marks,
-    find_joining,
+    SeparatorGuess,
+    are_booleans,
+    guess_separator,
     list_items,
     listed_format,
 )
@@ -68,7 +68,7 @@ class LabelReader:
             values = cells.label_values(frame[part.roles.labels[0]])
             rows = [_own_values(found, *row) for row in zip(values, given, strict=True)]
         else:
-            spelt = {cell: self._spelt(_labels_in(found, cell)) for cell in set(given)}
+            spelt = {cell: self._canonical(_labels_in(found, cell)) for cell in set(given)}
             rows = [spelt[cell] for cell in given]
         for column in part.roles.verdicts:
             verdicts = zip(rows, cells.label_texts(frame[column]), strict=True)
@@ -77,7 +77,7 @@ class LabelReader:
             return value_array([row[0] if row else None for row in rows])
         return value_array([None if row is None else list(row) for row in rows])
 
-    def _spelt(self, labels: list[str] | None) -> list[str] | None:
+    def _canonical(self, labels: list[str] | None) -> list[str] | None:
         return labels and list(dict.fromkeys(self._spellings.get(text, text) for text in labels))
 
 
@@ -103,42 +103,42 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
         return None
     listed = listed_format(given, columns)
     if listed is not None and listed.form == "repeated":
-        _check_no_marks(part)
+        _check_not_indicators(part)
     # Lists may stand among joined cells, as "[]" does for a row with no label.
     texts = {str(cell): rows for cell, rows in given.items() if list_items(cell) is None}
     if listed is not None and (not texts or separator == NO_SEPARATOR):
         return listed
     if separator is not None:
         return LabelFormat("joined", separator)
-    joining = find_joining(texts)
+    guess = guess_separator(texts)
     spaced = (text for text in texts if " " in text and set(text.split()) <= texts.keys())
-    if joining is None and (example := next(spaced, None)):
-        joining = Joining(" ", example, confirmed=0, is_certain=False)
-    if joining is None or (options.multilabel is False and not joining.is_certain):
+    if guess is None and (example := next(spaced, None)):
+        guess = SeparatorGuess(" ", example, confirmed=0, is_certain=False)
+    if guess is None or (options.multilabel is False and not guess.is_certain):
         return listed
-    if joining.is_certain or options.multilabel:
+    if guess.is_certain or options.multilabel:
         if options.multilabel is None:
             note = "%s: reading %r as several labels; `label_separator=none` makes it one class."
-            logger.warning(note, part.table.name, joining.example)
-        return LabelFormat("joined", joining.separator)
-    if joining.confirmed:
+            logger.warning(note, part.table.name, guess.example)
+        return LabelFormat("joined", guess.separator)
+    if guess.confirmed:
         raise AfieldError(
-            f"{_subject(part)} holds {joining.example!r}, which could be one class or several "
+            f"{_subject(part)} holds {guess.example!r}, which could be one class or several "
             "labels. Settle it with `label_separator=none` or "
-            f"`label_separator='{joining.separator}'`."
+            f"`label_separator='{guess.separator}'`."
         )
     note = "%s: reading %r as one class; `label_separator='%s'` makes it several labels."
-    logger.warning(note, part.table.name, joining.example, joining.separator)
+    logger.warning(note, part.table.name, guess.example, guess.separator)
     return listed
 
 
-def _check_no_marks(part: Part) -> None:
+def _check_not_indicators(part: Part) -> None:
     """One odd cell must not turn columns of 0 and 1 into the labels "0" and "1"."""
     counts = Counter[str]()
     for cell, rows in part.counts.labels.items():
         for text in filter(None, cell):
             counts[text] += rows
-    odd = [text for text in counts if not are_marks({text})]
+    odd = [text for text in counts if not are_booleans({text})]
     # Labels may be numbered from 0 too, but then no row has one twice.
     has_twice = any(cell.count("0") > 1 or cell.count("1") > 1 for cell in part.counts.labels)
     are_numbered = all(map(str.isdecimal, odd)) and not has_twice
@@ -152,11 +152,11 @@ def _checked_counts(
     part: Part, found: LabelFormat | None, options: ReadOptions
 ) -> tuple[Counter[str], bool]:
     """Return how many rows have each label, and whether the rows are more than plain classes."""
-    counts, sizes = Counter[str](), set()
+    counts, sizes = Counter[str](), Counter[int]()
     for cell, rows in part.counts.labels.items():
         if (labels := _labels_in(found, cell)) is not None:
             counts.update(dict.fromkeys(labels, rows))
-            sizes.add(len(labels))
+            sizes[len(labels)] += rows
     if nested := [label for label in counts if found and list_items(label) is not None]:
         raise AfieldError(
             f"{_subject(part)} holds {listing(nested, 1)}, which is not a label of the whole row. "
@@ -172,6 +172,9 @@ def _checked_counts(
             f"{_subject(part)} has rows with several labels or none, where one class a row is "
             "needed. Keep one label a row, or read each cell as one with `label_separator=none`."
         )
+    if has_several and sizes[0] and not has_zero_row and options.purpose == "fit":
+        note = "%s: rows with [], which means that no label applies: %d. Remove unlabelled ones."
+        logger.warning(note, part.table.name, sizes[0])
     return counts, has_several
 
 

@@ -29,13 +29,8 @@ _FILE_NAME = re.compile(r".*\.[A-Za-z]{2,7}")
 
 
 @contextmanager
-def open_source(
-    source: Any, options: ReadOptions | None = None, *, hold: bool = False
-) -> Iterator[Source]:
-    """Open anything that `afield.read` takes, and check all its rows.
-
-    Memory stays flat, unless `hold` keeps the texts so that they are parsed only once.
-    """
+def open_source(source: Any, options: ReadOptions | None = None) -> Iterator[Source]:
+    """Open anything that `afield.read` takes, and check all its rows, in flat memory."""
     options = options or ReadOptions()
     items = with_shards(source if isinstance(source, list | tuple) else [source])
     if not items:
@@ -46,7 +41,7 @@ def open_source(
         try:
             parts = [Part(_open_table(item, options, cleanup), options) for item in items]
             for part in parts:
-                part.counts = part.survey(hold=hold)
+                part.counts = part.survey()
         except OSError as error:
             name = str(error.filename or "The input")[:200]
             raise AfieldError(
@@ -174,53 +169,32 @@ def read(
         AfieldError: The source is unreadable or ambiguous.
 
     """
-    options = ReadOptions(
-        text=text,
-        text_pair=text_pair,
-        image=image,
-        image_folder=image_folder,
-        label=label,
-        label_separator=label_separator,
-        where=where,
-        domain=domain,
-        delimiter=delimiter,
-        no_header=no_header,
-        sheet=sheet,
-        split=split,
-        purpose=purpose,
-    )
-    return read_with(source, options)
+    keywords: dict[str, Any] = dict(locals())
+    return read_with(keywords.pop("source"), ReadOptions(**keywords))
 
 
 def read_with(source: Any, options: ReadOptions) -> Dataset:
     """`read`, with its keywords in one object."""
-    with open_source(source, options, hold=True) as opened:
-        return _gather(opened)
-
-
-def _gather(source: Source) -> Dataset:
-    """Gather the chunks of an opened source."""
     inputs: Any = []
     labels, domains, start = [], [], 0
-    for chunk in source.chunks():
-        rows = chunk.dataset
-        if start == 0 and isinstance(rows.inputs, np.ndarray):
-            # Filled in place: joining the chunks would need twice the memory.
-            inputs = np.empty((source.rows, rows.inputs.shape[1]), dtype=np.float32)
-        inputs[start : start + len(rows)] = rows.inputs
-        start += len(rows)
-        labels.append(rows.labels)
-        domains.append(rows.domains)
-    if isinstance(inputs, np.ndarray):
-        inputs = EmbeddedFeatures.of(inputs, source.features_by)
+    with open_source(source, options) as opened:
+        for rows in (chunk.dataset for chunk in opened.chunks()):
+            if start == 0 and isinstance(rows.inputs, np.ndarray):
+                # Filled in place: joining the chunks would need twice the memory.
+                matrix = np.empty((opened.rows, rows.inputs.shape[1]), dtype=np.float32)
+                inputs = EmbeddedFeatures.of(matrix, opened.features_by)
+            inputs[start : start + len(rows)] = rows.inputs
+            start += len(rows)
+            labels.append(rows.labels)
+            domains.append(rows.domains)
     return Dataset(
         inputs,
         _joined(labels),
         _joined(domains),
-        source.features_by,
-        source.note,
-        source.role_columns,
-        source.label_format,
+        opened.features_by,
+        opened.note,
+        opened.role_columns,
+        opened.label_format,
     )
 
 

@@ -17,7 +17,6 @@ from afield.io.names import ALL_SPLITS, FEATURES_BY
 from afield.io.options import ReadOptions
 from afield.io.reading import cells
 from afield.io.reading.columns import find_roles
-from afield.io.reading.nested import with_paths
 
 ROW_NUMBER = "\0row"  # a column of a part's frames, by a name that no file has
 _SURVEY_ROWS = 4096
@@ -65,16 +64,15 @@ class Part:
         self.roles = find_roles(table, sample, options)
         self.schema = sample.drop(table.hidden, strict=False).schema
         self.split = (None if table.is_split else options.split) or table.default_split
-        if self.split not in (None, ALL_SPLITS) and self.roles.split is None:
-            raise AfieldError(
-                f"{table.name} has no column 'split'; its columns are {listing(sample.columns)}. "
-                "Leave out `split=`."
-            )
         self._filters = dict(self.roles.where)
-        if self.split not in (None, ALL_SPLITS) and self.roles.split is not None:
+        if self.split not in (None, ALL_SPLITS):
+            if self.roles.split is None:
+                raise AfieldError(
+                    f"{table.name} has no column 'split'; its columns are "
+                    f"{listing(sample.columns)}. Leave out `split=`."
+                )
             self._filters[self.roles.split] = {label_key(self.split)}
         self.counts = Counts()  # of all its rows, once they have been surveyed
-        self._held: list[pl.DataFrame] = []
 
     def over(self, table: Table) -> "Part":
         """Return a part that reads a slice of this table, with the same roles."""
@@ -82,31 +80,23 @@ class Part:
         part.table = table
         return part
 
-    def survey(self, *, hold: bool = False) -> Counts:
-        """Check and count every row, so that mistakes show before any slow work.
-
-        With `hold`, keep the rows and do not parse them again.
-        """
+    def survey(self) -> Counts:
+        """Check and count every row, so that mistakes show before any slow work."""
         counts = Counts()
         for frame in self._numbered(_SURVEY_ROWS):
             counts.add(Counts(filtered=_value_counts(frame, *self._filters)))
-            frame = self._wanted(frame)
-            counts.add(self._checked(frame))
-            if hold and self.roles.kind in ("text", "pair"):  # The others are too large to copy.
-                self._held.append(frame)
+            counts.add(self._checked(self._wanted(frame)))
         return counts
 
     def frames(self, size: int) -> Iterator[pl.DataFrame]:
         """Yield the wanted rows, with their `ROW_NUMBER`."""
-        if not self._held:
-            return filter(len, map(self._wanted, self._numbered(size)))
-        return (piece for frame in self._held for piece in frame.iter_slices(size))
+        return filter(len, map(self._wanted, self._numbered(size)))
 
     def _numbered(self, size: int) -> Iterator[pl.DataFrame]:
         number = self.table.rows_before + 1
         for frame in self.table.frames(size):
             rows = self._drop_blank_rows(frame.with_row_index(ROW_NUMBER, number))
-            yield with_paths(rows, self.roles.paths)
+            yield cells.with_paths(rows, self.roles.paths)
             number += frame.height
 
     def _drop_blank_rows(self, frame: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from afield.errors import AfieldError, listing
 from afield.io.classes import value_array
 from afield.io.dataset import Dataset
-from afield.io.formats.table import Style, flat
+from afield.io.formats.table import nested_as_text
 from afield.io.inputs import KIND_NAMES, EmbeddedFeatures, Kind
 from afield.io.label_format import Cell
 from afield.io.labels import label_key, merged_spellings
@@ -59,15 +59,14 @@ class Source:
         _check_rows(parts, options)
         for part in parts:
             _check_verdicts(part, options)
-        self.parts, self._names, first = parts, names, parts[0].table
+        self.parts, self._names = parts, names
         self.kind = _common_kind(parts)
         self._width = _feature_width(parts)
         self.features_by = _features_by(parts) if self.kind == "features" else None
         self.note = "; ".join(filter(None, (part.table.note for part in parts))) or None
         self.rows = sum(part.counts.rows for part in parts)
         self.role_columns = parts[0].roles.guessed | options.columns
-        repeated = {other: name for name, others in first.repeats.items() for other in others}
-        self.style = Style(any(p.table.style.bom for p in parts), first.style.sheet_cells, repeated)
+        self.style = replace(parts[0].table.style, bom=any(part.table.style.bom for part in parts))
         self._renames, self._schema = _join_columns(parts)
         found = {
             "label": {name_key(",".join(part.roles.labels) or "label") for part in parts},
@@ -129,7 +128,7 @@ class Source:
         columns = {}
         for name, dtype in self._schema.items():
             column = own.get(name, empty)
-            columns[name] = column if column.dtype == dtype else flat(column).cast(dtype)
+            columns[name] = column if column.dtype == dtype else nested_as_text(column).cast(dtype)
         if len(self.parts) > 1:
             file = self.parts[number].table.name.encode(errors="replace").decode()
             columns[unused_name(SOURCE_FILE, columns)] = pl.repeat(file, frame.height, eager=True)
