@@ -37,6 +37,9 @@ def table(tmp_path):
         ("label", ['["a"]', "['a', 'b']", "b", "['b' 'c']", '["c"]', ""], {}, "lists"),
         ("label", ["a", '{"choices": ["a", "b"]}', "b", "[b, c]", '{"c": 1, "a": 0}', ""],
          {}, "lists"),
+        ("label", ["('a',)", "{'a', 'b'}", "b", "{'choices': ['b', 'c']}", "c", ""], {}, "lists"),
+        ("a\tb\tc", ["Y\tN\tN", "Y\tY\tN", "\t✓\t", "N\tY\tY", "N\tN\tY", "\t\t"],
+         {"label": ["a", "b", "c"]}, "indicators"),
         ("label", ["a", "a;b", "b", '["b", "c"]', "c", ""], {}, "joined"),
         ("label\tlabel", ["a\t", "a\tb", "\tb", "b\tc", "c\tc", "\t"], {}, "repeated"),
         ("Labels\tLabels", ["a\t", "a\tb", "\tb", "b\tc", "c\t", "\t"], {}, "repeated"),
@@ -89,8 +92,11 @@ def test_a_cell_that_could_be_one_class_names_the_option(table, caplog):
 
 
 def test_an_odd_cell_among_zeros_and_ones_is_refused(table):
-    with pytest.raises(AfieldError, match="holds 'n/a' among 0 and 1"):
+    with pytest.raises(AfieldError, match=r"holds 'n/a'. Make each cell 0, 1 or empty"):
         read(table("a\tb", ["1\t0", "0\t1", "n/a\t1"]), label=["a", "b"])
+    for yes, no in (("ja", "nein"), ("1", "-1")):
+        with pytest.raises(AfieldError, match="Make each cell 0, 1 or empty"):
+            read(table("a\tb", [f"{yes}\t{no}", f"{no}\t{no}"]), label=["a", "b"])
 
 
 def test_a_model_says_which_kind_it_needs(table):

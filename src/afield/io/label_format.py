@@ -17,8 +17,8 @@ from afield.io.labels import is_number, label_key, label_text
 Cell = str | tuple[str, ...]
 
 SEPARATORS = ",;|#"
-_YES = frozenset({"1", "true", "yes", "x"})
-_YES_OR_NO = _YES | {"0", "false", "no", ""}
+_YES = frozenset({"1", "true", "yes", "y", "x", "✓"})
+_YES_OR_NO = _YES | {"0", "false", "no", "n", ""}
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _DIGITS = re.compile(r"[\d.\s]*")
 _MIN_CONFIRMED_SHARE = 0.5  # of joined cells; a rare label may occur in no other cell
@@ -133,18 +133,17 @@ def list_items(text: Cell) -> tuple[str, ...] | None:
     """Return the items of a list, also one that JSON, Python or NumPy wrote as text; else None."""
     if not isinstance(text, str):
         return text
-    if text[:1] + text[-1:] not in ("[]", "{}"):
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
         return None
     with suppress(ValueError, RecursionError):
         return items_of(json.loads(text))
-    if text[0] == "[":
-        with suppress(ValueError, SyntaxError):
-            if quoted := _QUOTED.findall(text):
-                return tuple(map(ast.literal_eval, quoted))
-        if "," in text or _DIGITS.fullmatch(text[1:-1]):
-            return tuple(
-                item.strip(" .") for item in text[1:-1].split("," if "," in text else None)
-            )
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if text.startswith("{'") and "': " in text:
+            return items_of(ast.literal_eval(text))
+        if (text[0] == "[" or text[1] in "'\"") and (quoted := _QUOTED.findall(text)):
+            return tuple(map(ast.literal_eval, quoted))
+    if text[0] == "[" and ("," in text or _DIGITS.fullmatch(text[1:-1])):
+        return tuple(item.strip(" .") for item in text[1:-1].split("," if "," in text else None))
     return None  # such as the class "[deleted]"
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from xml.etree.ElementTree import iterparse
 
 import polars as pl
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.packaging.relationship import get_dependents
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.escape import unescape
@@ -46,7 +46,7 @@ _ATTRIBUTE = re.compile(r'(\w+)="([^"]*)"')
 _LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm:ss"}
 _COMMON_TYPES = {frozenset({int, float}): pl.Float64, frozenset({date, datetime}): pl.Datetime}
 _PADDED = re.compile(r"0[-0 ]+")  # a zip code or a part number
-_DATE_TOKEN = re.compile(r'\[[hms]+\]|\[.*?\]|"[^"]*"|\\.|am/pm|y+|m+|d+|h+|s+', re.IGNORECASE)
+_DATE_TOKEN = re.compile(r'(?i)\[[hms]+\]|\[.*?\]|"[^"]*"|\\.|am/pm|y+|m+|d+|h+|s+|\.0+')
 _STRFTIME = {"yy": "%y", "yyyy": "%Y", "mmm": "%b", "mmmm": "%B", "ddd": "%a", "dddd": "%A"}
 _UNITS = {"d": "day", "m": "month", "h": "hour", "s": "second"}
 _EPOCH = datetime(1899, 12, 31)
@@ -69,7 +69,9 @@ class _Reader(ExcelReader):
         content, links = self.archive.read(part), defaultdict[int, dict[int, str]](dict)
         tags = (dict(_ATTRIBUTE.findall(tag.decode())) for tag in _LINK.findall(content))
         if found := [tag for tag in tags if "id" in tag]:  # The others lead within the workbook.
-            targets = {r.Id: r.Target for r in get_dependents(self.archive, get_rels_path(part))}
+            folder, _, file = part.rpartition("/")
+            related = get_dependents(self.archive, f"{folder}/_rels/{file}.rels")
+            targets = {relation.Id: relation.Target for relation in related}
             for link in found:
                 row, column = coordinate_to_tuple(link["ref"].partition(":")[0])
                 anchor = f"#{html.unescape(link['location'])}" if "location" in link else ""
@@ -236,6 +238,8 @@ def _date_text(value: date | time | timedelta, code: str) -> str:
             return str((moment - _EPOCH) // unit)
         if token[0] in '["\\':  # a colour or a locale; literal text
             return "" if token[0] == "[" else found[0].strip('"\\')
+        if token[0] == ".":
+            return f".{moment.microsecond:06}"[: len(token)]
         if token == "am/pm":
             return "PM" if moment.hour >= 12 else "AM"
         if token in _STRFTIME or token[0] == "y":

@@ -21,7 +21,10 @@ _MAX_WORDS_IN_CLASS = 5
 _ROWS_TO_REPEAT = 10
 _PARTS_OF_TEXT = names.TEXT | names.HEADING | {"text"}
 _BOOKKEEPING_NAME = re.compile(r"_.*|.*_(id|at|link_address)|unnamed:_\d+|(afield_)?prediction_.*")
-_ID_OR_ADDRESS = re.compile(r"(?=.*\d)[-\w./:#]+|https?://\S+|\S+@\S+\.\w+", re.ASCII)
+_ADDRESS = r"https?://\S+|\S+@\S+\.\w+"
+_ID_OR_ADDRESS = re.compile(rf"(?=.*\d)[-\w./:#]+|{_ADDRESS}", re.ASCII)
+# A class may be a short code, but not a timestamp, a month or a hash.
+_LONG_ID = re.compile(rf"\d{{8,}}|\d{{4}}-[01]\d|[-\da-f]{{16,}}|{_ADDRESS}")
 _MIN_FILLED_SHARE = 0.2
 _CAMEL_CASE_ID = re.compile(r".*[a-z]I[dD]")
 _ACCEPTING = frozenset({"accept", "accepted", "approve", "approved"})
@@ -232,6 +235,7 @@ def _holds_classes(column: pl.Series) -> bool:
     if (
         not texts
         or _holds_dates(texts)
+        or all(_LONG_ID.fullmatch(text[:200]) for text in texts)
         or fmean(len(text.split()) for text in texts) > _MAX_WORDS_IN_CLASS
     ):
         return False

@@ -133,18 +133,20 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
 
 
 def _check_not_indicators(part: Part) -> None:
-    """One odd cell must not turn columns of 0 and 1 into the labels "0" and "1"."""
+    """Columns that say yes or no, in other words or with an odd cell, do not hold label names."""
     counts = Counter[str]()
     for cell, rows in part.counts.labels.items():
         for text in filter(None, cell):
             counts[text] += rows
     odd = [text for text in counts if not are_booleans({text})]
     # Labels may be numbered from 0 too, but then no row has one twice.
-    has_twice = any(cell.count("0") > 1 or cell.count("1") > 1 for cell in part.counts.labels)
+    two = list(counts) if len(counts) <= 2 else ["0", "1"]
+    has_twice = any(cell.count(text) > 1 for cell in part.counts.labels for text in two)
     are_numbered = all(map(str.isdecimal, odd)) and not has_twice
-    if not are_numbered and 2 * sum(counts[text] for text in odd) < counts.total():
+    are_few = 2 * sum(counts[text] for text in odd) < counts.total()
+    if (are_few and not are_numbered) or (has_twice and len(counts) <= 2):
         raise AfieldError(
-            f"{_subject(part)} holds {listing(odd, 3)} among 0 and 1. Make each cell 0, 1 or empty."
+            f"{_subject(part)} holds {listing(odd, 3)}. Make each cell 0, 1 or empty."
         )
 
 
