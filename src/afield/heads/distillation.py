@@ -19,6 +19,7 @@ from afield.heads.ngrams import NgramHead, Ngrams, TfIdf
 from afield.io.classes import Codes
 
 MAX_EXIT_UNKNOWN = 0.05  # a row that is likelier than this to fit no class goes to the encoder
+_MAX_UNKNOWN_SHARE = 0.05  # of a domain; n-grams would let one such row in twenty through
 _MAX_DENSE_ROWS = 512  # more would take longer to fit than they save
 _MAX_NGRAM_ROWS = 1024
 _MAX_NGRAMS = 8192
@@ -82,7 +83,7 @@ def distil_ngram_exit(
     ngrams: Ngrams, source: Floats, final: Logits, unknown: Probabilities
 ) -> NgramExit | None:
     """From distinct rows, their source n-gram logits, and the full model's answers."""
-    if len(final) < MIN_ALIGNMENT_ROWS:
+    if len(final) < MIN_ALIGNMENT_ROWS or np.mean(unknown > 0.5) > _MAX_UNKNOWN_SHARE:
         return None
     rows = slice(_MAX_NGRAM_ROWS)
     ngrams, source, final, unknown = ngrams[rows], source[rows], final[rows], unknown[rows]
@@ -92,7 +93,7 @@ def distil_ngram_exit(
     points = np.zeros((len(ngrams), len(tfidf.buckets)), np.float32)
     values, places = tfidf.entries(ngrams)
     points[places] = values
-    unknown = np.clip(unknown, 1e-4, 1 - 1e-4)[:, None]
+    unknown = np.clip(unknown, 1e-6, 1 - 1e-6)[:, None]
     student = _distil(source, points, final, _NGRAM_MARGIN_FACTOR, np.log(unknown / (1 - unknown)))
     head = tfidf.head(student.weight.astype(np.float32))
     return NgramExit(head, student.bias.astype(np.float32), student.scale, student.margin)
