@@ -32,6 +32,8 @@ def cluster(features: Floats) -> list[Codes]:
 
 def distinctive_words(texts: list[str], groups: list[Codes]) -> list[list[str]]:
     """For each group of these texts, its commonest words of those that are rare outside it."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
     words = [dict.fromkeys(re.findall(r"[^\W\d_]{3,20}", text.lower())) for text in texts]
     everywhere = Counter(word for own in words for word in own)
     found = []
@@ -43,7 +45,9 @@ def distinctive_words(texts: list[str], groups: list[Codes]) -> list[list[str]]:
         distinctive = [
             word
             for word, count in inside.most_common()
-            if count > 1 and count * others > _LEAST_LIFT * (everywhere[word] - count) * len(rows)
+            if word not in ENGLISH_STOP_WORDS
+            and count > 1
+            and count * others > _LEAST_LIFT * (everywhere[word] - count) * len(rows)
         ]
         found.append(distinctive[:_WORDS_SHOWN])
     return found

@@ -50,18 +50,19 @@ def write_page(path: str | os.PathLike[str], diagnoses: Mapping[str, Any], **con
 
 def _render(diagnoses: Mapping[str, Any], context: Mapping[str, Any]) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
+    from markupsafe import Markup, escape
 
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {
         "percent": _percent,
         "count": _count,
         "name": _name,
+        "breakable": lambda name: escape(name).replace("_", Markup("_<wbr>")),
         "excerpt": lambda text: _shortened(str(text), 280),
         "thumbnail": _thumbnail,
         "file_name": _file_name,
