@@ -1,20 +1,22 @@
 """afield report: the command, its files, and the page in a browser."""
+# ruff: noqa: F811
 
+import html
 import re
 import shlex
-import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
+from browsing import MARKUP, browser  # noqa: F401
 from PIL import Image
 from samples import World, reviews
 
 import afield
 from afield.report.diagnosis import diagnose
-
-MARKUP = "<img src=x onerror=\"document.title='ran'\"></style></svg>{{ 7 * 7 }}&amp;"
 
 
 @pytest.fixture(scope="module")
@@ -22,15 +24,6 @@ def small_model(tiny, tmp_path_factory):
     table, folder = reviews(60), tmp_path_factory.mktemp("report") / "model"
     afield.Classifier(tiny("bert")).fit(table["text"], table["label"], table["domain"]).save(folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("There is no chromium.")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 def opened(browser, path, width):
@@ -129,6 +122,56 @@ def test_the_labelled_rows_mend_a_model(run):
     run(*again, "--force")
     run(*again)  # It is now as afield wrote it.
     assert pl.read_csv("rows.csv")["label"].null_count() == 20
+
+
+def test_the_printed_commands_lead_through_two_rounds_to_a_promise(run):
+    world = World(separation=4)
+    afield.Classifier("precomputed").fit(*world.sources(60)).save("my model")
+    features, labels = world.draw(400)
+    table = pl.DataFrame({"features": features, "shop": np.repeat(["a", "b"], 200)})
+    table.write_parquet("new data.parquet")
+    Path("predictions.csv").write_text("mine")
+    report = ("report", "my model", "new data.parquet", "--domain", "shop")
+    run(*report)
+    printed = re.findall("<pre>(.*?)</pre>", Path("report.html").read_text("utf-8"))
+    write_rows, predict = (shlex.split(html.unescape(command))[1:] for command in printed)
+    run(*write_rows)
+    book = openpyxl.load_workbook("rows.xlsx")
+    for row, label, *_ in book.active.iter_rows(min_row=2):
+        label.value = int(labels[row.value - 1])
+    book.save("rows.xlsx")
+    run(*predict)
+    assert Path("predictions.csv").read_text() == "mine" and Path("predictions-2.csv").exists()
+
+    result = run(*report, "--labels", "rows.xlsx", "--to-check", "checks.csv")
+    assert "not a promise" in result.out
+    checks = pl.read_csv("checks.csv").group_by("domain", maintain_order=True).head(90)
+    checks.write_csv("checks.csv")
+    fill_in("checks.csv", labels)
+    run(*advised(result))
+    predicted = pl.read_csv("predictions-3.csv").with_columns(label=labels).filter(review=False)
+    assert len(predicted) > 300 and (predicted["prediction"] == predicted["label"]).mean() > 0.95
+    result = run(*report, "--labels", "rows.xlsx", "--labels", "checks.csv")
+    assert result.out.count("Measured accuracy") == result.out.count("The checks promise") == 2
+    assert Path("report.html").read_text("utf-8").count("It has learnt from") == 2
+
+
+def test_the_first_screen_is_plain_and_a_print_has_everything(browser, run, small_model, tmp_path):
+    from pypdfium2 import PdfDocument
+
+    reviews(120, seed=1).filter(pl.col("domain") != "tools").write_csv("new.csv")
+    run("report", small_model, "new.csv")
+    page = opened(browser, tmp_path / "report.html", 1200)
+    top = page.inner_text("body").partition("Share of each class")[0]
+    assert "What can be accepted" in top and not re.search("MMD|feature|held.out|logit", top)
+    page.locator("article").last.get_by_text("Overview").click()
+    assert page.locator(".overview").bounding_box()["y"] > 0
+    sheets = PdfDocument(page.pdf(format="A4"))
+    printed = " ".join(" ".join(sheet.get_textpage().get_text_range() for sheet in sheets).split())
+    wanted = page.locator(".rows p, h2, figcaption, td.number").all_inner_texts()
+    assert len(wanted) > 80
+    for text, times in Counter(" ".join(text.split()) for text in wanted).items():
+        assert printed.count(text) >= times
 
 
 def test_row_numbers_count_blank_rows(run, small_model):

@@ -1,5 +1,9 @@
 """afield label."""
 
+import os
+import sys
+import threading
+import webbrowser
 from typing import Annotated
 
 from typer import Option, echo
@@ -22,7 +26,7 @@ def label(
     min_accuracy: Annotated[
         float, Option(metavar="P", help="The accuracy that accepted rows must reach.")
     ] = 0.95,
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8001,
+    port: Annotated[int | None, Option(min=0, max=65535, help="Else 8001, or a free one.")] = None,
     correction: options.Correction = None,
     balance: options.Balance = None,
     device: options.Device = "auto",
@@ -34,14 +38,13 @@ def label(
     require_extra("serve", "The labelling page")
     from afield.classifier import load
     from afield.deploy.batch.prediction import PredictSettings
-    from afield.deploy.server.access import listen
-    from afield.labelling.app import create_app, run
+    from afield.labelling.app import create_app, open_port, run
     from afield.labelling.project import Project
 
     if "-" in data:
         raise AfieldError("The page reads DATA more than once, so give it a file.")
     # First, so that a port in use shows before the slow steps.
-    with listen("127.0.0.1", port, has_token=False) as listener:
+    with open_port(port) as listener:
         classifier = options.choose_correction(load(model, device=device), correction)
         settings = PredictSettings(
             balance=options.parse_balance(balance),
@@ -50,6 +53,11 @@ def label(
         )
         project = Project(classifier, data, reading, labels, settings)
         app = create_app(project.open_session(), project)
-        echo(f"Open http://127.0.0.1:{listener.getsockname()[1]} in a browser. Ctrl-C stops it.")
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        echo(f"Open {address} in a browser. Ctrl-C stops it.")
+        # With no display, Python would start a text browser in this terminal.
+        has_display = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+        if has_display and sys.stdout.isatty():
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         run(app, listener)
     echo(f"Your labels are in {labels[-1]}.")

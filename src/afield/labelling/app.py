@@ -15,7 +15,7 @@ from fastapi.responses import FileResponse, JSONResponse
 from pydantic import BaseModel, Field, StringConstraints
 from starlette.background import BackgroundTask
 
-from afield.deploy.server.access import access_middleware
+from afield.deploy.server.access import access_middleware, listen
 from afield.errors import AfieldError
 from afield.io.images import open_image
 from afield.labelling.project import Project
@@ -23,6 +23,7 @@ from afield.labelling.rounds import Purpose
 from afield.labelling.session import Session
 
 _FILES = {"": "text/html", "page.css": "text/css", "page.js": "text/javascript"}
+_USUAL_PORT = 8001
 _IMAGE_SIDE = 1024
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -89,6 +90,14 @@ def create_app(session: Session, project: Project) -> FastAPI:
         return Response(content, headers=_HEADERS, media_type=_FILES[name])
 
     return app
+
+
+def open_port(port: int | None) -> socket.socket:
+    """With none given, the usual one if it is free, so that an open tab outlives a restart."""
+    if port is None:
+        with suppress(AfieldError):
+            return listen("127.0.0.1", _USUAL_PORT, has_token=False)
+    return listen("127.0.0.1", port or 0, has_token=False)
 
 
 def run(app: FastAPI, listener: socket.socket) -> None:

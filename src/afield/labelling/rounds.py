@@ -14,7 +14,7 @@ from afield.io.classes import has_label
 from afield.io.inputs import Hashes
 from afield.io.labels import label_text
 from afield.report.sample import DomainSample
-from afield.uncertainty.checks import reserved_for_checks
+from afield.uncertainty.checks import Mask, reserved_for_checks
 
 Purpose = Literal["teach", "check"]
 
@@ -116,17 +116,16 @@ class DomainRounds:
         hashes = table.inputs.content_hashes()
         further = table.further_rows(self._model, self.name, in_data, self.hashes)
         kept = np.isin(hashes, self.hashes) | np.isin(hashes, further.content_hashes())
-        if not kept.any():
-            return None
-        table = _rows_of(table, kept)
-        return replace(table, inputs=self._model.model_.in_memory(table.inputs)[1])
+        own = _rows_of(table, kept)
+        return own and replace(own, inputs=self._model.model_.in_memory(own.inputs)[1])
 
 
-def _rows_of(table: LabelTable, rows: Any) -> LabelTable:
-    return LabelTable(table.inputs[rows], table.labels[rows], table.domains[rows])
+def _rows_of(table: LabelTable, rows: Mask) -> LabelTable | None:
+    columns = (table.inputs[rows], table.labels[rows], table.domains[rows])
+    return LabelTable(*columns) if rows.any() else None
 
 
-def _before_last(table: LabelTable, taught: Hashes) -> LabelTable:
+def _before_last(table: LabelTable, taught: Hashes) -> LabelTable | None:
     """The table without its last teaching rows. Its order is that of the answers."""
     hashes = table.inputs.content_hashes()
     return _rows_of(table, ~np.isin(hashes, hashes[np.isin(hashes, taught)][-WINDOW:]))

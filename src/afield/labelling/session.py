@@ -2,8 +2,8 @@
 
 import json
 import logging
-import os
 import threading
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -147,8 +147,8 @@ class Session:
             except AfieldError as error:
                 self._problem = f"Your labels are saved, but the model cannot learn them. {error}"
             except Exception:  # The answers must still be taken.
-                log.exception("Learning failed.")
-                self._problem = "Your labels are saved, but learning from them failed."
+                log.error("Learning failed:\n%s", traceback.format_exc())
+                self._problem = "Your labels are saved, but learning failed. The terminal says why."
 
     def _turn(self, domain: DomainRounds) -> tuple[bool, int]:
         answered = len(self._labelled.intersection(domain.hashes.tolist()))
@@ -166,7 +166,8 @@ class Session:
         item, key = domain.sample.inputs.items[row], str(domain.hashes[row])
         card: dict[str, Any] = {"id": key, "domain": domain.name, "purpose": purpose, "texts": []}
         if self._model.kind == "image":
-            place = os.fsencode("/".join(Path(item).parts[-2:])).decode(errors="replace")
+            # A folder is often named for a class, which would sway a check.
+            place = "/".join(Path(item).parts[-1 if purpose == "check" else -2 :])
             card |= {"image": f"images/{key}", "place": place}
         else:
             texts = item if self._model.kind == "pair" else [item]

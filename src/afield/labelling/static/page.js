@@ -1,7 +1,7 @@
 // Users' text enters the page through textContent alone.
 
 const NUMBER_KEYS = 9;
-const SHARES_SHOWN = 8;
+const SHARES_SHOWN = 6;
 const LONG_TEXT = 400; // characters, from which the type is smaller
 const POLL_MS = { learning: 300, idle: 2000 };
 
@@ -15,6 +15,7 @@ let choices = [];
 let cursor = -1; // the choice that Enter takes
 let saving = false;
 let requests = 0;
+let timer = null;
 // These outlive a reload, and belong to this tab alone.
 const tab = { domain: null, purpose: null, history: [], ...JSON.parse(sessionStorage.afield ?? "{}") };
 
@@ -24,12 +25,15 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** A long name may wrap after an underscore. */
+const named = (name) => element("bdi", {}, ...name.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]));
+
 function percent(share) {
   if (share > 0 && share < 0.005) return "<1%";
   return share < 1 && share >= 0.995 ? ">99%" : `${Math.round(100 * share)}%`;
 }
 
-const span = ({ low, high }) => `${Math.round(100 * low)}% to ${Math.round(100 * high)}%`;
+const span = ({ low, high }, digits = 0) => `${(100 * low).toFixed(digits)}% to ${(100 * high).toFixed(digits)}%`;
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const domainName = (name) => name || "unnamed";
 
@@ -49,6 +53,7 @@ async function ask(path, body = {}) {
   const mine = ++requests;
   const answer = await (await call(path, { domain: tab.domain, purpose: tab.purpose, ...body })).json();
   if (mine === requests) state = answer; // a slow poll must not bring back an answered row
+  if (tab.table !== answer.table) Object.assign(tab, { table: answer.table, history: [] });
   sessionStorage.afield = JSON.stringify(tab);
 }
 
@@ -72,8 +77,13 @@ async function refresh(anew = false) {
 }
 
 async function poll() {
-  if (!document.hidden) await refresh();
-  setTimeout(poll, state?.learning ? POLL_MS.learning : POLL_MS.idle);
+  if (!document.hidden || !state) await refresh();
+  pollLater();
+}
+
+function pollLater() {
+  clearTimeout(timer);
+  timer = setTimeout(poll, state?.learning ? POLL_MS.learning : POLL_MS.idle);
 }
 
 /** The page moves on only once the server has the answer on disk. */
@@ -90,6 +100,7 @@ async function save(body, then) {
     complain(`Not saved. ${error.message}`, "answer");
   } finally {
     saving = false;
+    pollLater();
   }
 }
 
@@ -135,7 +146,8 @@ function show(next, ticked) {
   document.activeElement.blur();
   find("#question").hidden = !card;
   find("#nothing").hidden = Boolean(card);
-  find("#confirm").hidden = !state.several;
+  find("#confirm span").textContent = state.several ? "Save these" : "Accept";
+  find("#confirm").hidden = !state.several && card?.purpose !== "teach";
   for (const id of ["#confirm", "#none", "#skip"]) find(id).disabled = !card;
   find("#undo").disabled = !tab.history.length;
   find("#last").textContent = describeLast();
@@ -193,7 +205,7 @@ function drawChoices() {
   const buttons = choices.map(({ name, chance, isNew }, place) => {
     const button = element("button", { onclick: () => choose(place) });
     if (!search.value.trim() && place < NUMBER_KEYS) button.append(element("kbd", {}, place + 1));
-    button.append(element("bdi", {}, isNew ? `New class “${name}”` : name));
+    button.append(named(isNew ? `New class “${name}”` : name));
     if (chance !== undefined) {
       button.append(element("small", {}, percent(chance)));
       button.style.setProperty("--chance", `${100 * chance}%`);
@@ -220,6 +232,8 @@ function choose(place) {
   listChoices();
 }
 
+const accept = () => (state.several && cursor < 0 ? answer([...tags]) : choose(cursor));
+
 function moveCursor(step) {
   cursor = Math.min(Math.max(cursor + step, 0), choices.length - 1);
   drawChoices();
@@ -234,7 +248,7 @@ function onKey(event) {
   let action;
   if (key === "Backspace" && !typing) action = undo;
   else if (!card) return;
-  else if (key === "Enter") action = () => (state.several && cursor < 0 ? answer([...tags]) : choose(cursor));
+  else if (key === "Enter") action = accept;
   else if (key === "Escape") action = () => show(card, [...tags]);
   else if (typing && key === "ArrowDown") action = () => moveCursor(1);
   else if (typing && key === "ArrowUp") action = () => moveCursor(-1);
@@ -250,10 +264,10 @@ function onKey(event) {
 
 // What the labels have bought
 
-function drawGauge(gauge, { expected, low, high }) {
+function drawGauge(gauge, { expected, low, high }, top = 1) {
   const [range, point] = gauge.children;
-  Object.assign(range.style, { left: `${100 * low}%`, width: `${100 * (high - low)}%` });
-  point.style.left = `${100 * expected}%`;
+  Object.assign(range.style, { left: `${(100 * low) / top}%`, width: `${(100 * (high - low)) / top}%` });
+  point.style.left = `${(100 * expected) / top}%`;
   return gauge;
 }
 
@@ -276,7 +290,7 @@ function describeProgress({ stage, changed, plateau, taught, checks }) {
 function describeAccepted({ accepted, checks, measured }) {
   const basis = measured
     ? `${count(checks, "check")} vouch${checks === 1 ? "es" : ""} for this, at 90% confidence.`
-    : "An estimate, until enough checks confirm it.";
+    : "An estimate, not yet a promise.";
   const none = measured && !accepted.share;
   const more = accepted.more ? ` About ${count(accepted.more, "more check")} would help.` : "";
   return (none ? "The checks cannot vouch for any rows yet." : basis) + more;
@@ -286,7 +300,7 @@ function drawFigures() {
   const several = state.domains.length > 1;
   const select = find("#domain");
   if (several && select.hidden) {
-    select.append(new Option("All domains, in turn"), ...state.domains.map(({ name }) => new Option(domainName(name))));
+    select.append(new Option("All domains"), ...state.domains.map(({ name }) => new Option(domainName(name))));
     select.selectedIndex = state.domains.findIndex(({ name }) => name === tab.domain) + 1;
     select.hidden = false;
   }
@@ -302,7 +316,7 @@ function drawFigures() {
   find("#progress").textContent = describeProgress(domain);
 
   const { accuracy, before, accepted, checks, measured } = domain;
-  const basis = measured ? `Measured with ${count(checks, "check")}.` : "An estimate, until there are more checks.";
+  const basis = measured ? `Measured with ${count(checks, "check")}.` : "An estimate, until checks measure it.";
   const start = domain.taught + checks ? ` Before your labels: ${span(before)}.` : "";
   const measure = state.several ? "precision" : "accuracy";
   const title = state.several ? "Tags that are right" : "Accuracy";
@@ -311,10 +325,13 @@ function drawFigures() {
   const goal = `Can be accepted at ${+(100 * state.goal).toFixed(2)}% ${measure}`;
   drawSection("#accepted", [goal, percent(accepted.share), "of the rows", describeAccepted(domain)]);
 
-  const shares = domain.shares.toSorted((one, other) => other.expected - one.expected).slice(0, SHARES_SHOWN).map(({ name, ...share }) => {
+  const largest = domain.shares.toSorted((one, other) => other.expected - one.expected).slice(0, SHARES_SHOWN);
+  const top = Math.min(1.2 * Math.max(...largest.map(({ high }) => high), 0.01), 1);
+  const shares = largest.map(({ name, ...share }) => {
     const gauge = element("div", { className: "gauge" }, element("i", { className: "range" }), element("i", { className: "point" }));
-    const figure = element("span", {}, element("b", {}, percent(share.expected)), element("small", {}, ` ${span(share)}`));
-    return element("li", {}, element("bdi", {}, name), figure, drawGauge(gauge, share));
+    const range = element("small", {}, ` ${span(share, top < 0.1 ? 1 : 0)}`);
+    const figure = element("span", {}, element("b", {}, percent(share.expected)), range);
+    return element("li", {}, named(name), figure, drawGauge(gauge, share, top));
   });
   find("#shares").replaceChildren(...shares);
   const hidden = domain.shares.length - shares.length;
@@ -335,8 +352,10 @@ window.addEventListener("focus", async () => {
   await refresh();
   if (card && !saving && !state.cards.some(({ id }) => id === card.id)) refresh(true);
 });
+// A clicked button would keep the focus, and with it Enter and Space.
+document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
 search.addEventListener("input", listChoices);
-find("#confirm").onclick = () => answer([...tags]);
+find("#confirm").onclick = accept;
 find("#none").onclick = () => answer([]);
 find("#skip").onclick = () => answer(null);
 find("#undo").onclick = undo;
