@@ -53,7 +53,6 @@ class DDN(Objective):
     def train(self, data: TrainingData, seed: int) -> Trained:
         """Decide what is open, then train on all sources."""
         warm_up, gating = self._selected(data, seed)
-        log.info("DDN takes warm_up=%g and gating=%s.", warm_up, gating)
         return train(replace(self, warm_up=warm_up, gating=gating), data, seed)
 
     def build(self, model: TrainableModel) -> None:
@@ -135,7 +134,10 @@ class DDN(Objective):
                 for gating in gatings:
                     logits = _gated(stage, gating).logits(features)
                     scores[warm_up, gating] += validation_score([logits], [labels]).accuracy
-        return max(scores, key=scores.__getitem__)
+        best = max(scores, key=scores.__getitem__)
+        if any(scores.values()):
+            log.info("Held-out source domains chose warm_up=%g and gating=%s for DDN.", *best)
+        return best
 
     def _prototypes(self, model: TrainableModel, features: Tensor) -> Tensor:
         if self.contrast == "dpcl":
