@@ -22,7 +22,7 @@ _DAMPED_AXES = 100
 _NEW_CLASS_SHRINKAGE = 3.0
 _EM_ROUNDS = 4
 _SOURCE_ROWS = 5  # a source class's mean counts as this many rows of the domain
-_NEW_CLASS_BIAS = -0.3  # so that a close call stays with the class that has more examples
+_NEW_CLASS_BIAS = -1.0  # so that a close call stays with the class that has more examples
 _NEW_LABEL_LOGIT = -3.0
 _NEW_LABEL_PENALTY = 0.1
 
