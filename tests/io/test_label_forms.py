@@ -103,6 +103,7 @@ def test_a_model_says_which_kind_it_needs(table):
     several, one = ReadOptions(multilabel=True), ReadOptions(multilabel=False)
     assert read_with(table("label", ["a", "b"]), several).labels.tolist() == [["a"], ["b"]]
     assert read_with(table("label", ["a, b"]), several).labels.tolist() == [["a", "b"]]
+    assert read_with(table("label", ["a b", "a", "b"]), several).labels[0] == ["a b"]
     assert read_with(table("label", ["a, b"]), one).labels.tolist() == ["a, b"]
     with pytest.raises(AfieldError, match="one class a row"):
         read_with(table("label", ["a", "b", "a;b"]), one)

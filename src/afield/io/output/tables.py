@@ -132,13 +132,10 @@ def _text_file(path: Path, style: Style, suffix: str, gzipped: bool) -> Iterator
 
         if suffix in (".jsonl", ".ndjson"):
             yield lambda frame: emit(_records(frame))
+        elif suffix == ".json":
+            yield from _json_list(emit)
         else:
-            separator = "\t" if suffix == ".tsv" else ","
-            with (
-                _json_list(emit)
-                if suffix == ".json"
-                else _delimited(emit, style, separator) as write
-            ):
+            with _delimited(emit, style, "\t" if suffix == ".tsv" else ",") as write:
                 yield write
 
 
@@ -163,10 +160,8 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
             emit(header.write_csv(separator=separator, include_header=False, include_bom=style.bom))
             started = True
         # Numbered, because Polars takes a name such as ^a$ for a pattern.
-        cells = pl.DataFrame(
-            [escaped(nested_as_text(c.alias(str(i)))) for i, c in enumerate(frame)]
-        )
-        emit(cells.write_csv(separator=separator, include_header=False))
+        cells = [escaped(nested_as_text(c.alias(str(i)))) for i, c in enumerate(frame)]
+        emit(pl.DataFrame(cells).write_csv(separator=separator, include_header=False))
 
     yield write
     if formulas:
@@ -176,7 +171,6 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
         )
 
 
-@contextmanager
 def _json_list(emit: Emit) -> Iterator[Write]:
     before = "\n"
 

@@ -112,7 +112,7 @@ def _format_of(part: Part, options: ReadOptions) -> LabelFormat | None:
         return LabelFormat("joined", separator)
     guess = guess_separator(texts)
     spaced = (text for text in texts if " " in text and set(text.split()) <= texts.keys())
-    if guess is None and (example := next(spaced, None)):
+    if guess is None and options.multilabel is None and (example := next(spaced, None)):
         guess = SeparatorGuess(" ", example, confirmed=0, is_certain=False)
     if guess is None or (options.multilabel is False and not guess.is_certain):
         return listed

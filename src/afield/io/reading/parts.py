@@ -121,9 +121,8 @@ class Part:
 
     def _checked(self, frame: pl.DataFrame) -> Counts:
         roles = self.roles
-        counts = Counts(
-            frame.height, values=_value_counts(frame, roles.domain, roles.split, FEATURES_BY)
-        )
+        values = _value_counts(frame, roles.domain, roles.split, FEATURES_BY)
+        counts = Counts(frame.height, values=values)
         if roles.kind == "features":
             counts.widths = self._feature_widths(frame)
         elif roles.images is not None:
