@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +22,13 @@ def sentence_transformer() -> Encode:
     return model.encode
 
 
-def with_bfloat16(plain: dict[str, Encode]) -> Iterator[tuple[str, Encode]]:
-    """Each PyTorch peer as installed, then under autocast if the processor has bfloat16."""
+def precisions() -> list[str]:
+    """The number types that the processor computes in natively."""
     import torch
 
-    for name, encode in plain.items():
-        yield name, encode
-        if torch.cpu.get_capabilities().get("avx512_bf16"):
-            yield f"{name}, bfloat16", torch.autocast("cpu")(encode)
+    return (
+        ["float32", "bfloat16"] if torch.cpu.get_capabilities().get("avx512_bf16") else ["float32"]
+    )
 
 
 def int8_onnx(folder: Path, trial: list[str]) -> Encode:
@@ -45,17 +44,23 @@ def int8_onnx(folder: Path, trial: list[str]) -> Encode:
     from onnxruntime import quantization
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(E5)
-    model = transformers.AutoModel.from_pretrained(E5, attn_implementation="eager").eval()
-    example = tokenizer(
-        ["a b c", "a"], padding=True, return_tensors="pt", return_token_type_ids=False
-    )
-    shapes = {name: {0: "rows", 1: "tokens"} for name in example}
-    torch.onnx.export(
-        model, (), folder / "float.onnx", kwargs=dict(example), dynamic_shapes=shapes, verbose=False
-    )
-    exported = onnx.load(folder / "float.onnx")
-    del exported.graph.value_info[:]
-    quantization.quantize_dynamic(exported, folder / "int8.onnx", reduce_range=True)
+    if not (folder / "int8.onnx").exists():
+        model = transformers.AutoModel.from_pretrained(E5, attn_implementation="eager").eval()
+        example = tokenizer(
+            ["a b c", "a"], padding=True, return_tensors="pt", return_token_type_ids=False
+        )
+        shapes = {name: {0: "rows", 1: "tokens"} for name in example}
+        torch.onnx.export(
+            model,
+            (),
+            folder / "float.onnx",
+            kwargs=dict(example),
+            dynamic_shapes=shapes,
+            verbose=False,
+        )
+        exported = onnx.load(folder / "float.onnx")
+        del exported.graph.value_info[:]
+        quantization.quantize_dynamic(exported, folder / "int8.onnx", reduce_range=True)
 
     def set_up(level: Any, batch: int) -> Encode:
         options = onnxruntime.SessionOptions()
@@ -108,21 +113,24 @@ def papers_way() -> Encode:
     return encode
 
 
-def image_pipeline() -> Encode:
+def image_pipeline(precision: str) -> Encode:
     """The transformers pipeline."""
     import transformers
 
-    pipeline = transformers.pipeline("image-feature-extraction", DINO, device="cpu", pool=True)
+    pipeline = transformers.pipeline(
+        "image-feature-extraction", DINO, device="cpu", dtype=precision, pool=True
+    )
     return lambda paths: pipeline(paths, batch_size=4)
 
 
-def timm_loader() -> Encode:
+def timm_loader(precision: str) -> Encode:
     """The same architecture in timm, behind a DataLoader. Its weights are random."""
     import timm
     import torch
     from PIL import Image
 
-    model = timm.create_model("vit_small_patch14_dinov2", img_size=224).eval()
+    dtype = getattr(torch, precision)
+    model = timm.create_model("vit_small_patch14_dinov2", img_size=224).eval().to(dtype)
     transform = timm.data.create_transform(224)
 
     def collate(paths: list[str]) -> Any:
@@ -131,7 +139,7 @@ def timm_loader() -> Encode:
     @torch.inference_mode()
     def encode(paths: list[str]) -> None:
         for batch in torch.utils.data.DataLoader(paths, 8, num_workers=1, collate_fn=collate):
-            model(batch)
+            model(batch.to(dtype))
 
     return encode
 

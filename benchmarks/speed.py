@@ -1,14 +1,19 @@
-"""afield beside its peers: `python benchmarks/speed.py texts files images start few`.
+"""afield beside its peers: `python benchmarks/speed.py [CASE...] [--released CHECKOUT]`.
 
 Each timing of ours starts with no features in the cache, and the encoder already compiled.
-Predictions include the correction and the unknown score, and are the median of three rounds.
+Predictions include the correction and the unknown score, and are the median of three rounds, taken
+in turns. A peer's time grows in step with the rows, so it is scaled up from a random sample, on
+which both sides are also scored. `--released` adds an earlier afield, on all the rows.
 """
 
+import argparse
 import os
-import shutil
+import pickle
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +24,32 @@ from peers import LENGTH, seconds
 from sets import DATA, E5, Rows, print_row, read, score
 
 import afield
-from afield.encoders.encoder import open_runtime
 from afield.io.inputs import as_inputs
 
 SETFIT_STEPS = 50
-ROUNDS = 3
-PEER_ROWS = 500  # a peer's time grows in step with the rows, so it is scaled up from a sample
+SOURCE_ROWS = 2000
+PEER_TEXTS, PEER_IMAGES = 1000, 300
 _scratch = tempfile.TemporaryDirectory()
 SCRATCH = Path(_scratch.name)
+OPTIONS = argparse.Namespace(released=None, rounds=3, most=None)
+RATIOS: dict[str, list[float]] = defaultdict(list)  # each peer's, on the large files
+
+RELEASED = """
+import os, pickle, sys, tempfile, time, afield
+source, labels, domains, target, length = pickle.load(sys.stdin.buffer)
+model = afield.Classifier(max_length=length).fit(source, labels, domains)
+with tempfile.TemporaryDirectory() as os.environ["AFIELD_CACHE"]:
+    model.adapt(source[:8]).predict(source[:8])
+    start = time.perf_counter()
+    found = model.adapt(target).predict(target)
+    pickle.dump((time.perf_counter() - start, found), sys.stdout.buffer)
+"""
 
 
 def cold(work: Any, warm_up: Rows) -> tuple[float, Any]:
-    """Time some work on a cache that holds only what fitting a few other rows left there."""
-    cache = SCRATCH / "cache"
-    os.environ["AFIELD_CACHE"] = str(cache)
-    shutil.rmtree(cache, ignore_errors=True)
-    open_runtime.cache_clear()
+    """Time some work on an empty cache, once fitting a few other rows has opened every layer."""
     for exact in (False, True):
+        os.environ["AFIELD_CACHE"] = tempfile.mkdtemp(dir=SCRATCH)
         afield.Classifier(exact=exact).fit(warm_up.inputs, warm_up.labels)
     return seconds(work)
 
@@ -55,113 +69,136 @@ def predict(model: afield.Classifier, rows: Rows) -> np.ndarray:
     return model.adapt(rows.inputs).predict(rows.inputs)
 
 
-def reviews() -> tuple[Rows, Rows, Rows]:
+@cache
+def amazon() -> tuple[Rows, Rows, Rows]:
     """Three Amazon domains, the fourth, and a few other texts."""
     rows = read("amazon")
     return rows[rows.domains != "kitchen"], rows[rows.domains == "kitchen"], read("sst2")[:8]
 
 
 def sample(rows: Rows, count: int) -> Rows:
-    """A fixed random sample."""
-    return rows.at_most(count, np.zeros(len(rows)))
+    """So many of the rows, in a fixed random order."""
+    return rows.at_most(min(count, OPTIONS.most or count), np.zeros(len(rows)))
 
 
-def side_by_side(
-    work: str, model: afield.Classifier, target: Rows, rivals: dict[str, Any], warm_up: Rows
-) -> dict[str, float]:
-    """Each peer's time over ours. They run in turns, since a shared machine's speed drifts."""
-    items = list(map(str, sample(target, PEER_ROWS).inputs.items))
-    ours, theirs = [], {name: [] for name in rivals}
-    for _ in range(ROUNDS):
-        time, found = cold(lambda: predict(model, target), warm_up)
-        ours.append(time)
-        for name, peer in rivals.items():
-            peer(items[:8])
-            theirs[name].append(
-                seconds(lambda peer=peer: peer(items))[0] * len(target) / len(items)
-            )
-    for name, times in theirs.items():
-        own_score = f"{score(target.labels, found):.1f}"
-        report(f"{work}, {len(target):,}", name, np.median(ours), np.median(times), own_score)
-    return {name: float(np.median(times) / np.median(ours)) for name, times in theirs.items()}
-
-
-def compare_fits(source: Rows, target: Rows, warm_up: Rows) -> afield.Classifier:
-    """Beside sentence-transformers and logistic regression."""
-    encode = peers.sentence_transformer()
-    encode(list(warm_up.inputs.items))
-    ours, model = cold(lambda: fit(source, max_length=LENGTH), warm_up)
-    theirs, head = seconds(
-        lambda: peers.logistic_head(encode(list(source.inputs.items)), source.labels)
-    )
-    found = predict(model, target), head.predict(encode(list(target.inputs.items)))
-    scores = " to ".join(f"{score(target.labels, labels):.1f}" for labels in found)
-    report(f"Fit, {len(source):,}", "sentence-transformers", ours, theirs, scores)
-    return model
-
-
-def texts() -> None:
-    """Fit on 6,000 reviews, and predict 2,000 of another domain."""
-    source, target, other = reviews()
-    model = compare_fits(source, target, other)
-    rivals = dict(peers.with_bfloat16({"sentence-transformers": peers.sentence_transformer()}))
-    rivals["int8 ONNX"] = peers.int8_onnx(SCRATCH, list(source.inputs.items[:96]))
-    side_by_side("Predict reviews", model, target, rivals, other)
-
-
-def files() -> None:
-    """Predict 10,000 rows or more of reviews, tweets and short requests."""
-    amazon, imdb, tweets = read("amazon"), read("imdb"), read("airline_tweets")
-    clinc = read_requests()
-    books, american = amazon.domains == "books", tweets.domains == "american"
-    known = np.arange(len(clinc)) % 3 == 0
-    other_reviews = Rows(
-        as_inputs([*amazon.inputs.items[~books], *imdb.inputs.items]),
-        np.concatenate([amazon.labels[~books], imdb.labels]),
-        np.concatenate([amazon.domains[~books], imdb.domains]),
-    )
-    tasks = {
-        "reviews": (amazon[books], other_reviews),
-        "tweets": (tweets[american], tweets[~american]),
-        "requests": (clinc[known], clinc[~known]),
-    }
-    ratios = []
-    for name, (source, target) in tasks.items():
-        rivals = {
-            "int8 ONNX": peers.int8_onnx(SCRATCH, list(source.inputs.items[:96])),
-            "sentence-transformers": peers.sentence_transformer(),
-        }
-        model = fit(source, max_length=LENGTH)
-        ratios.append(side_by_side(f"Predict {name}", model, target, rivals, reviews()[2]))
-    for peer in ratios[0]:
-        mean = np.exp(np.mean([np.log(ratio[peer]) for ratio in ratios]))
-        print_row(["Geometric mean", peer, "", "", f"{mean:.2f}x", ""])
-
-
-def read_requests() -> Rows:
-    """CLINC150's requests that are in scope, of every split."""
-    table = pl.read_parquet(DATA / "text" / "clinc150.parquet")
-    return table_rows(table.filter(pl.col("label") != "oos"))
+def items(rows: Rows) -> list[str]:
+    """Texts or paths, as the peers take them."""
+    return list(map(str, rows.inputs.items))
 
 
 def table_rows(table: pl.DataFrame) -> Rows:
-    """The texts and labels of one domain."""
+    """The texts and labels of a table, as one domain."""
     return Rows(as_inputs(table["text"].to_list()), table["label"].to_numpy(), np.zeros(len(table)))
 
 
+def table(name: str) -> pl.DataFrame:
+    """A text set, with all its splits."""
+    return pl.read_parquet(DATA / "text" / f"{name}.parquet")
+
+
+def run_released(source: Rows, target: Rows) -> tuple[float, np.ndarray]:
+    """The earlier version's time and answers. Its cache keeps only the source."""
+    given = (items(source), source.labels, source.domains, items(target), LENGTH)
+    paths = {"PYTHONPATH": OPTIONS.released / "src", "AFIELD_CACHE": SCRATCH / "released"}
+    command = [sys.executable, "-c", RELEASED]
+    return pickle.loads(
+        subprocess.check_output(command, input=pickle.dumps(given), env=os.environ | paths)
+    )
+
+
+def side_by_side(work: str, source: Rows, target: Rows, rivals: dict[str, Any]) -> dict[str, float]:
+    """Print the times to predict the target, and return each peer's over ours."""
+    is_text = source.inputs.kind == "text"
+    model = fit(source, max_length=LENGTH if is_text else None)
+    shown = target[: PEER_TEXTS if is_text else PEER_IMAGES]
+    times, answers = defaultdict(list), {}
+    for _ in range(OPTIONS.rounds):
+        time, found = cold(partial(predict, model, target), source[:8])
+        times["afield"].append(time)
+        for name, encode in rivals.items():
+            encode(items(source[:8]))
+            time, answers[name] = seconds(partial(encode, items(shown)))
+            times[name].append(time * len(target) / len(shown))
+        if OPTIONS.released and is_text:
+            time, earlier = run_released(source, target)
+            times["released"].append(time)
+    medians = {name: float(np.median(each)) for name, each in times.items()}
+    ours = medians.pop("afield")
+    for name, theirs in medians.items():
+        if name == "released":
+            scores = [score(target.labels, labels) for labels in (found, earlier)]
+        else:
+            scores = [score(shown.labels, found[: len(shown)])]
+        if is_text and name in rivals:
+            head = peers.logistic_head(rivals[name](items(source)), source.labels)
+            scores.append(score(shown.labels, head.predict(answers[name])))
+        in_words = " to ".join(f"{each:.1f}" for each in scores)
+        report(f"{work}, {len(target):,}", name, ours, theirs, in_words)
+    return {name: theirs / ours for name, theirs in medians.items()}
+
+
+def predict_texts(work: str, source: Rows, target: Rows, rows: int) -> dict[str, float]:
+    """Beside the whole model in int8, and sentence-transformers as installed."""
+    source = sample(source, SOURCE_ROWS)
+    rivals = {
+        "int8 ONNX": peers.int8_onnx(SCRATCH, items(source[:96])),
+        "sentence-transformers": peers.sentence_transformer(),
+    }
+    return side_by_side(work, source, sample(target, rows), rivals)
+
+
+def large_file(work: str, source: Rows, target: Rows) -> None:
+    """10,000 rows, which count towards the geometric mean."""
+    for peer, ratio in predict_texts(work, source, target, 10_000).items():
+        RATIOS[peer].append(ratio)
+
+
+def texts() -> None:
+    """2,000 reviews of another domain."""
+    predict_texts("Reviews", *amazon()[:2], 2000)
+
+
+def reviews() -> None:
+    """From book reviews to those of other products and of films."""
+    both = pl.concat(
+        table(name).select("text", "label", "domain") for name in ("amazon_raw", "imdb")
+    )
+    is_book = pl.col("domain") == "books"
+    large_file("Reviews", table_rows(both.filter(is_book)), table_rows(both.filter(~is_book)))
+
+
+def tweets() -> None:
+    """From one airline's tweets to the others'."""
+    rows = read("airline_tweets")
+    large_file("Tweets", rows[rows.domains == "american"], rows[rows.domains != "american"])
+
+
+def requests() -> None:
+    """CLINC150's requests that are in scope."""
+    rows = table_rows(table("clinc150").filter(pl.col("label") != "oos"))
+    known = np.arange(len(rows)) % 5 == 0
+    large_file("Requests", rows[known], rows[~known])
+
+
 def large_fit() -> None:
-    """Fit on 40,000 GoEmotions comments, each with its first label."""
-    table = pl.read_parquet(DATA / "text" / "goemotions.parquet")
-    table = table.with_columns(pl.col("label").list.first())
-    train, test = (table_rows(table.filter(split=split)) for split in ("train", "test"))
-    compare_fits(train[:40_000], test, reviews()[2])
+    """Fit once on 40,000 GoEmotions comments, each with its first label."""
+    comments = table("goemotions").with_columns(pl.col("label").list.first())
+    train, test = (table_rows(comments.filter(split=split)) for split in ("train", "test"))
+    source, target = sample(train, 40_000), sample(test, 2000)
+    encode = peers.sentence_transformer()
+    encode(items(target[:8]))
+    ours, model = cold(lambda: fit(source, max_length=LENGTH), amazon()[2])
+    theirs, head = seconds(lambda: peers.logistic_head(encode(items(source)), source.labels))
+    found = predict(model, target), head.predict(encode(items(target)))
+    scores = " to ".join(f"{score(target.labels, labels):.1f}" for labels in found)
+    report(f"Fit, {len(source):,}", "sentence-transformers", ours, theirs, scores)
 
 
 def evaluate() -> None:
     """Four targets by three seeds. The paper's way encodes 6,000 reviews in each of 15 epochs."""
     rows, paper = read("amazon"), peers.papers_way()
     data = afield.Dataset(list(rows.inputs.items), rows.labels, rows.domains)
-    ours, result = cold(lambda: afield.evaluate(data, seeds=3, max_length=LENGTH), reviews()[2])
+    ours, result = cold(lambda: afield.evaluate(data, seeds=3, max_length=LENGTH), amazon()[2])
     paper(data.inputs[:16])
     theirs = seconds(lambda: paper(data.inputs[:160]))[0] / 160 * 6000 * 15 * 12
     mean = 100 * np.mean([one.macro_f1 for one in result.results])
@@ -169,20 +206,20 @@ def evaluate() -> None:
 
 
 def images() -> None:
-    """Predict 2,000 paintings."""
+    """From photos to 2,000 paintings. The peers' times are for their features alone."""
     rows = read("PACS")
-    source, target = (
-        sample(rows[rows.domains == "photo"], 300),
-        rows[rows.domains == "art_painting"],
-    )
-    plain = {"pipeline": peers.image_pipeline(), "timm": peers.timm_loader()}
-    rivals = dict(peers.with_bfloat16(plain))
-    side_by_side("Predict images", fit(source), sample(target, 2000), rivals, source[:8])
+    source, target = (rows[rows.domains == name] for name in ("photo", "art_painting"))
+    rivals = {
+        f"{name}, {precision}": open_peer(precision)
+        for name, open_peer in (("transformers", peers.image_pipeline), ("timm", peers.timm_loader))
+        for precision in peers.precisions()
+    }
+    side_by_side("Images", sample(source, 300), sample(target, 2000), rivals)
 
 
 def start() -> None:
     """A new process, up to its first prediction."""
-    source, _, other = reviews()
+    source, _, other = amazon()
     cold(lambda: fit(source[:200]).save(SCRATCH / "model"), other)
 
     def run(program: str) -> tuple[float, int]:
@@ -225,7 +262,7 @@ def start() -> None:
 
 def few() -> None:
     """Fit on 64 examples a class."""
-    source, target, other = reviews()
+    source, target, other = amazon()
     source, target = source.at_most(64, source.labels), target[:1000]
     ours, model = cold(lambda: fit(source, max_length=LENGTH), other)
     theirs, peer = seconds(
@@ -236,10 +273,23 @@ def few() -> None:
     report("Fit on 128", f"SetFit, {SETFIT_STEPS} steps", ours, theirs, scores)
 
 
+def main() -> None:
+    """Run the cases that are named, or all."""
+    cases = (texts, reviews, tweets, requests, images, large_fit, start, few, evaluate)
+    named = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(named))
+    parser.add_argument("--released", type=Path, help="a checkout of an earlier afield")
+    parser.add_argument("--rounds", type=int)
+    parser.add_argument("--most", type=int, help="rows of each sample, for a trial run")
+    parser.parse_args(namespace=OPTIONS)
+    print_row(["Work", "Peer", "Ours, s", "Theirs, s", "Ratio", "Macro-F1, ours to theirs"])
+    for name in OPTIONS.cases or named:
+        named[name]()
+    for peer, ratios in RATIOS.items():
+        mean = np.exp(np.mean(np.log(ratios)))
+        print_row([f"Geometric mean of {len(ratios)} files", peer, "", "", f"{mean:.2f}x", ""])
+
+
 if __name__ == "__main__":
-    print_row(["Work", "Peer", "Ours, s", "Theirs, s", "Ratio", "Ours to theirs"])
-    cases = {
-        case.__name__: case for case in (texts, files, large_fit, images, start, few, evaluate)
-    }
-    for name in sys.argv[1:] or cases:
-        cases[name]()
+    main()
