@@ -78,8 +78,6 @@ def tune_encoder(
     """Try to beat the frozen model, which has these features and these held-out logits."""
     if len(inputs) < MIN_ROWS or frozen is None:
         return Tuning(f"Kept the frozen encoder: tuning needs at least {MIN_ROWS} rows.")
-    if data.labels.ndim > 1:
-        return Tuning("Kept the frozen encoder: tuning takes one label a row.")
     recipe = _IMAGES if inputs.kind == "image" else _TEXTS
     readouts = _single_layer_readouts(data, round(recipe.depth * encoder.layers))
     readout = readouts[-1]
