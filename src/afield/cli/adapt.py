@@ -54,8 +54,8 @@ def adapt(
         table = own + table if table else own
     elif source.labels is not None and has_label(source.labels).any():
         log.warning("%s has labels, which are not used without --use-labels.", data[0])
-    domain, rows = domain_rows(source, only, data[0])
     inputs, known = classifier.model_.inputs(source.inputs), None
+    domain, rows = domain_rows(source, only, data[0])
     in_data, inputs = inputs.content_hashes(), inputs[rows]
     if table:
         further = table.further_rows(classifier, domain, in_data, inputs.content_hashes())
