@@ -226,10 +226,10 @@ def _fit_ngram_exit(source: Floats, final: Logits, unknown: Probabilities) -> Fl
     The rows that exit get the mean `unknown` of those that would in the sample.
     """
     one_shared_ngram = np.fromiter([np.zeros(1, np.int32)] * len(final), object)
-    first = distil_ngram_exit(one_shared_ngram, source, final, unknown)
-    assert first is not None  # there are enough rows
+    if (first := distil_ngram_exit(one_shared_ngram, source, final, unknown)) is None:
+        return np.zeros(0, np.float32)
     exiting = top2_margin(first.scale * source + first.bias[:-1]) > first.margin
-    chance = np.clip(unknown[exiting].mean() if exiting.any() else 1, 1e-4, 1 - 1e-4)
+    chance = np.clip(unknown[exiting].mean() if exiting.any() else 1, 1e-6, 1 - 1e-6)
     log_odds = np.log(chance / (1 - chance))
     return np.array([first.scale, first.margin, *first.bias[:-1], log_odds], np.float32)
 

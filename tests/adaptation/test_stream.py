@@ -11,6 +11,7 @@ from samples import World, reviews
 import afield
 from afield import Classifier
 from afield.model import Model
+from afield.stream import OnlineCorrection
 
 TABLE = reviews(900, seed=11)
 TEXTS = TABLE["text"].to_list()
@@ -58,6 +59,14 @@ def test_it_starts_anew_when_a_class_takes_over_among_early_exits(text_model):
     stream.predict(bad)
     stream.predict(good[:60])
     assert stream.class_shares_["good"] > 0.9
+
+
+@pytest.mark.parametrize("unknown", [0.001, 0.9])
+def test_a_domain_of_unknown_rows_gets_no_ngram_exit(unknown, text_model, monkeypatch):
+    monkeypatch.setattr(Model, "unknown", lambda _, rows: np.full(len(rows), unknown))
+    online = OnlineCorrection(text_model.model_)
+    online.predict(text_model.model_.inputs(TEXTS[:160]))
+    assert (online.model.adaptation.ngram_exit is None) == (unknown > 0.5)
 
 
 def test_it_keeps_the_labels_and_classes_that_were_taught():
