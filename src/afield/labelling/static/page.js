@@ -147,6 +147,7 @@ function show(next, ticked) {
   find("#question").hidden = !card;
   find("#nothing").hidden = Boolean(card);
   find("#confirm span").textContent = state.several ? "Save these" : "Accept";
+  find("#confirm").className = state.several ? "primary" : "shortcut";
   find("#confirm").hidden = !state.several && card?.purpose !== "teach";
   for (const id of ["#confirm", "#none", "#skip"]) find(id).disabled = !card;
   find("#undo").disabled = !tab.history.length;
@@ -329,7 +330,7 @@ function drawFigures() {
   const top = Math.min(1.2 * Math.max(...largest.map(({ high }) => high), 0.01), 1);
   const shares = largest.map(({ name, ...share }) => {
     const gauge = element("div", { className: "gauge" }, element("i", { className: "range" }), element("i", { className: "point" }));
-    const range = element("small", {}, ` ${span(share, top < 0.1 ? 1 : 0)}`);
+    const range = element("small", {}, ` (${span(share, top < 0.1 ? 1 : 0)})`);
     const figure = element("span", {}, element("b", {}, percent(share.expected)), range);
     return element("li", {}, named(name), figure, drawGauge(gauge, share, top));
   });
