@@ -15,6 +15,9 @@ from browsing import MARKUP, browser  # noqa: F401
 from samples import WORDS, reviews
 
 import afield
+from afield.deploy.batch.prediction import PredictSettings
+from afield.io.options import ReadOptions
+from afield.labelling.project import Project
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=30_000)
@@ -203,6 +206,21 @@ def test_several_labels_a_row(start, visit, run, tiny):
     assert set(first) == ticked ^ {"bad", "urgent"} and second == [] and ticked & set(WORDS)
     run("predict", "model", "new.csv", "--labels", "mine.csv", "-o", "out.jsonl")
     assert "urgent" in Path("out.jsonl").read_text("utf-8")
+
+
+def test_a_new_class_reaches_every_domain_and_earlier_tables_count(text_model, tmp_path):
+    table, names = reviews(90, seed=3), [str(tmp_path / f"{n}.csv") for n in ("new", "old", "mine")]
+    table.drop("label").write_csv(names[0])
+    odd = pl.DataFrame({"text": ["drill blade drill"], "label": ["odd"], "domain": ["tools"]})
+    pl.concat([table.filter(domain="books").head(3), odd]).write_csv(names[1])
+    settings = PredictSettings(min_accuracy=0.9)
+    session = Project(text_model, names[:1], ReadOptions(), names[1:], settings).open_session()
+    state = session.state("films", "teach")
+    assert state["classes"] == ["bad", "good", "odd"] and state["labels"] == 4
+    assert {name for name, _ in state["cards"][0]["guesses"]} == {"bad", "good", "odd"}
+    assert [domain["taught"] + domain["checks"] for domain in state["domains"]] == [3, 0, 0]
+    session.answer(state["cards"][0]["id"], ["good"], skip=False)
+    assert len(labels_in(names[2])) == 1 and len(labels_in(names[1])) == 4
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from afield.assessment import Assessment
 from afield.classifier import Classifier
 from afield.deploy.batch.reading import LabelTable, assess_domain
 from afield.deploy.batch.sampling import Sample
-from afield.io.classes import has_label
-from afield.io.inputs import Hashes
+from afield.io.inputs import Hashes, Inputs
 from afield.io.labels import label_text
 from afield.report.sample import DomainSample
 from afield.uncertainty.checks import Mask, reserved_for_checks
@@ -19,8 +19,7 @@ from afield.uncertainty.checks import Mask, reserved_for_checks
 Purpose = Literal["teach", "check"]
 
 WINDOW = 20
-PLATEAU = 0.015
-"""Teaching has stopped helping once the last `WINDOW` labels change less of the predictions."""
+_PLATEAU = 0.015  # Teaching stops once the last WINDOW labels change fewer of the predictions.
 _LEAST_TAUGHT, _MOST_TAUGHT = 40, 200
 _ENOUGH_CHECKS = 300
 _QUEUED = 20  # so that a fast typist does not outrun the learning
@@ -33,6 +32,7 @@ class DomainRounds:
     Attributes:
         hashes: Each row's content hash.
         figures: What the page shows of the domain.
+        predictions: The latest model's, for the sample.
         queues: For each purpose, the rows to ask about.
 
     """
@@ -56,52 +56,73 @@ class DomainRounds:
         self._assess = partial(assess_domain, start, own, balance=balance, keep=True)
         self._before = self._assess(None, self.hashes).accuracy
         self._learnt: object = None
+        self.figures: dict[str, Any] = {}
         self.queues: dict[Purpose, list[int]] = {"teach": [], "check": []}
 
     def learn(self, table: LabelTable | None, in_data: Hashes, skipped: list[int]) -> None:
         """Run a round, unless nothing that concerns this domain has changed."""
-        labels = (
-            table.labels_for(self._rows, self.name) if table else np.full(len(self._rows), None)
-        )
-        labelled, passed = has_label(labels), np.isin(self.hashes, np.array(skipped, np.uint64))
-        table = table and self._in_memory(table, in_data)
-        relevant = table and (table.inputs.content_hashes().tolist(), table.labels.tolist())
-        if (relevant, passed.tolist()) == self._learnt:
+        table = table and self._own_rows(table, in_data)
+        passed = np.isin(self.hashes, np.array(skipped, np.uint64))
+        answers = table and (table.inputs.content_hashes().tolist(), table.labels.tolist())
+        if (news := (answers, passed.tolist())) == self._learnt:
             return
+        labelled = np.isin(self.hashes, table.inputs.content_hashes() if table else [])
+        table = table and replace(table, inputs=self._encoded(table.inputs))
         found = self._assess(table, in_data)
-        self.predictions, done = found.predictions, labelled | passed | found.taught
-        teach = found.model.model_.suggest(
-            self._rows, _QUEUED, done | reserved_for_checks(self._rows)
-        )
-        settled = [row for row in self.queues["teach"] if not done[row]][:_SETTLED]
-        self.queues = {
-            "teach": list(dict.fromkeys([*settled, *teach.tolist()])),
-            "check": found.rows_to_check(_QUEUED, passed).tolist(),
-        }
+        self.predictions = found.predictions
+        self._fill_queues(found, labelled | passed | found.taught)
 
         # The first few checks are too few to be told from chance, but the user gave them as such.
-        in_order = self._rows.present & ~self._model.model_.was_taught(self._rows)
-        begun = np.logical_and.accumulate(labelled | passed | ~in_order) & in_order
+        askable = self._rows.present & ~self._model.model_.was_taught(self._rows)
+        begun = np.logical_and.accumulate(labelled | passed | ~askable) & askable
         checks = labelled & (found.checks | begun)
-        taught, changed = int((labelled & ~checks).sum()), None
-        if table and taught >= WINDOW:
-            earlier = self._assess(_before_last(table, self.hashes[labelled & ~checks]), in_data)
+        taught, changed = labelled & ~checks, None
+        if table and taught.sum() >= WINDOW:
+            earlier = self._assess(_before_last(table, self.hashes[taught]), in_data).predictions
             others = ~found.taught & self._rows.present
-            differ = earlier.predictions.values != found.predictions.values
-            changed = float(differ[others].sum() / max(others.sum(), 1))
-        plateau = changed is not None and changed < PLATEAU and taught >= _LEAST_TAUGHT
-        enough = taught >= min(_MOST_TAUGHT, len(self._rows) // 3) or not len(teach)
+            differ = (earlier.values != found.predictions.values)[others]
+            changed = float(differ.sum() / max(len(differ), 1))
+        progress = self._progress(int(taught.sum()), int(checks.sum()), changed, bool(begun.any()))
+        self.figures, self._learnt = progress | self._figures(found), news
+
+    def _own_rows(self, table: LabelTable, in_data: Hashes) -> LabelTable | None:
+        """The table's rows that concern this domain."""
+        further = table.further_rows(self._model, self.name, in_data, self.hashes)
+        wanted = np.append(self.hashes, further.content_hashes())
+        return _rows_of(table, np.isin(table.inputs.content_hashes(), wanted))
+
+    def _encoded(self, inputs: Inputs) -> Inputs:
+        """As features, of which only those that the sample lacks are computed."""
+        known, hashes = self._rows, inputs.content_hashes()
+        if (new := ~np.isin(hashes, self.hashes)).any():
+            known = Inputs.concatenate([known, self._model.model_.in_memory(inputs[new])[1]])
+        places = {key: place for place, key in enumerate(known.content_hashes().tolist())}
+        return inputs.with_features(known.items[[places[key] for key in hashes.tolist()]])
+
+    def _fill_queues(self, found: Assessment, done: Mask) -> None:
+        exclude = done | reserved_for_checks(self._rows)
+        teach = found.model.model_.suggest(self._rows, _QUEUED, exclude).tolist()
+        settled = [row for row in self.queues["teach"] if not done[row]][:_SETTLED]
+        self.queues = {
+            "teach": list(dict.fromkeys(settled + teach)),
+            "check": found.rows_to_check(_QUEUED, done).tolist(),
+        }
+
+    def _progress(
+        self, taught: int, checks: int, changed: float | None, checking: bool
+    ) -> dict[str, Any]:
+        plateau = taught >= _LEAST_TAUGHT and changed is not None and changed < _PLATEAU
+        enough = taught >= min(_MOST_TAUGHT, len(self._rows) // 3) or not self.queues["teach"]
         stage = "teach"
-        if plateau or enough or (begun.any() and taught >= _LEAST_TAUGHT):
-            stage = "check" if checks.sum() < _ENOUGH_CHECKS and self.queues["check"] else "done"
+        if plateau or enough or (checking and taught >= _LEAST_TAUGHT):
+            stage = "check" if checks < _ENOUGH_CHECKS and self.queues["check"] else "done"
+        counts = {"taught": taught, "checks": checks}
+        return {"stage": stage, "changed": changed, "plateau": plateau, **counts}
+
+    def _figures(self, found: Assessment) -> dict[str, Any]:
         cut, shares = found.threshold(self._goal), found.shares.items()
-        self.figures: dict[str, Any] = {
+        return {
             "name": self.name,
-            "stage": stage,
-            "taught": taught,
-            "checks": int(checks.sum()),
-            "changed": changed,
-            "plateau": plateau,
             "measured": found.checked,
             "accuracy": asdict(found.accuracy),
             "before": asdict(self._before),
@@ -109,15 +130,6 @@ class DomainRounds:
             "shares": [{"name": label_text(name), **asdict(share)} for name, share in shares],
             "unknown": found.unknown_share.expected,
         }
-        self._learnt = (relevant, passed.tolist())
-
-    def _in_memory(self, table: LabelTable, in_data: Hashes) -> LabelTable | None:
-        """The table's rows that concern this domain, as features."""
-        hashes = table.inputs.content_hashes()
-        further = table.further_rows(self._model, self.name, in_data, self.hashes)
-        kept = np.isin(hashes, self.hashes) | np.isin(hashes, further.content_hashes())
-        own = _rows_of(table, kept)
-        return own and replace(own, inputs=self._model.model_.in_memory(own.inputs)[1])
 
 
 def _rows_of(table: LabelTable, rows: Mask) -> LabelTable | None:

@@ -76,11 +76,14 @@ class RowLists:
 
     @cached_property
     def unknown_groups(self) -> list[RowGroup]:
-        """The rows that more likely than not fit no class, in clusters, largest first."""
+        """The rows that are likeliest to fit no class, in clusters, largest first."""
         answers, source = self._answers, self._model.source
-        rows = np.flatnonzero(answers.after.unknown > 0.5)[:ROWS_EXAMINED]
-        if len(rows) < _LEAST_UNKNOWN_ROWS or self._model.label_space.multi_label:
+        unknown = answers.after.unknown
+        likely = int((unknown > 0.5).sum())
+        if likely < _LEAST_UNKNOWN_ROWS or self._model.label_space.multi_label:
             return []
+        count = min(max(likely, round(unknown.sum())), ROWS_EXAMINED)  # as many as are expected
+        rows = np.argsort(-unknown, kind="stable")[:count]
         points = source.standardised(answers.features)
         groups = [rows[own] for own in cluster(points[rows] - points.mean(axis=0))]
         is_text = self._model.kind in ("text", "pair")
