@@ -84,7 +84,7 @@ def _local_sets(*modalities: Modality) -> dict[str, Path]:
     return found
 
 
-_METADATA = ("path", "domain", "label", "split")
+_METADATA = ("path", "image", "domain", "label", "split")
 
 
 def stored_table(path: Path, options: ReadOptions) -> Table:

@@ -59,8 +59,8 @@ def _size_remark(rows: int, published: int) -> str | None:
 
 def _with_padded_jpegs(table: Table) -> Table:
     frame = metadata(table)
-    paths = pl.Series([str(_padded_jpeg(Path(path))) for path in frame["path"]])
-    return replace(table, frames=frame.with_columns(path=paths).iter_slices)
+    paths = pl.Series([str(_padded_jpeg(Path(path))) for path in frame["image"]])
+    return replace(table, frames=frame.with_columns(image=paths).iter_slices)
 
 
 def _padded_jpeg(path: Path) -> Path:
