@@ -246,7 +246,7 @@ class Stream:
         self._online = OnlineCorrection(model, half_life)
         self.classes_ = self._online.model.classes
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any) -> Any:
         """Label these rows in order, and learn from them."""
         return self.predict_details(X).labels
 
