@@ -174,6 +174,17 @@ def test_the_first_screen_is_plain_and_a_print_has_everything(browser, run, smal
         assert printed.count(text) >= times
 
 
+def test_a_taught_new_class_is_a_class_and_a_full_table_leaves_nothing_to_check(run, small_model):
+    table = reviews(30, seed=1).drop("domain")
+    table.drop("label").write_csv("new.csv")
+    table[:3].with_columns(label=pl.Series(["good", "bad", "odd"])).write_csv("mine.csv")
+    result = run("report", small_model, "new.csv", "--labels", "mine.csv", "--to-label", "rows.csv")
+    assert "'good', 'odd'" in result.out and "not classes" not in result.err
+    table.write_csv("mine.csv")
+    result = run("report", small_model, "new.csv", "--labels", "mine.csv", "--to-check", "no.csv")
+    assert "Measured" in result.out and "not written" in result.err and not Path("no.csv").exists()
+
+
 def test_row_numbers_count_blank_rows(run, small_model):
     lines = [f"{row},{text}" for row, text in enumerate(reviews(9)["text"], 1)]
     lines[2] = lines[5] = ","

@@ -69,9 +69,14 @@ def report(
     found = diagnose_domains(classifier, samples, table, shares, keep=keep)
 
     for which, name in worksheets.items():
-        if name is not None:
-            rows = {domain: getattr(diagnosis, which) for domain, diagnosis in found.items()}
+        if name is None:
+            continue
+        rows = {domain: getattr(diagnosis, which) for domain, diagnosis in found.items()}
+        if any(rows.values()):
             write_worksheet(name, rows, classifier.model_, force=force)
+        else:
+            echo(f"No row is left to ask about, so {name} was not written.", err=True)
+            written.remove(name)
     arguments = [model, *data, *as_arguments(reading)]
     arguments += [f"--balance={item}" for item in balance or ()]
     arguments += [f"--correction={correction}"] * bool(correction)
@@ -100,7 +105,8 @@ def report(
         echo(diagnosis.threshold(goal).summary)
     echo(f"Saved to {output}.")
     if written:
-        echo(f"The classes are {listing(classifier.classes_, 100)}; or write {NO_CLASS!r}.")
+        classes = dict.fromkeys(name for each in found.values() for name in each.class_shares)
+        echo(f"The classes are {listing(classes, 100)}; or write {NO_CLASS!r}.")
         echo("\n  ".join(steps[-1]))
 
 

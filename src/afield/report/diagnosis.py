@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -257,10 +256,8 @@ class Diagnosis(RowLists):
         after = model.predict(scored.inputs)
         if not (rows := after.present & ~after.labelled).any():
             return None
-        found = measure(
-            scored.labels[rows], model.unadapted.predict(scored.inputs[rows]), after[rows]
-        )
-        return replace(found, before_teaching=before_teaching)
+        before = model.unadapted.predict(scored.inputs[rows])
+        return measure(scored.labels[rows], before, after[rows], before_teaching=before_teaching)
 
     @property
     def baseline(self) -> SourceBaseline | None:

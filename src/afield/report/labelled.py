@@ -48,7 +48,7 @@ class Measured:
     mean_confidence: float
     calibration: list[CalibrationBin]
     unknown: dict[str, int]  # how often each label that is no class came
-    before_teaching: bool = False  # whether the model went on to learn from these rows
+    before_teaching: bool  # whether the model went on to learn from these rows
 
     @property
     def interval(self) -> Estimate:
@@ -75,13 +75,15 @@ class Measured:
         return gaps / max(sum(each.rows for each in self.calibration), 1)
 
 
-def measure(labels: NDArray[Any], before: Predictions, after: Predictions) -> Measured:
+def measure(
+    labels: NDArray[Any], before: Predictions, after: Predictions, *, before_teaching: bool
+) -> Measured:
     """From labelled rows' predictions before and after the correction."""
     uncorrected, corrected = (ScoreCounts().add(labels, either) for either in (before, after))
     true, predicted = after.label_space.indicators(labels)[0], after.indicators
     unknown = {name: rows for name, rows in corrected.unknown.items() if name != NO_CLASS}
     has_score = bool(true.any()) or not unknown
-    if unknown:
+    if unknown and not before_teaching:  # Else it learns them as new classes.
         log.warning(
             "The labels %s are not classes of the model, so %s. Its classes are %s.",
             listing(unknown, 5),
@@ -113,4 +115,5 @@ def measure(labels: NDArray[Any], before: Predictions, after: Predictions) -> Me
         mean_confidence=float(confidence.sum() / max(len(confidence), 1)),
         calibration=bins,
         unknown=unknown,
+        before_teaching=before_teaching,
     )
