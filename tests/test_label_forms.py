@@ -68,6 +68,28 @@ def test_one_row_a_class_is_a_source_unless_the_labels_are_ids():
         afield.Classifier().fit(features, [f"ticket-{row}" for row in range(len(names))])
 
 
+def test_later_labels_are_read_as_those_of_fit_were():
+    named = afield.Classifier().fit(FEATURES, FORMS["pandas"](TAGS))
+    assert named.score(FEATURES, TAGS) > 0.95
+    numbered = afield.Classifier().fit(FEATURES, [list(np.flatnonzero(row)) for row in TAGS])
+    taught = numbered.adapt(FEATURES, [[0, 1]] + [None] * 399)
+    assert taught.predict(FEATURES[:1])[0] == [0, 1]
+
+
+def test_a_label_that_is_no_class_makes_its_row_wrong():
+    lists = FORMS["lists"](TAGS)
+    model = afield.Classifier().fit(FEATURES, lists)
+    assert model.score(FEATURES, [[*row, "other"] for row in lists]) == 0
+
+
+def test_rows_that_were_taught_are_not_scored():
+    labels = TAGS[:, 0]
+    model = afield.Classifier().fit(FEATURES, labels)
+    taught = model.adapt(FEATURES, [*labels[:300], *[None] * 100])
+    assert taught.score(FEATURES, [*labels[:300], *~labels[300:]]) < 0.05
+    assert list(taught.predict([None])) == [None]
+
+
 def test_a_method_of_one_class_a_row_says_so():
     with pytest.raises(afield.AfieldError, match="co4s takes one label a row"):
         afield.Classifier(method="co4s").fit(FEATURES, TAGS)

@@ -182,14 +182,18 @@ class Classifier(Estimator):
         return self._fitted.predict(self._fitted.inputs(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`, over the rows that have an input and a label."""
+        """The accuracy of `predict`, over the rows that have an input and a label.
+
+        Rows whose labels `adapt` has learnt are left out, unless there are no others.
+        """
         answers = self.predict_details(X)
         labels = answers.label_space.column(y, len(answers))
-        right = (answers.indicators == answers.label_space.indicators(labels)[0]).all(axis=1)
         if not (scored := has_label(labels) & answers.present).any():
             raise AfieldError("No row has both an input and a label, so there is no score.")
+        if (scored & ~answers.labelled).any():
+            scored &= ~answers.labelled
         weights = scored if sample_weight is None else scored * np.asarray(sample_weight)
-        return float(np.average(right, weights=weights))
+        return float(np.average(answers.is_right(labels), weights=weights))
 
     def stream(self, *, half_life: float | None = None) -> Stream:
         """Start correcting for a domain whose rows arrive over time; see `Stream`."""

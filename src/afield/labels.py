@@ -16,6 +16,7 @@ from afield.io.classes import (
     Codes,
     as_column,
     class_codes,
+    has_label,
     is_collection,
     match_classes,
     number_values,
@@ -69,7 +70,12 @@ class LabelSpace:
 
     def column(self, labels: Any, rows: int) -> NDArray[Any]:
         """A caller's labels as this space has them: a value a row, or a list. None is no label."""
-        column = label_column(labels, rows)[0]
+        # [0, 1] is two labels where lists were fitted, and in a column that was read before.
+        is_column = isinstance(labels, np.ndarray) and labels.ndim == 1
+        if is_column or (self.form == "lists" and isinstance(labels, list | tuple)):
+            column = as_column(labels, rows, "labels", lists=True)
+        else:
+            column = label_column(labels, rows, self.columns)[0]
         if self.multi_label:
             return _objects([_as_list(each) for each in column])
         if not is_multi_label(column):
@@ -97,6 +103,12 @@ class LabelSpace:
         others = [label for label in labels[codes == UNLABELLED] if not is_missing(label)]
         return matrix, _objects(others)
 
+    def has_other_label(self, column: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which rows have a label that is no class."""
+        labels, rows = flattened(column)
+        other = (match_classes(labels, self.classes)[0] == UNLABELLED) & has_label(labels)
+        return np.isin(np.arange(len(column)), rows[other])
+
     def decode(self, codes: Codes) -> NDArray[Any]:
         """The labels that these class numbers stand for; None for `UNLABELLED`."""
         labels: NDArray[Any] = self.classes[codes]
@@ -120,14 +132,20 @@ class LabelSpace:
         return importlib.import_module(self.form).DataFrame(dict(zip(names, matrix.T, strict=True)))
 
 
-def label_column(given: Any, rows: int) -> tuple[NDArray[Any], Form, tuple[Any, ...]]:
-    """A value, a list or None for each row; the form that they came in; and its columns."""
+def label_column(
+    given: Any, rows: int, columns: tuple[Any, ...] = ()
+) -> tuple[NDArray[Any], Form, tuple[Any, ...]]:
+    """A value, a list or None for each row; the form that they came in; and its columns.
+
+    A bare matrix that is as wide as `columns` takes their names.
+    """
     if hasattr(given, "toarray"):
         given = given.toarray()
     if (matrix := _indicator_matrix(given)) is None:
         column = as_column(given, rows, "labels", lists=True)
         return column, "lists" if is_multi_label(column) else "values", ()
-    names = tuple(getattr(given, "columns", range(matrix.shape[1])))
+    unnamed = columns if len(columns) == matrix.shape[1] else range(matrix.shape[1])
+    names = tuple(getattr(given, "columns", unnamed))
     lists = [None if np.isnan(row).all() else list(compress(names, row == 1)) for row in matrix]
     form: Form = "pandas" if hasattr(given, "iloc") else "polars"
     column = as_column(_objects(lists), rows, "labels", lists=True)

@@ -125,6 +125,8 @@ class Model:
                 "of feature_names_in_, in that order."
             )
         inputs, width = as_inputs(given, self.encoder.spec.kind), self.stages[-1].width
+        if inputs.kind == "features" and inputs.items.ndim == 1:  # no row has an input
+            return Inputs("features", np.full((len(inputs), width), _NAN))
         if inputs.kind == "features" and len(inputs) and inputs.items.shape[1] != width:
             raise AfieldError(
                 f"X has {inputs.items.shape[1]} features, but Classifier is expecting {width} "
@@ -230,11 +232,6 @@ class Model:
         """How many distinct inputs of a domain a correction looks at."""
         least = _ROWS_OF_CONTEXT if self.stages[-1].context else 0
         return max(resolve_correction(correction).rows_wanted(self.source), least)
-
-    def rows_to_read(self, inputs: Inputs, correction: CorrectionSpec) -> NDArray[np.intp]:
-        """The rows on which `adapt` gives what it gives on all of them."""
-        sample, _ = priority_sample(inputs, self.sample_size(correction) + 1)
-        return np.flatnonzero(np.isin(inputs.content_hashes(), sample.content_hashes()))
 
     def adapt(
         self,

@@ -71,6 +71,11 @@ class Predictions:
         probabilities[:, class_codes(self.classes, label_space.classes)] = self.probabilities
         return Predictions(label_space, probabilities, self.unknown, self.labelled)
 
+    def is_right(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which rows have just these labels."""
+        same = (self.indicators == self.label_space.indicators(labels)[0]).all(axis=1)
+        return np.asarray(same & ~self.label_space.has_other_label(labels))
+
     def accepted(self, threshold: float) -> NDArray[np.bool_]:
         """Which rows need no person: those with this confidence, and those with their own label."""
         return np.asarray(self.confidence >= np.where(self.labelled, min(threshold, 1), threshold))

@@ -43,7 +43,7 @@ class ScoreCounts:
         space, predicted = predictions.label_space, predictions.indicators[rows]
         true, others = space.indicators(labels[rows])
         self.rows += len(true)
-        self._right += int((true == predicted).all(axis=1).sum())
+        self._right += int(predictions[rows].is_right(labels[rows]).sum())
         names = list(map(label_text, space.values))
         for counter, matrix in zip(
             self._counters, (true & predicted, true, predicted), strict=True

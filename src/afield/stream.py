@@ -207,7 +207,7 @@ class OnlineCorrection:
             replace(stage, head=Head(weight, bias), margin=float(margin))
             for stage, weight, bias, margin in fitted
         ]
-        head = replace(self._source_head, weight=reservoir.weight, bias=reservoir.bias)
+        head = replace(final.head, weight=reservoir.weight, bias=reservoir.bias)
         stages, taught = (*exits, replace(final, head=head)), self._start.adaptation
         adaptation = Adaptation("stream", int(reservoir.seen[0]), reservoir.shares.tolist(), stages)
         if len(reservoir.ngram_exit):

@@ -60,6 +60,12 @@ def test_a_class_that_is_labelled_in_one_domain_is_found_in_all(run, rows):
         assert (out.filter(dogs)["prediction"] == "dog").mean() > 0.5
 
 
+def test_many_new_classes_of_one_domain_do_not_stop_another(run, rows):
+    names = ["ant", "dog", "eel", "fox"]
+    save_labels(rows.head(4).with_columns(truth=pl.Series(names)), "mine.parquet")
+    assert predicted(run, "--labels", "mine.parquet")[0]["prediction"][:4].to_list() == names
+
+
 def test_a_row_that_fits_no_class_stays_with_a_person(run, rows):
     save_labels(
         rows.head(2).with_columns(truth=pl.Series(["None of these", "bee"])), "mine.parquet"

@@ -35,9 +35,13 @@ def adapt(
 ) -> None:
     """Save a model that is corrected for one new domain."""
     from afield.classifier import load
-    from afield.deploy.batch.reading import LabelTable, domain_rows, reading_for
+    from afield.deploy.batch.reading import (
+        LabelTable,
+        domain_rows,
+        reading_for,
+        taught_from_elsewhere,
+    )
     from afield.io.classes import has_label
-    from afield.io.inputs import Inputs
     from afield.io.reading import read_with
     from afield.storage import check_model_folder
 
@@ -58,11 +62,11 @@ def adapt(
     domain, rows = domain_rows(source, only, data[0])
     in_data, inputs = inputs.content_hashes(), inputs[rows]
     if table:
-        further = table.further_rows(classifier, domain, in_data, inputs.content_hashes())
-        inputs = Inputs.concatenate([inputs, further])
+        classifier = taught_from_elsewhere(classifier, table, domain, in_data, inputs)
         known = table.labels_for(inputs, domain)
     local = classifier.adapt(inputs, known, balance=options.parse_balance(balance))
-    local.set_params(correction=usual_correction)  # the option was for this domain alone
+    if not local.model_.labels_learnt:  # The option was for this domain alone.
+        local.set_params(correction=usual_correction)
     local.save(output, with_encoder=with_encoder)
     if labelled := local.model_.labels_learnt:
         echo(f"Learnt from {counted(labelled, 'labelled row')}.")

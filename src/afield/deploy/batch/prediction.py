@@ -119,9 +119,10 @@ def _adapt_to_domains(
     assessing = informed or table is not None or settings.min_accuracy is not None
     if settings.keep and not assessing:
         return {}
-    size = model.sample_size(
-        classifier.applied_correction(informed=informed or bool(table or model.examples))
+    correction = (
+        "safe" if table or model.examples else classifier.applied_correction(informed=informed)
     )
+    size = model.sample_size(correction)
     size = max(size, _ROWS_ASSESSED * assessing) + 1  # The next row sets the weights.
     labelled = table.inputs.content_hashes() if table else None
     samples = sample_domains(job, size, labelled)

@@ -74,8 +74,7 @@ class LabelTable:
         """
         hashes, space = self.inputs.content_hashes(), model.model_.label_space
         for_domain = np.isin(self.domains, ["", label_key(domain)]) | (domain == "")
-        is_new = [len(space.indicators(self.labels[[row]])[1]) > 0 for row in range(len(hashes))]
-        teaching = (for_domain & ~np.isin(hashes, in_data)) | is_new
+        teaching = (for_domain & ~np.isin(hashes, in_data)) | space.has_other_label(self.labels)
         return self.inputs[teaching & ~np.isin(hashes, own)]
 
 
@@ -95,10 +94,24 @@ def assess_domain(
     inputs, labels = sample.inputs, None
     if table:
         labels = table.labels_for(inputs, sample.domain)
-        further = table.further_rows(model, sample.domain, in_data, inputs.content_hashes())
-        if len(further):
-            model, keep = model.adapt(further, table.labels_for(further, sample.domain)), False
+        taught = taught_from_elsewhere(model, table, sample.domain, in_data, inputs)
+        model, keep = taught, keep and taught is model
     return Assessment(model, inputs, labels, rows=sample.rows, balance=balance, keep=keep)
+
+
+def taught_from_elsewhere(
+    model: Classifier, table: LabelTable, domain: str, in_data: Hashes, inputs: Inputs
+) -> Classifier:
+    """The model with the table's rows that are not among a domain's `inputs`, to adapt again."""
+    further = table.further_rows(model, domain, in_data, inputs.content_hashes())
+    if not len(further):
+        return model
+    labels = table.labels_for(further, domain)
+    if model.model_.label_space.indicators(table.labels)[0].any():
+        # The table has known classes too, so its new ones are no misspelling of them.
+        space = model.model_.label_space.including(labels)
+        model = model.with_model(replace(model.model_, label_space=space))
+    return model.adapt(further, labels)
 
 
 def domain_rows(data: Dataset, only: str | None, name: str) -> tuple[str, NDArray[Any]]:
