@@ -22,7 +22,7 @@ _MIN_SHARE = 0.01  # so that a rare unknown row still stands out
 _NEW_CLASS_LENGTH = 1.5
 
 _MAX_ANCHORS = 512  # each costs every prediction a product
-_MIN_ANCHORS = 100
+_MIN_ANCHORS = 50
 _NEIGHBOURS = 20
 _BANDWIDTH = 0.1  # of the kernel, in cosine
 _ANCHOR_WEIGHT = 0.5  # at the distance of its last neighbour
@@ -152,7 +152,8 @@ def _with_anchors(
     anchors = np.vstack([points[:count], taught[chosen]])
     cosines = anchors @ anchors.T
     np.fill_diagonal(cosines, -1)
-    reach = np.partition(cosines, -_NEIGHBOURS, axis=0)[-_NEIGHBOURS]
+    neighbours = min(_NEIGHBOURS, count // 10)
+    reach = np.partition(cosines, -neighbours, axis=0)[-neighbours]
     log_weights = np.log(_ANCHOR_WEIGHT * np.repeat([1, _LABEL_WEIGHT], [count, len(chosen)]))
     offsets, ceilings = log_weights - reach / _BANDWIDTH, log_weights + 1
     weights = np.exp(np.minimum(cosines[:count] / _BANDWIDTH + offsets, ceilings))
