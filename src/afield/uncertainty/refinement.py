@@ -23,7 +23,7 @@ _NEW_CLASS_LENGTH = 1.5
 
 _MAX_ANCHORS = 512  # each costs every prediction a product
 _MIN_ANCHORS = 50
-_NEIGHBOURS = 20
+_NEIGHBOURS = (5, 20)  # as many as a class has anchors, within these
 _BANDWIDTH = 0.1  # of the kernel, in cosine
 _ANCHOR_WEIGHT = 0.5  # at the distance of its last neighbour
 _LABEL_WEIGHT = 5.0  # times that, for a labelled row
@@ -152,7 +152,7 @@ def _with_anchors(
     anchors = np.vstack([points[:count], taught[chosen]])
     cosines = anchors @ anchors.T
     np.fill_diagonal(cosines, -1)
-    neighbours = min(_NEIGHBOURS, count // 10)
+    neighbours = int(np.clip(count // max(detector.directions.shape[1], 10), *_NEIGHBOURS))
     reach = np.partition(cosines, -neighbours, axis=0)[-neighbours]
     log_weights = np.log(_ANCHOR_WEIGHT * np.repeat([1, _LABEL_WEIGHT], [count, len(chosen)]))
     offsets, ceilings = log_weights - reach / _BANDWIDTH, log_weights + 1
