@@ -69,6 +69,16 @@ class Detector:
     anchor_ceilings: Floats = field(default_factory=lambda: _empty(1))  # of the log weights
     anchor_values: Floats = field(default_factory=lambda: _empty(1))  # log odds
 
+    @property
+    def sharpness(self) -> float:
+        """From 0, where an unknown row looks like any hard row, to 1, where it stands out.
+
+        Two classes leave none to leave out, and so must lie much further apart to show that.
+        """
+        separation = self.source_scores.separation if self.source_scores else 0
+        ramp = (1.1, 1.4) if self.directions.shape[1] > 2 else (2.0, 3.0)
+        return float(np.interp(separation, ramp, (0, 1)))
+
     def unknown(self, head_inputs: NDArray[Any], logits: Logits) -> Probabilities:
         """From what the head reads, and its logits. The final head's are those before `adapt`."""
         if not len(logits):

@@ -12,10 +12,10 @@ Z = 1.645  # nine times in ten
 
 UNTESTED = 1.5  # how much further off a model may be that never met a held-out domain
 
-_SHIFT = (0.1, 1.0)  # from the source's shares, over the error rate: noise, and surely real
+_SHIFT = (0.0, 0.6)  # from the source's shares, over the error rate: noise, and surely real
 _KEPT_OF_NOISE = 0.4
-_STRETCH = 0.7  # past the counts, as a share of their distance from the mean probabilities
-_DISTORTION = 1.3  # how far a share may be off, over the mean of p (1 - p) for its class
+_STRETCH = 0.3  # past the counts, as a share of their distance from the mean probabilities
+_DISTORTION = 1.45  # how far a share may be off, over the mean of p (1 - p) for its class
 _UNKNOWN_DISTORTION = 0.7  # and how far the log odds of the unknown share may be
 _PSEUDO_ERRORS = 0.7  # added to the checks', so that a faultless sample claims no certainty
 

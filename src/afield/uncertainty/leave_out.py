@@ -39,6 +39,7 @@ _SEPARATION = (0.2, 4.0)  # so that a blunt detector still ranks, and a faultles
 _SHARPENING = 1.4  # of the log odds, since a left-out class is nearer than most unknown rows
 _MEAN_UNKNOWN_OF_KNOWN = (0.01, 0.025)  # for a blunt detector and for a sharp one
 _MAX_RECALL = 0.75  # the most of the left-out rows that get over 0.5 before `adapt`
+_LET_THROUGH = 0.01
 _DOMAIN_DEVIATION = (0.15, 0.6)  # the least, and that of a source with no domain to hold out
 
 
@@ -58,7 +59,20 @@ def fit_detectors(
         rows = order[: max(_MAX_ROWS if stage is stages[-1] else _MAX_FOLD_ROWS, least)]
         source = labels[rows], domains[rows], groups[rows]
         detectors[stage_key(stage)] = _fit_detector(stage, head_inputs(stage, rows), *source)
-    return detectors
+    return with_exit_limits(detectors, detectors[stage_key(stages[-1])].sharpness)
+
+
+def with_exit_limits(detectors: dict[str, Detector], sharpness: float) -> dict[str, Detector]:
+    """Where the final stage can tell unknown rows, an exit lets next to no left-out row through."""
+
+    def limit(scores: ScoreDistributions | None) -> float:
+        let_through = _LET_THROUGH**sharpness
+        own = sigmoid(np.quantile(scores.unknown, let_through)) if scores else 1
+        return min(EXIT_LIMIT, float(own))
+
+    return {
+        key: replace(each, exit_limit=limit(each.source_scores)) for key, each in detectors.items()
+    }
 
 
 @one_blas_thread()
@@ -128,7 +142,6 @@ def _fit_detector(
         projection=whitening.projection if basis is None else basis @ whitening.projection,
         directions=normalize(whitening.means).T.copy(),
         cosine_weight=-2.0,
-        exit_limit=EXIT_LIMIT,
     )
     # A discriminant stands in for the head in each fold, at the head's own temperature.
     few = slice(max(_MAX_LOGITS // len(whitening.means), _MIN_HELD_OUT))
@@ -202,10 +215,6 @@ def _calibrated(
     # One that is faultless on the source leaves room for a new domain's weaker rows.
     bias = min(bias, -float(np.quantile(unknown, 1 - _MAX_RECALL)))
 
-    # A sharp one can hold nearly every unknown row back from an exit, and hardly slow the others.
-    let_through = np.interp(separation, (1.5, 2.3), (1, 0.005))
-    exit_limit = min(EXIT_LIMIT, float(sigmoid(np.quantile(unknown + bias, let_through))))
-
     evidence = [null.mean() - (fold @ weights).mean() for fold, _, _ in folds]
     seen_deviation = np.std(evidence) / max(np.mean(evidence), 1e-6) if by_domain else np.inf
     scores = ScoreDistributions(
@@ -222,7 +231,6 @@ def _calibrated(
         cosine_weight=-float(weights[0]),
         confidence_weight=float(weights[1]),
         bias=float(bias),
-        exit_limit=exit_limit,
         source_scores=scores,
     )
 

@@ -58,7 +58,7 @@ def refine_detector(
     """
     if taught is None or labels is None:
         taught, labels = sample[:0], np.zeros(0, np.intp)
-    sample = sample[:_MAX_ROWS]
+    sample, sharpness = sample[:_MAX_ROWS], detector.sharpness
     points, taught = detector.embed(sample), detector.embed(taught)
     # A few rows' mean is rough, and the head is unsure of them, so these directions are longer.
     new_classes = np.unique(labels[labels >= len(head.bias)])[:, None] == labels
@@ -72,7 +72,7 @@ def refine_detector(
     gain = float((scores.std() + 1e-6) / (smoothed.std() + 1e-6))
     offset = float(scores.mean() - gain * smoothed.mean())
     if detector.source_scores:
-        share = estimate_unknown_share(detector.source_scores, scores)
+        share = sharpness * estimate_unknown_share(detector.source_scores, scores)
         change = offset_for_mean(gain * smoothed + offset, max(share, _MIN_SHARE))
         change = change if share > _MIN_SHARE else min(change, 0)
         offset += change * len(scores) / (len(scores) + _HALF_ROWS)
