@@ -20,7 +20,7 @@ from afield.model import NoInputError
 from afield.report import distance
 from afield.report.diagnostics import MeanAgainstMedian, mean_against_median
 from afield.report.labelled import Measured, measure
-from afield.report.ood import OodSigns, measure_ood
+from afield.report.ood import OodScores, measure_ood
 from afield.report.page import write_page
 from afield.report.rows import Row, RowLists
 from afield.report.sample import NOTHING_TO_READ, Answers, DomainSample, ScoredRows, sample_size
@@ -265,7 +265,7 @@ class Diagnosis(RowLists):
         return None if self._model.label_space.multi_label else self._assessment.baseline
 
     @cached_property
-    def ood(self) -> OodSigns:
+    def ood(self) -> OodScores:
         """The signs by which unrelated data is told."""
         return measure_ood(self._model, self.baseline, self._answers)
 

@@ -23,7 +23,7 @@ _RETAINED_BY_A_DOMAIN = 0.8  # at most, of the explained variance of more source
 
 
 @dataclass(frozen=True)
-class OodSigns:
+class OodScores:
     """Each ratio is about 1 or more for a domain of the sources' kind."""
 
     distance: float  # the MMD to all the sources together
@@ -35,14 +35,14 @@ class OodSigns:
     unreadable: bool  # whether most rows are in one that the encoder does not know
 
 
-def measure_ood(model: Model, baseline: SourceBaseline | None, answers: Answers) -> OodSigns:
+def measure_ood(model: Model, baseline: SourceBaseline | None, answers: Answers) -> OodScores:
     """With several labels a row there is no `baseline`, and the logits give no sign."""
     source, fitted = model.source, model.summary.languages
     known = source.standardised(source.sample)
     points = source.standardised(answers.features[:ROWS_COMPARED])
     spoken = languages_of(answers.sample.inputs) if fitted else []
     english_only = model.encoder.spec.name in (choice.ENGLISH_TEXTS, choice.ENGLISH_PAIRS)
-    return OodSigns(
+    return OodScores(
         mmd(known, points, bandwidth([known]), unbiased=True),
         _subspace_ratio(points, known, source.sample_domains),
         *(_logit_signs(model, baseline, answers.features) if baseline else (1.0, 1.0, 1.0)),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from afield.report.labelled import Measured
-from afield.report.ood import OodSigns
+from afield.report.ood import OodScores
 from afield.uncertainty.accuracy import Basis
 from afield.uncertainty.intervals import Estimate
 
@@ -50,7 +50,7 @@ class Verdict:
 class Context:
     """What a verdict goes by, besides the accuracy."""
 
-    ood: OodSigns
+    ood: OodScores
     rows: int
     chance: float  # the accuracy of guessing
     basis: Basis
