@@ -11,12 +11,12 @@ from estimates import fitted, parser_of, truths_of
 from sets import print_row
 
 from afield.assessment import Assessment
-from afield.uncertainty.thresholds import Answers, promised_threshold
+from afield.uncertainty.thresholds import RiskTable, promised_threshold
 
 PEER_DRAWS = 50
 
 
-def mapie_threshold(checks: Answers, goal: float, method: str) -> float:
+def mapie_threshold(checks: RiskTable, goal: float, method: str) -> float:
     """An accepted row is a positive, so the accuracy of the accepted rows is a precision."""
     from mapie.risk_control import BinaryClassificationController
 
@@ -28,7 +28,7 @@ def mapie_threshold(checks: Answers, goal: float, method: str) -> float:
     return np.inf if controller.best_predict_param is None else controller.best_predict_param
 
 
-def outcome(truth: Answers, threshold: float) -> tuple[float, float]:
+def outcome(truth: RiskTable, threshold: float) -> tuple[float, float]:
     """The share that is accepted, and its accuracy; 1 if there is none."""
     accepted = truth.confidence >= threshold
     return accepted.mean(), 1 - truth.errors[accepted].sum() / max(truth.labels[accepted].sum(), 1)
@@ -50,14 +50,14 @@ def main() -> None:
         accepted, accuracies, broken = [], [], []
         for model, target in fitted(task, given):
             found = Assessment(model, target.inputs)
-            domain = found.expected_answers  # in the order of the target, which is the checks'
+            domain = found.expected_risks  # in the order of the target, which is the checks'
             wrong = found.predictions.indicators & ~truths_of(model, target)
             truth = replace(domain, errors=wrong.sum(axis=1, dtype=float))
             estimate = outcome(truth, found.threshold(goal).value)
             ours, peers = [], []
             for draw in range(given.draws):
                 rows = random.permutation(len(target))[: given.checks]
-                checks = Answers(*(column[rows] for column in vars(truth).values()))
+                checks = RiskTable(*(column[rows] for column in vars(truth).values()))
                 ours.append(outcome(truth, promised_threshold(domain, checks, goal)))
                 if draw < PEER_DRAWS:
                     peers.append(

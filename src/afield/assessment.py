@@ -19,7 +19,7 @@ from afield.uncertainty.accuracy import SourceBaseline
 from afield.uncertainty.checks import DistinctInputs, Mask, checked_run, rows_to_check
 from afield.uncertainty.detector import offset_for_mean
 from afield.uncertainty.intervals import Estimate
-from afield.uncertainty.thresholds import Answers, Numbers, Threshold
+from afield.uncertainty.thresholds import Numbers, RiskTable, Threshold
 
 MIN_CHECKS = 10
 _MAX_ROWS_IN_FULL = 384  # read with no early exit; `adapt` has read as many
@@ -101,7 +101,7 @@ class Assessment:
         """Unknown rows count as errors. With several labels a row, it is their precision."""
         if not self.checked:
             return self.expected_accuracy
-        domain, checks = self.expected_answers, self._checks
+        domain, checks = self.expected_risks, self._checks
         per_row = max(float(np.average(domain.labels, weights=domain.weights)), 1e-9)
         right, expected = (((each.labels - each.errors) / per_row) for each in (checks, domain))
         return self._prediction_powered(right[:, None], expected[:, None])[0]
@@ -154,7 +154,7 @@ class Assessment:
 
     def threshold(self, goal: float) -> Threshold:
         """The confidence from which the answers reach this accuracy."""
-        goal, domain, checks = thresholds.check_goal(goal), self.expected_answers, self._checks
+        goal, domain, checks = thresholds.check_goal(goal), self.expected_risks, self._checks
         value, more = 1.0, None
         if len(domain.weights):
             if self.checked:
@@ -217,39 +217,41 @@ class Assessment:
         return self.model.model_.label_space.indicators(labels)[0]
 
     @cached_property
-    def expected_answers(self) -> Answers:
+    def expected_risks(self) -> RiskTable:
         """For each distinct input, the errors to expect: in all, as `expected_accuracy` says."""
         answers = self._answers
         given = answers.indicators
-        chances = _chances(answers)[:, :-1][given].clip(1e-6, 1 - 1e-6)
+        chances = _joint_probabilities(answers)[:, :-1][given].clip(1e-6, 1 - 1e-6)
         rows, log_odds = np.nonzero(given)[0], np.log(chances / (1 - chances))
         if len(rows):
             log_odds += offset_for_mean(
                 log_odds, self.expected_accuracy.expected, self._weights[rows]
             )
         errors = np.bincount(rows, sigmoid(-log_odds), len(answers)).astype(np.float64)
-        return Answers(answers.confidence, self._weights, given.sum(axis=1, dtype=float), errors)
+        return RiskTable(answers.confidence, self._weights, given.sum(axis=1, dtype=float), errors)
 
     @cached_property
-    def _checks(self) -> Answers:
+    def _checks(self) -> RiskTable:
         asked = slice(len(self._truths))
         errors = (self._answers.indicators[asked] & ~self._truths).sum(axis=1, dtype=float)
         draws = self._distinct.draws(len(errors), self._weights.sum())
-        return Answers(
-            self.expected_answers.confidence[asked],
+        return RiskTable(
+            self.expected_risks.confidence[asked],
             draws,
-            self.expected_answers.labels[asked],
+            self.expected_risks.labels[asked],
             errors,
         )
 
     @cached_property
     def _shares(self) -> list[Estimate]:
         """Of each class and of none. Taught rows count by their labels."""
-        taught = self._taught_counts @ _chances(self.predictions[self.taught]) / self._size
+        taught = (
+            self._taught_counts @ _joint_probabilities(self.predictions[self.taught]) / self._size
+        )
         rest = self._weights.sum() / self._size
         if self.checked:
             truths = np.column_stack([self._truths, ~self._truths.any(axis=1)])
-            shares = self._prediction_powered(truths, _chances(self._answers))
+            shares = self._prediction_powered(truths, _joint_probabilities(self._answers))
         else:
             shares = self._unchecked if rest else [Estimate(0, 0, 0)] * len(taught)
         shares = [
@@ -266,20 +268,28 @@ class Assessment:
         """The shares among the rows that were not taught, with no check."""
         return _unchecked_shares(self.model.model_, self._answers, self._weights, self._size)
 
-    def _prediction_powered(self, truths: NDArray[Any], guesses: Numbers) -> list[Estimate]:
-        """From values for the rows that were asked for as checks, and guesses for all the rows."""
+    def _prediction_powered(self, truths: NDArray[Any], predictions: Numbers) -> list[Estimate]:
+        """From the values of the rows that were asked for as checks, and predictions for all."""
         answered = np.flatnonzero(self._answered)
-        return intervals.prediction_powered(
+        estimates = intervals.prediction_powered(
             truths[answered].astype(np.float64),
-            guesses[answered],
+            predictions[answered],
             self._checks.weights[answered],
-            guesses,
+            predictions,
             self._weights,
             rows_predicted=self._distinct.counts.sum(),
         )
+        # Hard rows are the ones that get skipped, so the intervals allow any label for them.
+        skipped = np.average(~self._answered, weights=self._checks.weights)
+        return [
+            Estimate.of(
+                each.expected, each.low * (1 - skipped), each.high * (1 - skipped) + skipped
+            )
+            for each in estimates
+        ]
 
 
-def _chances(answers: Predictions) -> Numbers:
+def _joint_probabilities(answers: Predictions) -> Numbers:
     """Each row's chance of each class, and last of none."""
     fitting = 1 if answers.label_space.multi_label else 1 - answers.unknown[:, None]
     return np.column_stack([answers.probabilities * fitting, answers.unknown])
@@ -288,7 +298,7 @@ def _chances(answers: Predictions) -> Numbers:
 def _unchecked_shares(
     model: Model, answers: Predictions, weights: Numbers, rows: float
 ) -> list[Estimate]:
-    chances = _chances(answers)
+    chances = _joint_probabilities(answers)
     shares = np.average(chances, axis=0, weights=weights)
     if not model.label_space.multi_label and len(model.classes) == len(model.source.class_sizes):
         fitting = weights * (1 - answers.unknown) + 1e-9

@@ -11,7 +11,7 @@ from afield.errors import AfieldError
 from afield.io.classes import NO_CLASS
 from afield.io.inputs import as_inputs
 from afield.uncertainty.intervals import Z, prediction_powered
-from afield.uncertainty.thresholds import Answers, promised_threshold
+from afield.uncertainty.thresholds import RiskTable, promised_threshold
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +112,7 @@ def test_skipping_the_errors_buys_no_promise(domain):
     right = model.adapt(features).predict(features)[checks] == labels[checks]
     honest, skipping = (assess(model, features, only(labels, r)) for r in (checks, checks[right]))
     assert skipping.skipped > 10
+    assert holds(skipping.accuracy, np.mean(skipping.predictions.labels == labels))
     assert skipping.threshold(0.95).share <= honest.threshold(0.95).share + 0.01 < 1
 
 
@@ -223,10 +224,10 @@ def test_a_promise_breaks_at_most_one_time_in_ten(error_rates):
     random, ones = np.random.default_rng(0), np.ones(3000)
     confidence = np.linspace(1, 0.6, 3000)
     errors = np.diff(np.floor(np.cumsum(np.linspace(*error_rates, 3000))), prepend=0)
-    expected, broken = Answers(confidence, ones, ones, 0.1 * (1 - confidence)), 0
+    expected, broken = RiskTable(confidence, ones, ones, 0.1 * (1 - confidence)), 0
     for _ in range(300):
         rows = random.permutation(3000)[:200]
-        checks = Answers(confidence[rows], ones[rows], ones[rows], errors[rows])
+        checks = RiskTable(confidence[rows], ones[rows], ones[rows], errors[rows])
         accepted = confidence >= promised_threshold(expected, checks, 0.95)
         broken += errors[accepted].sum() > 0.05 * accepted.sum()
     assert broken <= 30

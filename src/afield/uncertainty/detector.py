@@ -70,7 +70,7 @@ class Detector:
     anchor_values: Floats = field(default_factory=lambda: _empty(1))  # log odds
 
     @property
-    def sharpness(self) -> float:
+    def power(self) -> float:
         """From 0, where an unknown row looks like any hard row, to 1, where it stands out.
 
         Two classes leave none to leave out, and so must lie much further apart to show that.
@@ -146,7 +146,7 @@ def offset_for_mean(log_odds: NDArray[Any], mean: float, weights: Any = None) ->
 
 
 def normalize(rows: NDArray[Any]) -> NDArray[Any]:
-    """Rows of length 1; a row of zeros stays one."""
+    """Rows of length 1, of the same type; a row of zeros stays one."""
     return np.asarray(rows / (np.sqrt(np.square(rows).sum(axis=1, keepdims=True)) + 1e-12))
 
 

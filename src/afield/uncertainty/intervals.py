@@ -69,36 +69,40 @@ def unchecked_intervals(
 
 
 def prediction_powered(
-    truths: NDArray[Any],
-    guesses: NDArray[Any],
+    labels: NDArray[Any],
+    predictions: NDArray[Any],
     draws: NDArray[Any],
-    domain_guesses: NDArray[Any],
+    domain_predictions: NDArray[Any],
     weights: NDArray[Any],
     *,
     rows_predicted: float,
 ) -> list[Estimate]:
-    """The domain's mean of each column of `truths`, which are known for the checks alone.
+    """The domain's mean of each column of `labels`, which are known for the checks alone.
 
-    It is PPI++ (Angelopoulos et al. 2023): the checks measure the bias of the guesses, which are
+    It is PPI++ (Angelopoulos et al. 2023): the checks measure the bias of predictions that are
     known for `rows_predicted` rows. We add a correction for the domain's finite size, and a Wilson
     interval, which holds for rare classes too. It is never wider than that of the checks alone.
     """
     checks, rows = draws.sum(), weights.sum()
-    truth, guess = (np.average(each, axis=0, weights=draws) for each in (truths, guesses))
-    truths, guesses = truths - truth, guesses - guess
-    # One imagined faultless row leaves a class that no check has to the guesses.
-    slope = np.clip((draws @ (truths * guesses) + 1) / (draws @ guesses**2 + 1), 0, 2)
+    label_mean, prediction_mean = (
+        np.average(each, axis=0, weights=draws) for each in (labels, predictions)
+    )
+    labels, predictions = labels - label_mean, predictions - prediction_mean
+    # One imagined faultless row leaves a class that no check has to the predictions.
+    slope = np.clip((draws @ (labels * predictions) + 1) / (draws @ predictions**2 + 1), 0, 2)
     slope *= 1 if rows_predicted >= rows else max(1 - checks / rows_predicted, 0)
-    expected = truth + slope * (np.average(domain_guesses, axis=0, weights=weights) - guess)
+    expected = label_mean + slope * (
+        np.average(domain_predictions, axis=0, weights=weights) - prediction_mean
+    )
     expected = np.clip(expected, 0, 1)
 
     unchecked = max(1 - checks / rows, 1e-12)
-    residual = (draws @ (truths - slope * guesses) ** 2 + _PSEUDO_ERRORS) / max(checks - 2, 1)
+    residual = (draws @ (labels - slope * predictions) ** 2 + _PSEUDO_ERRORS) / max(checks - 2, 1)
     variance = residual * unchecked / checks
-    variance += slope**2 * domain_guesses.var(axis=0) * max(1 / rows_predicted - 1 / rows, 0)
+    variance += slope**2 * domain_predictions.var(axis=0) * max(1 / rows_predicted - 1 / rows, 0)
     spread = (checks * expected * (1 - expected) + _PSEUDO_ERRORS) / checks
     powered = np.stack([expected, *_wilson(expected, spread / variance)])
-    alone = np.stack([truth, *_wilson(truth, checks / unchecked)])
+    alone = np.stack([label_mean, *_wilson(label_mean, checks / unchecked)])
     narrower = np.where(powered[2] - powered[1] < alone[2] - alone[1], powered, alone)
     return list(map(Estimate.of, *narrower))
 

@@ -35,9 +35,9 @@ _MAX_WIDTH = 768
 _SHRINKAGE = 0.15  # the share of a feature's variance that is added as noise
 _QUANTILES = (np.arange(128) + 0.5) / 128
 _CONFIDENCE_SHARES = (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)  # of the score, the rest being cosine
-_SEPARATION = (0.2, 4.0)  # so that a blunt detector still ranks, and a faultless one has doubts
+_SEPARATION = (0.2, 4.0)  # so that a weak detector still ranks, and a faultless one has doubts
 _SHARPENING = 1.4  # of the log odds, since a left-out class is nearer than most unknown rows
-_MEAN_UNKNOWN_OF_KNOWN = (0.01, 0.025)  # for a blunt detector and for a sharp one
+_MEAN_UNKNOWN_OF_KNOWN = (0.01, 0.025)  # for a weak detector and for a strong one
 _MAX_RECALL = 0.75  # the most of the left-out rows that get over 0.5 before `adapt`
 _LET_THROUGH = 0.01
 _DOMAIN_DEVIATION = (0.15, 0.6)  # the least, and that of a source with no domain to hold out
@@ -59,14 +59,14 @@ def fit_detectors(
         rows = order[: max(_MAX_ROWS if stage is stages[-1] else _MAX_FOLD_ROWS, least)]
         source = labels[rows], domains[rows], groups[rows]
         detectors[stage_key(stage)] = _fit_detector(stage, head_inputs(stage, rows), *source)
-    return with_exit_limits(detectors, detectors[stage_key(stages[-1])].sharpness)
+    return with_exit_limits(detectors, detectors[stage_key(stages[-1])].power)
 
 
-def with_exit_limits(detectors: dict[str, Detector], sharpness: float) -> dict[str, Detector]:
+def with_exit_limits(detectors: dict[str, Detector], power: float) -> dict[str, Detector]:
     """Where the final stage can tell unknown rows, an exit lets next to no left-out row through."""
 
     def limit(scores: ScoreDistributions | None) -> float:
-        let_through = _LET_THROUGH**sharpness
+        let_through = _LET_THROUGH**power
         own = sigmoid(np.quantile(scores.unknown, let_through)) if scores else 1
         return min(EXIT_LIMIT, float(own))
 

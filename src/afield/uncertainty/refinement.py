@@ -32,7 +32,7 @@ _ITERATIONS = 5
 
 _SHARES = np.array([0.0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
 _SHARE_PRIOR = np.exp(-2 * _SHARES)
-_NO_NEW_CLASS = (10.0, 2.0)  # times that for a share of 0, from a blunt detector to a sharp one
+_NO_NEW_CLASS = (10.0, 2.0)  # times that for a share of 0, from a weak detector to a strong one
 _FACTORS = np.exp(np.linspace(-1.6, 0.4, 21))
 _UNEVENNESS = 0.3  # a row's own factor differs from its domain's by this share of the loss
 _MAX_EFFECTIVE_ROWS = 150  # the mixture is only roughly true, so no sample makes it certain
@@ -41,7 +41,7 @@ _MAX_EFFECTIVE_ROWS = 150  # the mixture is only roughly true, so no sample make
 _NEAR = (0.75, 0.92)  # from no trust in the mixture to full trust
 _USUAL_LOSS = 0.65  # times that, if held-out domains have shown what a new one does
 _UNRELATED = (0.25, 0.6)  # from a domain that is all unknown to one that has only moved
-_SHARP = (1.8, 2.4)  # the separation from which a detector can tell those two apart
+_STRONG = (1.8, 2.4)  # the separation from which a detector can tell those two apart
 
 
 @one_blas_thread()
@@ -58,7 +58,7 @@ def refine_detector(
     """
     if taught is None or labels is None:
         taught, labels = sample[:0], np.zeros(0, np.intp)
-    sample, sharpness = sample[:_MAX_ROWS], detector.sharpness
+    sample, power = sample[:_MAX_ROWS], detector.power
     points, taught = detector.embed(sample), detector.embed(taught)
     # A few rows' mean is rough, and the head is unsure of them, so these directions are longer.
     new_classes = np.unique(labels[labels >= len(head.bias)])[:, None] == labels
@@ -72,7 +72,7 @@ def refine_detector(
     gain = float((scores.std() + 1e-6) / (smoothed.std() + 1e-6))
     offset = float(scores.mean() - gain * smoothed.mean())
     if detector.source_scores:
-        share = sharpness * estimate_unknown_share(detector.source_scores, scores)
+        share = power * estimate_unknown_share(detector.source_scores, scores)
         change = offset_for_mean(gain * smoothed + offset, max(share, _MIN_SHARE))
         change = change if share > _MIN_SHARE else min(change, 0)
         offset += change * len(scores) / (len(scores) + _HALF_ROWS)
@@ -93,13 +93,13 @@ def estimate_unknown_share(source: ScoreDistributions, scores: Logits) -> float:
 
     Beside a new class, the domain's clearest rows are as clear as the source's. If they are not,
     the domain has moved further than the source can tell of. Its rows then count as unknown only if
-    a sharp detector finds next to no sign of a class in any of them.
+    a strong detector finds next to no sign of a class in any of them.
     """
     ours, theirs = (source.null - np.quantile(each, 0.05) for each in (scores, source.known))
-    clarity = ours / max(theirs, 1e-6)
-    near = np.interp(clarity / (_USUAL_LOSS if source.by_domain else 1), _NEAR, (0, 1))
-    unrelated = np.interp(clarity, _UNRELATED, (_SHARES[-1], 0))
-    unrelated *= np.interp(source.separation, _SHARP, (0, 1))
+    evidence_ratio = ours / max(theirs, 1e-6)
+    near = np.interp(evidence_ratio / (_USUAL_LOSS if source.by_domain else 1), _NEAR, (0, 1))
+    unrelated = np.interp(evidence_ratio, _UNRELATED, (_SHARES[-1], 0))
+    unrelated *= np.interp(source.separation, _STRONG, (0, 1))
     return float(near * _mixture_share(source, scores) + (1 - near) * unrelated)
 
 
@@ -157,8 +157,10 @@ def _with_anchors(
     log_weights = np.log(_ANCHOR_WEIGHT * np.repeat([1, _LABEL_WEIGHT], [count, len(chosen)]))
     offsets, ceilings = log_weights - reach / _BANDWIDTH, log_weights + 1
     weights = np.exp(np.minimum(cosines[:count] / _BANDWIDTH + offsets, ceilings))
-    told = scores.mean() + np.where(labels[chosen] < 0, 1, -1) * _LABEL_DEVIATIONS * scores.std()
-    values = np.concatenate([scores[:count], told])
+    label_scores = (
+        scores.mean() + np.where(labels[chosen] < 0, 1, -1) * _LABEL_DEVIATIONS * scores.std()
+    )
+    values = np.concatenate([scores[:count], label_scores])
     for _ in range(_ITERATIONS):
         values[:count] = (scores[:count] + weights @ values) / (1 + weights.sum(axis=1))
     return replace(

@@ -14,8 +14,8 @@ from afield.io.classes import Codes
 Numbers = NDArray[np.float64]
 
 RISK = 0.1  # that a promise breaks
-_MARGIN = 1.15  # the expected errors are taken this many times
-_CONFIDENT_ERRORS = 0.125  # with no checks, this share of the error rate is assumed of every row
+_MARGIN = 1.15  # with no checks, the expected errors are taken this many times
+_CONFIDENT_ERRORS = 0.15  # this share of the domain's error rate is expected of every row besides
 _MAX_CANDIDATES = 400
 _SIMULATIONS = 64
 _PRIOR_CHECKS = 20  # what the model's own expectation counts for, in guessing at more checks
@@ -59,8 +59,8 @@ class Threshold:
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
-    """Rows' answers, as far as a threshold cares. An answer is one label of one row."""
+class RiskTable:
+    """For each row, its confidence and its errors: all that a threshold depends on."""
 
     confidence: Numbers
     weights: Numbers  # how many rows each stands for
@@ -84,7 +84,7 @@ def check_goal(goal: Any) -> float:
     return float(goal)
 
 
-def estimated_threshold(domain: Answers, goal: float) -> float:
+def estimated_threshold(domain: RiskTable, goal: float) -> float:
     """The lowest at which the expected errors, with a margin, are few enough."""
     thresholds = np.unique(domain.confidence)
     errors, labels = (domain.totals(each, thresholds) for each in (domain.errors, domain.labels))
@@ -93,7 +93,7 @@ def estimated_threshold(domain: Answers, goal: float) -> float:
     return float(thresholds[met].min(initial=np.inf))
 
 
-def promised_threshold(domain: Answers, checks: Answers, goal: float) -> float:
+def promised_threshold(domain: RiskTable, checks: RiskTable, goal: float) -> float:
     """The lowest for which the checks refute, at the level `RISK`, that the goal is missed.
 
     It is learn-then-test (Angelopoulos et al. 2021) with a fixed sequence of exact tests, so the
@@ -110,13 +110,14 @@ def promised_threshold(domain: Answers, checks: Answers, goal: float) -> float:
     cluster = domain.weights @ domain.labels**2 / (domain.weights @ domain.labels)
     labels, trials = np.round(labels / cluster), np.floor(trials / cluster + 1e-9)
     allowed = _allowed_errors(labels, trials, 1 - goal)
-    expected = domain.totals(domain.errors, thresholds) / cluster * trials / np.maximum(labels, 1)
+    rates = domain.totals(domain.errors, thresholds) / cluster / np.maximum(labels, 1)
+    expected = (rates + _CONFIDENT_ERRORS * rates[-1]) * trials
     sequence = _sequence(allowed, expected)
     passed = np.logical_and.accumulate(errors[sequence] / cluster <= allowed[sequence] + 1e-9)
     return float(thresholds[sequence[passed]].min(initial=np.inf))
 
 
-def more_checks(domain: Answers, checks: Answers, goal: float) -> int | None:
+def more_checks(domain: RiskTable, checks: RiskTable, goal: float) -> int | None:
     """About how many more would allow a promise, if the error rate is what it now seems."""
     thresholds = np.quantile(domain.confidence, np.linspace(0, 0.95, 20), method="lower")
     labels, expected = (domain.totals(each, thresholds) for each in (domain.labels, domain.errors))
@@ -125,8 +126,8 @@ def more_checks(domain: Answers, checks: Answers, goal: float) -> int | None:
     room = 1 - goal - rates
     if not (possible := (room > 0) & (labels > 0)).any():
         return None
-    # A normal approximation, a little past the test's own 1.28, so that it would likely pass.
-    needed = goal * (1 - goal) * (1.8 / room[possible]) ** 2
+    # A normal approximation, well past the test's own 1.28, so that it would likely pass.
+    needed = goal * (1 - goal) * (2.1 / room[possible]) ** 2
     share = needed / (needed + labels[possible])  # of the domain, which is finite
     rows, done = domain.weights.sum(), checks.weights.sum()
     return int(min(max(math.ceil((share.min() * rows - done) / 10) * 10, 20), rows - done)) or None
@@ -167,7 +168,7 @@ def _sequence(allowed: Numbers, expected: Numbers) -> Codes:
     if not len(steps):
         return steps
     sequence = np.unique([*steps, *((2 * steps[:-1] + steps[1:]) // 3), len(allowed) - 1])
-    rates = np.maximum(np.diff(_MARGIN * expected[sequence], prepend=0), 0)
+    rates = np.maximum(np.diff(expected[sequence], prepend=0), 0)
     errors = np.random.default_rng(0).poisson(rates, (_SIMULATIONS, len(rates))).cumsum(axis=1)
     reached, means = np.zeros(_SIMULATIONS), np.zeros(len(sequence))
     for place in reversed(range(len(sequence))):
