@@ -31,6 +31,7 @@ TAP = Tap(2, "mean")
 
 WITHOUT_TORCH = """
 import json, platform, sys
+import polars  # it checks the real processor as it loads
 sys.modules.update(dict.fromkeys(["torch", "torchvision", "transformers", "timm"]))
 platform.system, platform.machine = lambda: "Darwin", lambda: "arm64"
 import afield

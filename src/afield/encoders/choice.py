@@ -153,7 +153,7 @@ def _has_titles(encoder: Encoder, source: Inputs | None) -> bool:
     """Whether most texts have a first line apart. Pooling it alone takes no further pass."""
     if source is None or source.kind != "text" or encoder.spec.prompt:
         return False
-    sample = encoder.tokenize(source[source.sample(_ROWS_SAMPLED)].items)
+    sample = encoder.tokenize(list(source.items[source.sample(_ROWS_SAMPLED)]))
     return 2 * sum(tokens.marker > 0 for tokens in sample) > len(sample)
 
 

@@ -163,7 +163,7 @@ def _fit_head(data: TrainingData, rows: Rows, readout: Readout, matrix: Floats) 
 def _token_counts(encoder: Encoder, inputs: Inputs) -> Codes:
     if inputs.kind == "image":
         return np.full(len(inputs), 256)
-    return np.array([len(tokens.ids) for tokens in encoder.tokenize(inputs.items)])
+    return np.array([len(tokens.ids) for tokens in encoder.tokenize(list(inputs.items))])
 
 
 def _epochs(backbone: Backbone, lengths: Codes) -> int:
