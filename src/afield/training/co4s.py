@@ -15,8 +15,8 @@ from afield.training.model import TrainableModel
 _PAPERS_ENCODERS = re.compile(
     r"(?<![\w-])(roberta-base|distilroberta-base|bert-base-uncased|Qwen2\.5-)"
 )
-# The root mean square distance of the features from their mean.
-_ROBERTA_SPREAD, _MAX_UNSCALED_SPREAD = 0.7, 10
+# The root mean square distance of the features from their mean. RoBERTa's is about 0.7.
+_SCALED_SPREAD, _MAX_UNSCALED_SPREAD = 0.2, 10
 
 
 @dataclass(frozen=True)
@@ -47,4 +47,4 @@ class CO4S(Objective):
         spread = model.sources.sample().inputs.var(dim=0, correction=0).sum().sqrt()
         if spread > _MAX_UNSCALED_SPREAD:
             model.encoder.mean = torch.zeros(model.encoder.width)
-            model.encoder.deviation = (spread / _ROBERTA_SPREAD).expand(model.encoder.width)
+            model.encoder.deviation = (spread / _SCALED_SPREAD).expand(model.encoder.width)
