@@ -39,6 +39,7 @@ _PROPAGATION = 0.7  # the weight of the neighbours against a row's own probabili
 _PROPAGATION_STEPS = 6
 _BATCH_SIZE = 512
 _CONFIDENCE_RATIO = (0.45, 0.85)  # target over source: from no correction to all of it
+_LABEL_SHIFT = (0.15, 0.3)  # the total variation of the class shares, from none to a clear one
 _MAX_CLASSES_COMPARED = 1000
 
 
@@ -89,7 +90,8 @@ class Steps:
         self, logits: Logits, head: Head, source: SourceStatistics, target: Target, strength: float
     ) -> None:
         # Where the head is far less confident than on the source, errors pass for label shift.
-        ratio = _mean_confidence(logits) / _mean_confidence(head.logits(source.sample))
+        source_logits = head.logits(source.sample)
+        ratio = _mean_confidence(logits) / _mean_confidence(source_logits)
         confidence_factor = float(np.interp(ratio, _CONFIDENCE_RATIO, (0, 1)))
         offset, self._distance = estimate_offset(logits, head, source, target)
         if target.balance is None:
@@ -97,6 +99,10 @@ class Steps:
         self.offset, self.logits = offset, logits - offset
         self.space = TargetSpace.of(target.features, source)
         self.points = self.space.points(target.features)
+        if source.held_out_scores is not None:
+            source_logits = source.held_out_scores.astype(np.float64)
+        moved = softmax(self.logits).mean(axis=0) - softmax(source_logits).mean(axis=0)
+        self._label_shift = np.abs(moved).sum() / 2
         rows, classes = logits.shape
         size_factor = rows / (rows + _HALF_ROWS * classes)
         separation_factor = 1 / (1 + (_HALF_SEPARATION / _class_separation(source)) ** 2)
@@ -110,8 +116,9 @@ class Steps:
         regression = LogisticUpdate(self.points, _PENALTY * min(1, _SAMPLE_SIZE / len(self.points)))
         updates = []
         for strengths in candidates:
-            change = self._at_distance(strengths.prior) * prior
-            change = change + self._at_distance(strengths.neighbours) * (local_prior - prior)
+            factor = np.interp(self._label_shift, _LABEL_SHIFT, (strengths.without_label_shift, 1))
+            change = self._at_distance(factor * strengths.neighbours) * (local_prior - prior)
+            change += self._at_distance(factor * strengths.prior) * prior
             soft_labels = softmax(self.logits + change)
             updates.append(regression.fit(self.logits, soft_labels, change, _FIT_STEPS))
         return updates

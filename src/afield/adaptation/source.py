@@ -26,6 +26,7 @@ class Strengths:
     offset: float = 1.0
     prior: float = 1.0
     neighbours: float = 1.0
+    without_label_shift: float = 1.0  # a further factor on those two, at the source's class shares
 
 
 @dataclass(frozen=True, eq=False)

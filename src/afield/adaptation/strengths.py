@@ -20,6 +20,7 @@ from afield.io.classes import Codes
 _DEFAULT = Strengths(offset=1.0, prior=1.0, neighbours=0.7)
 _PRIORS = (0.5, 0.75, 1.0, 1.25)
 _NEIGHBOURS = (0.0, 0.35, 0.7, 1.0)
+_WITHOUT_LABEL_SHIFT = 0.4  # strengths that also serve skewed targets are too high for the rest
 _MIN_ROWS = 50
 _MAX_ROWS = 512
 _MAX_FOLDS = 4
@@ -57,7 +58,8 @@ def with_strengths(
     merit = (natural + skewed_gain) / 2 + _HARM_WEIGHT * np.minimum(natural, 0)
     distances = np.square(np.subtract([astuple(c) for c in candidates], astuple(_DEFAULT)))
     merit -= _PENALTY * distances.sum(axis=1) / min(len(validation.labels), _MAX_FOLDS * _MAX_ROWS)
-    return replace(source, strengths=candidates[merit.argmax()])
+    best = replace(candidates[merit.argmax()], without_label_shift=_WITHOUT_LABEL_SHIFT)
+    return replace(source, strengths=best)
 
 
 def _label_shift_strength(source: SourceStatistics, validation: Validation) -> float:
