@@ -28,7 +28,7 @@ from afield.heads.stacking import (
     choose_ngram_weight,
     fit_ngrams,
     platt_scaled,
-    refitted,
+    with_matrix_scaling,
 )
 from afield.io.limits import MAX_FEATURES
 from afield.progress import progress_bar
@@ -136,7 +136,7 @@ class _Search:
             final = platt_scaled(final, scored, held)
             thresholds = choose_thresholds(held.labels, sigmoid(final.held_out))
         else:
-            final = refitted(final, held)
+            final = with_matrix_scaling(final, held)
             if scored is not None and (weight := choose_ngram_weight(final, scored, held)):
                 final = held.calibrated(final.with_ngrams(weight, scored))
                 shallow = [each.with_ngrams(weight, scored) for each in shallow]

@@ -23,8 +23,8 @@ _MIN_CLASSES_TO_REFIT = 8  # with fewer, the discriminant is already as good
 _REFIT_KEPT = 0.5  # the share of the logits that the regression starts from
 _REFIT_PENALTY = 80.0
 _REFIT_STEPS = 12
-# The regression's training logits come from heads that saw the fold that scores it. On folds of
-# rows that understates its macro-F1 by about this much.
+# The regression learns to undo the errors of heads that were trained on the fold that scores it,
+# and so to undo what that fold taught them. On folds of rows, it scores about this much too low.
 _REFIT_BIAS = 0.02
 
 
@@ -119,7 +119,7 @@ def platt_scaled(candidate: Candidate, ngram_logits: Floats | None, held: HeldOu
     return candidate if ngram_logits is None else candidate.with_ngrams(slopes[1], ngram_logits)
 
 
-def refitted(candidate: Candidate, held: HeldOut) -> Candidate:
+def with_matrix_scaling(candidate: Candidate, held: HeldOut) -> Candidate:
     """With a logistic regression on its logits (matrix scaling), unless that scores worse.
 
     One covariance for all classes misplaces the boundaries between the closest of many classes.
