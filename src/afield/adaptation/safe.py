@@ -58,7 +58,7 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
         shifts = label_shifts(head.logits(target.features), source)
         return head.rescaled(1, source.strengths.prior * shifts)
     if source.few_shot:
-        return meet_balance(self_train(head, source, target), target)
+        return match_class_prior(self_train(head, source, target), target)
     logits = head.logits(target.features)
     distinct = target
     if target.balance is not None:
@@ -69,10 +69,10 @@ def correct(head: Head, source: SourceStatistics, target: Target) -> Head:
     head = head.rescaled(1, -steps.offset)
     if len(logits) > 1:
         head = steps.space.add_to(head, steps.prior_updates([source.strengths])[0])
-    return meet_balance(head, target)
+    return match_class_prior(head, target)
 
 
-def meet_balance(head: Head, target: Target) -> Head:
+def match_class_prior(head: Head, target: Target) -> Head:
     """Give each class its known share. A few rows need not hold it, so there it is only a prior."""
     if target.balance is None:
         return head
@@ -95,7 +95,7 @@ class Steps:
         confidence_factor = float(np.interp(ratio, _CONFIDENCE_RATIO, (0, 1)))
         offset, self._distance = estimate_offset(logits, head, source, target)
         if target.balance is None:
-            offset = offset * self._at_distance(strength) * confidence_factor
+            offset = offset * self._strength_for_shift(strength) * confidence_factor
         self.offset, self.logits = offset, logits - offset
         self.space = TargetSpace.of(target.features, source)
         self.points = self.space.points(target.features)
@@ -117,13 +117,13 @@ class Steps:
         updates = []
         for strengths in candidates:
             factor = np.interp(self._label_shift, _LABEL_SHIFT, (strengths.without_label_shift, 1))
-            change = self._at_distance(factor * strengths.neighbours) * (local_prior - prior)
-            change += self._at_distance(factor * strengths.prior) * prior
+            change = self._strength_for_shift(factor * strengths.neighbours) * (local_prior - prior)
+            change += self._strength_for_shift(factor * strengths.prior) * prior
             soft_labels = softmax(self.logits + change)
             updates.append(regression.fit(self.logits, soft_labels, change, _FIT_STEPS))
         return updates
 
-    def _at_distance(self, strength: float) -> float:
+    def _strength_for_shift(self, strength: float) -> float:
         """Held-out rows speak for domains like the source, so a far one gets the whole step."""
         return strength + self._distance * max(1 - strength, 0)
 

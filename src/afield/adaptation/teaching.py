@@ -14,7 +14,7 @@ import numpy as np
 
 from afield.adaptation.examples import Examples
 from afield.adaptation.linear_update import Link, LogisticUpdate, TargetSpace
-from afield.adaptation.safe import meet_balance
+from afield.adaptation.safe import match_class_prior
 from afield.adaptation.self_training import add_classes
 from afield.adaptation.source import SourceStatistics
 from afield.adaptation.target import Target
@@ -32,8 +32,9 @@ _MAX_EVIDENCE_ROWS = 200
 _FIT_STEPS = 25
 _LABEL_NOISE = 0.2  # the share of random labels, if there are any
 _MISTAKE_LOG_ODDS = (3.0, 8.0)  # by which a mistake is likelier to be labelled than a right answer
-_PASSED_OVER_ODDS = 0.25  # a class's labels over those that a random sample would give it
-_PASSED_OVER_SHARE = 0.1  # of the domain in such classes, from which rows may be picked by class
+_UNDERSAMPLED_ODDS = 0.25  # a class's labels over those that a random sample would give it
+_UNDERSAMPLED_SHARE = 0.1  # of the domain in such classes, from which rows may be picked by class
+_HARD_MARGIN = 0.6  # rows whose mean margin is below this share of the usual were picked as hard
 _NOISE_LOG_PRIOR = 0.0  # each hypothesis against true labels, on rows picked without knowing them
 _MISTAKE_LOG_PRIOR = -2.0
 _CLASS_LOG_PRIOR = -3.0
@@ -58,7 +59,7 @@ class _Hypothesis(NamedTuple):
 @one_blas_thread()
 def teach(head: Head, source: SourceStatistics, target: Target, examples: Examples) -> Head:
     """The corrected head after these labels and any balance, with a column for each new class."""
-    return meet_balance(_fit_labels(head, source, target, examples), target)
+    return match_class_prior(_fit_labels(head, source, target, examples), target)
 
 
 def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: Examples) -> Head:
@@ -135,9 +136,10 @@ def _imperfect_labels(
     odds = (labels.sum(axis=0) + _PSEUDO_COUNT) / (expected + _PSEUDO_COUNT)
     # Rows that were picked by class are no harder than those classes' rows, and look like them.
     labelled, weights = softmax(logits), sample @ odds
-    passed_over = sample.mean(axis=0) @ (odds < _PASSED_OVER_ODDS)
-    hard = top2_margin(labelled).mean() < np.average(top2_margin(sample), 0, weights) / 2
-    if passed_over > _PASSED_OVER_SHARE and not hard:
+    undersampled = sample.mean(axis=0) @ (odds < _UNDERSAMPLED_ODDS)
+    margin_if_picked = np.average(top2_margin(np.log(sample + 1e-30)), 0, weights)
+    hard = top2_margin(logits).mean() < _HARD_MARGIN * margin_if_picked
+    if undersampled > _UNDERSAMPLED_SHARE and not hard:
         if_random, if_picked = (
             np.square(labelled.mean(axis=0) - np.average(sample, 0, each)).sum()
             for each in (None, weights)
