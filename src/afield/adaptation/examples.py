@@ -55,9 +55,8 @@ def read_labels(
 def merge_examples(earlier: Examples | None, later: Examples) -> Examples | None:
     """Both, without unreadable rows. A later label for an input replaces an earlier one."""
     usable = np.isfinite(later.features[:, 0])
-    hashes, features, indicators = (
-        each[usable] for each in (later.hashes, later.features, later.indicators)
-    )
+    hashes, features = later.hashes[usable], later.features[usable]
+    indicators = later.indicators[usable]
     if earlier:
         hashes = np.concatenate([earlier.hashes, hashes])
         features = np.vstack([earlier.features, features])
@@ -67,7 +66,7 @@ def merge_examples(earlier: Examples | None, later: Examples) -> Examples | None
         return None
     latest = len(hashes) - 1 - np.unique(hashes[::-1], return_index=True)[1]
     # A new class is dropped again once all its rows have been relabelled.
-    kept = indicators[latest].any(axis=0)
+    kept = np.asarray(indicators[latest].any(axis=0))
     kept[: (known := len(kept) - len(later.new_classes))] = True
     new_classes = tuple(compress(later.new_classes, kept[known:]))
     return Examples(hashes[latest], features[latest], indicators[latest][:, kept], new_classes)

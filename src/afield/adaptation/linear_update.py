@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,8 @@ class LogisticUpdate:
 
         If a share `noise` of the labels is random, a row counts by the chance that its own is not.
         """
-        change, logits, labels = (each.astype(np.float32) for each in (start, logits, labels))
+        rounded: list[Any] = [each.astype(np.float32) for each in (start, logits, labels)]
+        change, logits, labels = rounded
         for _ in range(steps):
             probabilities = self.link(logits + change)
             gradient = labels - probabilities

@@ -37,7 +37,7 @@ def self_train(head: Head, source: SourceStatistics, target: Target) -> Head:
         return head
     deviations = features.std(axis=0)
     space = TargetSpace(features.mean(axis=0), deviations + deviations.mean() + np.float32(1e-9))
-    points = space.points(features)
+    points: Any = space.points(features)
     directions = unit(points)
     scatter = directions.T @ directions
 
@@ -130,7 +130,7 @@ def _nearest_mean(
     return sums / sizes[:, None], bias, logits + bias
 
 
-def _widened(head: Head, weight: Logits, bias: Logits) -> Head:
+def _widened(head: Head, weight: np.ndarray, bias: Logits) -> Head:
     """The head with these further columns, of which its experts know nothing."""
     if experts := head.experts:
         columns = ((0, 0), (0, len(bias)))
