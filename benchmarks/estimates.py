@@ -18,9 +18,8 @@ import afield
 from afield.io.inputs import as_inputs
 
 TASKS = (
-    *("amazon", "amazon:sst2", "pheme", "airline_tweets/1500", "news_languages", "banking77"),
-    *("clinc150", "mnli/1000", "mnli/1000:sick", "PACS"),
-    *("amazon:imdb", "mnli/1000:snli/1500", "OfficeCaltech10"),  # these chose no constant
+    *("amazon", "amazon:sst2", "pheme", "airline_tweets/1500", "mnli/1000:sick", "PACS"),
+    *("clinc150", "OfficeCaltech10", "amazon:imdb"),
 )
 SIGNS = (
     "distance",

@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
-from estimates import fitted, parser_of, skewed, truths_of
+from estimates import TASKS, fitted, parser_of, skewed, truths_of
 from scipy.special import softmax
 from sets import Rows, print_row
 
@@ -131,6 +131,7 @@ def main() -> None:
     parser.add_argument("--checks", type=int)
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--peers", action="store_true")
+    parser.set_defaults(tasks=[task for task in TASKS if task != "clinc150"])
     given = parser.parse_args()
     (print_checked if given.checks else print_unchecked)(given)
 

@@ -14,14 +14,8 @@ from sklearn.metrics import roc_auc_score
 
 import afield
 
-TASKS = (
-    "clinc150",
-    "banking30",
-    "PACS",
-    "news_languages",
-    "airline_tweets/1500",
-    "OfficeCaltech10",
-)
+TASKS = ("clinc150", "banking30", "PACS", "OfficeCaltech10", "airline_tweets/1500")
+NEW_DOMAINS = ("airline_tweets/1500", "PACS", "amazon:imdb", "amazon:sst2", "OfficeCaltech10")
 COST = 0.007  # in accuracy on the rows that have a class
 
 
@@ -89,9 +83,7 @@ def main() -> None:
     parser.add_argument("--new-domain", action="store_true")
     given = parser.parse_args()
     if given.tasks is parser.get_default("tasks"):
-        given.tasks = (
-            [task for task in given.tasks if task != "clinc150"] if given.new_domain else TASKS
-        )
+        given.tasks = NEW_DOMAINS if given.new_domain else TASKS
     (print_new_domain if given.new_domain else print_detection)(given)
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -249,3 +251,15 @@ def test_checked_intervals_cover_and_are_never_wider_than_the_checks_alone(signa
             wilson = 2 * Z * np.sqrt(200 * seen * (1 - seen) + Z**2 / 4) / (200 + Z**2)
             assert estimate.high - estimate.low <= wilson
     assert np.mean(covered, axis=0).min() > 0.86
+
+
+def test_the_example_of_the_docs_runs(domain, tmp_path, monkeypatch):
+    model, features, labels = domain
+    monkeypatch.chdir(tmp_path)
+    model.save("model")
+    monkeypatch.setattr(afield, "read", lambda _: afield.Dataset(features, None, None))
+    page = (Path(__file__).parents[2] / "docs" / "trust.md").read_text("utf-8")
+    names = {"ask": lambda row: labels[(features == row).all(axis=1).argmax()]}
+    exec(page.split("```python\n")[1].split("```")[0], names)
+    assert names["cut"].checked
+    assert names["accepted"].mean() == pytest.approx(names["cut"].share)
