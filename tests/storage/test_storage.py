@@ -73,6 +73,16 @@ def test_later_formats_still_open(version, name):
         np.testing.assert_allclose(local.predict_proba(features), answers, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["taught", "tags", "texts"])
+def test_format_4_still_opens(name):
+    folder = FORMAT_1.with_name("format_4")
+    recorded = json.loads((folder / "answers.json").read_text())
+    inputs = recorded["texts"] if name == "texts" else recorded["features"]
+    answers = afield.load(folder / name).predict_details(inputs)
+    for field, wanted in recorded[f"{name}_answers"].items():
+        np.testing.assert_allclose(getattr(answers, field), wanted, atol=1e-3)
+
+
 def test_format_3_keeps_the_names_of_columns():
     folder = FORMAT_1.with_name("format_3")
     assert afield.load(folder / "frame").feature_names_in_[-1] == "column_5"
