@@ -138,7 +138,8 @@ def test_rows_leave_where_they_leave_in_the_library(text_model, example, encoded
     text_model.predict(rows)
     assert len({depth for _, depth in encoded}) > 1
     assert len(encoded) < len(set(rows)) * len(text_model.model_.stages)
-    local = text_model.adapt(rows)
+    rows += reviews(300, seed=4)["text"].to_list()
+    local = text_model.adapt(rows[200:])
     assert local.model_.adaptation.ngram_exit
     for model in (text_model, local):
         predict = example(model)

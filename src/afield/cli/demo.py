@@ -28,9 +28,13 @@ def demo() -> None:
     new, truth = texts[is_new], tickets.labels[is_new]
     local = model.adapt(new)
     before = local.predict_details(new)
-    echo(f"\n2. Of {len(new)} unlabelled tickets of {_NEW_DOMAIN}, these seem to fit no class:")
-    for row in np.argsort(-before.unknown)[:3]:
-        echo(f"   unknown {before.unknown[row]:.2f}  {new[row]}")
+    unseen = ~np.isin(truth, model.classes_)
+    echo(
+        f"\n2. Predicted {len(new)} unlabelled tickets of {_NEW_DOMAIN}. {unseen.sum()} of them are "
+        f"about {truth[unseen][0]}, which is no class yet."
+    )
+    for row in range(3):
+        echo(f"   {before.labels[row]:<8} {before.confidence[row]:.2f}  {new[row]}")
 
     echo(f"\n3. It asks for {_ROUNDS * _ROWS_A_ROUND} labels, and the example's file answers:")
     labels = np.full(len(new), None)
