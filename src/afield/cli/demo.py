@@ -30,7 +30,7 @@ def demo() -> None:
     before = local.predict_details(new)
     unseen = ~np.isin(truth, model.classes_)
     echo(
-        f"\n2. Predicted {len(new)} unlabelled tickets of {_NEW_DOMAIN}. {unseen.sum()} of them are "
+        f"\n2. Predicted {len(new)} unlabelled tickets of {_NEW_DOMAIN}. {unseen.sum()} are "
         f"about {truth[unseen][0]}, which is no class yet."
     )
     for row in range(3):
