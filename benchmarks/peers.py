@@ -67,6 +67,7 @@ def int8_onnx(folder: Path, trial: list[str]) -> Encode:
         options.graph_optimization_level = level
         options.intra_op_num_threads = torch.get_num_threads()
         session = onnxruntime.InferenceSession(folder / "int8.onnx", options)
+        inputs = session.get_inputs()
 
         def encode(texts: list[str]) -> np.ndarray:
             order, means = np.argsort([len(text) for text in texts]), []
@@ -75,7 +76,7 @@ def int8_onnx(folder: Path, trial: list[str]) -> Encode:
                 feed = tokenizer(
                     some, padding=True, truncation=True, max_length=LENGTH, return_tensors="np"
                 )
-                states = session.run(None, {name: feed[name] for name in shapes})[0]
+                states = session.run(None, {each.name: feed[each.name] for each in inputs})[0]
                 mask = feed["attention_mask"][..., None]
                 means.append((states * mask).sum(axis=1) / mask.sum(axis=1))
             vectors = np.vstack(means)[np.argsort(order)]
