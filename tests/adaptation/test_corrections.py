@@ -107,12 +107,12 @@ def test_labels_of_one_class_alone_do_not_draw_the_other_rows_to_it(count, model
     assert model.adapt(features, flagged).class_shares_[0] == pytest.approx(0.5, abs=0.12)
 
 
-def test_labels_for_the_rows_in_doubt_help(model, world):
+def test_labels_for_the_least_confident_rows_help(model, world):
     gains = []
     for _ in range(5):
         features, labels = world.draw(1000, offset=world.far(2.5))
-        doubtful = np.argsort(model.adapt(features).predict_proba(features).max(axis=1))[:30]
-        few = np.where(np.isin(np.arange(1000), doubtful), labels, None)
+        uncertain = np.argsort(model.adapt(features).predict_proba(features).max(axis=1))[:30]
+        few = np.where(np.isin(np.arange(1000), uncertain), labels, None)
         gains.append(gain(model, features, labels, y=few) - gain(model, features, labels))
     assert np.mean(gains) > 0.03
 

@@ -264,6 +264,13 @@ def test_a_row_that_is_labelled_in_both_tables_counts_once(run, model):
     assert f"Learnt from {len(table)} labelled rows" in said
 
 
+def test_adapt_counts_only_the_labels_that_it_could_use(run, tiny, photos):
+    run("fit", photos, "-o", "model", "--encoder", tiny("vit"))
+    (photos / "day" / "red" / "cut.png").write_bytes(b"no")
+    said = run("adapt", "model", photos / "day", "--use-labels", "-o", "a").out
+    assert "Learnt from 12 labelled rows" in said
+
+
 def test_adapt_refuses_a_table_whose_labels_were_not_filled_in(run, model):
     NEW.head(20).select("text", label=None).write_csv("rows.csv")
     NEW.select("text").write_csv("new.csv")

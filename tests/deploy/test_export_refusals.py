@@ -55,6 +55,13 @@ def test_the_working_folder_is_not_replaced(model, tmp_path, monkeypatch):
         export(model, ".")
 
 
+def test_an_export_is_replaced_where_pathlib_cannot_tell_mounts(model, tmp_path, monkeypatch):
+    monkeypatch.delattr(Path, "is_mount")  # which raises on Windows under Python 3.11
+    for _ in range(2):
+        export(model, tmp_path / "out")
+    assert (tmp_path / "out" / "model.onnx").exists()
+
+
 @pytest.mark.parametrize("step", ["pathlib.Path.write_text", "os.fsync", "pathlib.Path.replace"])
 def test_a_failed_write_leaves_the_earlier_export(step, model, text_model, tmp_path, monkeypatch):
     def full(*_):

@@ -368,6 +368,7 @@ def test_killing_a_worker_midway_loses_and_repeats_no_row(
     assert calls[last][0] in [rows for rows, _ in calls[last + 1 :]], "its rows were done again"
 
 
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="its GPU is only declared")
 def test_where_there_is_a_gpu_each_task_takes_one(same, run, cluster, model):
     def gpus(device):
         (count,) = RemoteFunction(lambda *_: len(ray.get_gpu_ids()), device).map([0])
@@ -380,8 +381,6 @@ def test_where_there_is_a_gpu_each_task_takes_one(same, run, cluster, model):
     assert (
         "no GPU" in run("sweep", "spec.toml", "-o", "out", "--ray", cluster.address, status=2).err
     )
-    if shutil.which("nvidia-smi"):
-        pytest.skip("the rest is for a GPU that is only declared")
     with extra_node(cluster, num_gpus=1):
         same(*predict)
         assert (gpus("auto"), gpus("cpu")) == (1, 0)

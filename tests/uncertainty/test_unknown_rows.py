@@ -99,7 +99,7 @@ def test_wide_features_are_projected():
     assert roc_auc_score(labels == 4, model.predict_details(features).unknown) > 0.99
 
 
-def test_no_row_that_an_exit_doubts_leaves_there(text_model):
+def test_no_row_that_an_exit_suspects_leaves_there(text_model):
     texts = [*reviews(40, seed=3)["text"], "drill ? , novel", "? ? ? ?"]
     answers = text_model.predict_details(texts)
     model = text_model.model_

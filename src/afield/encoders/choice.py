@@ -95,7 +95,6 @@ def open_encoder(
         checkpoint.digest,
         exact=options.exact or style.exact or bool(options.tune),
         image_size=options.image_size,
-        legacy=False,
     )
     if kind != "image" and not checkpoint.takes_images:
         prompt = style.prompt or "mask" in options.readout.lower()

@@ -60,7 +60,7 @@ class EncoderSpec:
     prompt: bool = False
     exact: bool = False
     image_size: int | None = None
-    legacy: bool = True  # see `Checkpoint`
+    legacy: bool = False  # see `Checkpoint`
     clean_texts: bool = False  # see `TextPreprocessor`
 
 

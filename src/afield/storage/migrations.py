@@ -26,7 +26,7 @@ def migrate(description: Json, array_names: Iterable[str]) -> Json:
         "classes": description["classes"],
         "label_space": {},
         "settings": description["settings"],
-        "encoder": description["encoder"],
+        "encoder": description["encoder"] | {"legacy": True},
         "encoder_inside": description.get("encoder_inside", False),
         "tuned": {"weights": tuned} if tuned else None,
         "summary": description["fit"],
