@@ -219,7 +219,7 @@ def test_a_new_class_reaches_every_domain_and_earlier_tables_count(text_model, t
     assert state["classes"] == ["bad", "good", "odd"] and state["labels"] == 4
     assert {name for name, _ in state["cards"][0]["guesses"]} == {"bad", "good", "odd"}
     assert [domain["taught"] + domain["checks"] for domain in state["domains"]] == [3, 0, 0]
-    session.answer(state["cards"][0]["id"], ["good"], skip=False)
+    session.answer(state["cards"][0]["id"], ["good"])
     assert len(labels_in(names[2])) == 1 and len(labels_in(names[1])) == 4
 
 
@@ -239,3 +239,13 @@ def test_a_mistake_is_named_before_anything_is_encoded(run, text_model, encoded,
     encoded.clear()
     assert cause in run("label", "model", *arguments, "--port", "0", status=2).err
     assert not encoded and not Path("mine.csv").exists()
+
+
+def test_no_accuracy_is_shown_when_every_row_was_taught(start, browser, text_model):  # noqa: F811
+    table = reviews(8, seed=3).drop("domain")
+    text_model.adapt(table["text"], table["label"]).save("model")
+    table.drop("label").write_csv("new.csv")
+    with browser.new_page() as page:
+        page.goto(start("model", "new.csv", "--labels", "mine.csv")[1])
+        expect(page.locator("#accuracy")).to_contain_text("Every row has your label")
+        assert "%" not in page.inner_text("#accuracy")

@@ -90,3 +90,46 @@ def test_writers_at_once_lose_no_answer(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda text: write(tmp_path / "mine.csv", text, "good"), texts))
     assert set(afield.read(tmp_path / "mine.csv").inputs) == set(texts)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\none,"[1, 0, 0]"\ntwo,"[0, 1, 1]"\n',
+        "text,up,down\none,1,0\ntwo,1,1\n",
+        "text,up,down\n",
+    ],
+)
+def test_a_table_of_zeros_and_ones_is_refused_at_the_start(tmp_path, content):
+    (path := tmp_path / "mine.csv").write_text(content)
+    with pytest.raises(afield.AfieldError, match="another `labels=`"):
+        LabelsFile(path, ReadOptions(remembered={"label": ["up", "down"]}), [])
+
+
+def test_a_label_that_would_read_back_as_another_is_refused(tmp_path):
+    with pytest.raises(afield.AfieldError, match="would not read back"):
+        write(tmp_path / "mine.csv", "one", '["0", "1"]')
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+@pytest.mark.parametrize("label", ["stars", "label"])
+def test_a_bare_header_of_the_models_own_columns_takes_answers(tmp_path, suffix, label):
+    path = tmp_path / f"mine{suffix}"
+    if suffix == ".csv":
+        path.write_text(f"review,{label}\n")
+    else:
+        (book := openpyxl.Workbook()).active.append(["review", label])
+        book.save(path)
+    options = ReadOptions(remembered={"text": "review", "label": "stars"})
+    LabelsFile(path, options, []).write(as_inputs(["one"]), "good", {})
+    data = afield.read(path, text="review", label=label)
+    assert (data.inputs, data.labels.tolist()) == (["one"], ["good"])
+
+
+@pytest.mark.parametrize("name", ["=>", "+A1", "'tis"])
+def test_a_class_or_domain_that_looks_like_a_formula_reads_back(tmp_path, name):
+    path = tmp_path / "mine.csv"
+    LabelsFile(path, ReadOptions(), []).write(as_inputs(["one"]), name, {"domain": name})
+    data = afield.read(path)
+    assert data.labels.tolist() == data.domains.tolist() == [name]

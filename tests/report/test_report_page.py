@@ -286,3 +286,40 @@ def test_a_mistake_writes_nothing(run, small_model, tmp_path, arguments, cause):
     assert cause in run("report", small_model, "new.csv", *arguments, status=2).err
     assert [path.name for path in tmp_path.iterdir()] == ["new.csv"]
     assert Path("new.csv").read_bytes() == before
+
+
+def printed_commands():
+    printed = re.findall("<pre>(.*?)</pre>", Path("report.html").read_text("utf-8"))
+    return [shlex.split(html.unescape(command))[1:] for command in printed]
+
+
+def test_the_printed_commands_take_a_correction_that_can_use_labels(run, small_model):
+    table = reviews(30, seed=1)
+    table.select("text").write_csv("new.csv")
+    result = run("report", small_model, "new.csv", "--correction", "mean", "--to-label", "rows.csv")
+    fill_in("rows.csv", table["label"])
+    assert "--correction=safe" in advised(result)
+    run(*advised(result))
+
+
+@pytest.mark.parametrize(
+    ("labels", "last"), [(["0", "1"], "mine.csv"), (["[1, 0]", "[0, 1]"], "labels.csv")]
+)
+def test_the_page_is_given_a_table_that_it_can_write(run, tiny, labels, last):
+    table = reviews(20).select("text")
+    afield.Classifier(tiny("bert")).fit(table["text"], [0, 1] * 10).save("model")
+    table.write_csv("new.csv")
+    table[:2].with_columns(label=pl.Series(labels)).write_csv("mine.csv")
+    run("report", "model", "new.csv", "--labels", "mine.csv")
+    label = printed_commands()[0]
+    assert label[0] == "label" and "mine.csv" in label and label[-3] == last
+
+
+def test_the_page_is_never_advised_for_precomputed_features(run):
+    world = World()
+    features, labels = world.draw(6)
+    model = afield.Classifier("precomputed").fit(*world.sources(4))
+    model.adapt(features, labels).save("model")
+    pl.DataFrame({"features": features}).write_parquet("new.parquet")
+    run("report", "model", "new.parquet")
+    assert [command[0] for command in printed_commands()] == ["report", "predict"]

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, echo
 
@@ -15,6 +15,9 @@ from afield.cli import options
 from afield.cli.reading_options import as_arguments, reading_options
 from afield.errors import AfieldError, has_extra, listing
 from afield.io.options import ReadOptions
+
+if TYPE_CHECKING:
+    from afield.classifier import Classifier
 
 
 @options.with_options(reading=reading_options)
@@ -42,6 +45,7 @@ def report(
 
     It writes one HTML page, and needs no labels.
     """
+    from afield.adaptation.registry import check_correction
     from afield.classifier import load
     from afield.deploy.batch.reading import LabelTable
     from afield.io.classes import NO_CLASS
@@ -79,13 +83,17 @@ def report(
             written.remove(name)
     arguments = [model, *data, *as_arguments(reading)]
     arguments += [f"--balance={item}" for item in balance or ()]
-    arguments += [f"--correction={correction}"] * bool(correction)
-    plan = _Plan(arguments, labels, written, goal, output)
+    uses_labels = check_correction(classifier.correction) in ("auto", "safe")
+    advised = correction if uses_labels else "safe"
+    arguments += [f"--correction={advised}"] * bool(advised)
     # The page names images by their paths, and reads the data again.
-    first = next(iter(found.values())).least_certain[:1]
-    shown = all(isinstance(row.input, str | tuple | os.PathLike) for row in first)
-    holds_images = classifier.model_.kind == "image" and not shown
-    steps = list(plan.steps(shown and "-" not in data, ".parquet" if holds_images else ".xlsx"))
+    kind = classifier.model_.kind
+    items = (item for sample in samples.values() for item in sample.inputs.items)
+    holds_images = kind == "image" and not all(isinstance(item, os.PathLike) for item in items)
+    on_page = kind != "features" and not holds_images and "-" not in data
+    editable = on_page and bool(labels) and _page_can_write(labels[-1], classifier, reading)
+    plan = _Plan(arguments, labels, editable, written, goal, output)
+    steps = list(plan.steps(on_page, ".parquet" if holds_images else ".xlsx"))
     write_page(
         output,
         found,
@@ -116,6 +124,7 @@ class _Plan:
 
     arguments: list[str]  # the model, the data and how to read it
     labels: list[str]
+    editable: bool  # whether the page can write to the last of them
     worksheets: list[str]
     goal: float
     report: str
@@ -128,8 +137,7 @@ class _Plan:
                 f"Fill in the label column of {' and '.join(self.worksheets)}, from the top, then"
             )
         elif on_page:
-            editable = tables and Path(tables[-1]).suffix.lower() in (".csv", ".tsv", ".xlsx")
-            tables = tables if editable else [*tables, _free_name("labels", ".csv")]
+            tables = tables if self.editable else [*tables, _free_name("labels", ".csv")]
             extra = "" if has_extra("serve") else " It needs the extra serve."
             text = f"Label rows in a web page, which shows what each label has bought.{extra}"
             yield text, self._command("label", tables)
@@ -146,6 +154,16 @@ class _Plan:
         labels = (word for table in tables for word in ("--labels", table))
         words = ["afield", name, *self.arguments, *labels, "--min-accuracy", str(self.goal)]
         return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, *further])
+
+
+def _page_can_write(table: str, model: "Classifier", reading: ReadOptions) -> bool:
+    from afield.labelling.table import LabelsFile
+
+    try:
+        LabelsFile.for_model(table, model, reading, [])
+    except AfieldError:
+        return False
+    return True
 
 
 def _free_name(stem: str, suffix: str) -> str:

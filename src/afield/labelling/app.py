@@ -40,11 +40,10 @@ class View(BaseModel):
 
 
 class Answer(View):
-    """A row's labels: none of the classes if empty, and taken back if None."""
+    """A row's labels: none of the classes if empty, and a skip if None."""
 
     id: str
     labels: list[Annotated[str, StringConstraints(pattern=r"\S")]] | None = Field(max_length=1000)
-    skip: bool = False
 
 
 def create_app(session: Session, project: Project) -> FastAPI:
@@ -63,7 +62,12 @@ def create_app(session: Session, project: Project) -> FastAPI:
 
     @app.post("/answer")
     def answer(given: Answer) -> Response:
-        session.answer(given.id, given.labels, skip=given.skip)
+        session.answer(given.id, given.labels)
+        return state(given)
+
+    @app.post("/undo")
+    def undo(given: Answer) -> Response:
+        session.undo(given.id, given.labels)
         return state(given)
 
     @app.post("/predictions")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from afield.adaptation.registry import balance_shares
 from afield.classifier import Classifier
 from afield.deploy.batch.prediction import PredictSettings, predict_job
 from afield.deploy.batch.reading import LabelTable, reading_for
@@ -44,9 +45,8 @@ class Project:
         self._model, self._data, self._reading = model, data, reading
         self._tables, self._settings = tables, settings
         self._goal = check_goal(settings.min_accuracy)
-        options = reading_for(model, ReadOptions(), "any")  # as `LabelTable.read` has them
-        options = replace(options, remembered={**options.remembered, **reading.columns})
-        self._file = LabelsFile(tables[-1], options, data)
+        self._file = LabelsFile.for_model(tables[-1], model, reading, data)
+        model.applied_correction(informed=True)  # which refuses one that cannot use labels
         self.output = f"predictions{'.xlsx' if data[0].lower().endswith('.xlsx') else '.csv'}"
         if model.model_.kind == "features":
             raise AfieldError(
@@ -57,7 +57,10 @@ class Project:
     def open_session(self) -> Session:
         """Encode a sample of each of the largest domains, and learn the labels so far."""
         model, balance, keep = self._model, self._settings.balance, self._settings.keep
-        samples = read_samples(model, self._data, self._reading, self._read_labels(), balance)
+        table, space = self._read_labels(), model.model_.label_space
+        if balance is not None:
+            balance_shares(balance, space.including(table.labels) if table else space)
+        samples = read_samples(model, self._data, self._reading, table, balance)
         items = (item for sample in samples.values() for item in sample.inputs.items)
         if model.model_.kind == "image" and not all(isinstance(i, os.PathLike) for i in items):
             raise AfieldError(

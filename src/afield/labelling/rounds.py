@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from afield.deploy.batch.reading import LabelTable, assess_domain
 from afield.deploy.batch.sampling import Sample
 from afield.io.inputs import Hashes, Inputs
 from afield.io.labels import label_text
-from afield.report.sample import DomainSample
+from afield.report.sample import DomainSample, usable_balance
 from afield.uncertainty.checks import Mask, reserved_for_checks
 
 Purpose = Literal["teach", "check"]
@@ -51,9 +50,9 @@ class DomainRounds:
         twin, self._rows = model.model_.in_memory(sample.inputs)
         self.hashes = self._rows.content_hashes()
         start = model.with_model(twin)
-        start = start if keep else start.adapt(self._rows, balance=balance)
-        own = Sample(name, self._rows, sample.rows - sample.empty)
-        self._assess = partial(assess_domain, start, own, balance=balance, keep=True)
+        if not keep:
+            start = start.adapt(self._rows, balance=usable_balance(model, balance, None))
+        self._start, self._balance = start, balance
         self._before = self._assess(None, self.hashes).accuracy
         self._learnt: object = None
         self.figures: dict[str, Any] = {}
@@ -84,6 +83,11 @@ class DomainRounds:
             changed = float(differ.sum() / max(len(differ), 1))
         progress = self._progress(int(taught.sum()), int(checks.sum()), changed, bool(begun.any()))
         self.figures, self._learnt = progress | self._figures(found), news
+
+    def _assess(self, table: LabelTable | None, in_data: Hashes) -> Assessment:
+        own = Sample(self.name, self._rows, self.sample.rows - self.sample.empty)
+        balance = usable_balance(self._model, self._balance, table)
+        return assess_domain(self._start, own, table, in_data, balance=balance, keep=True)
 
     def _own_rows(self, table: LabelTable, in_data: Hashes) -> LabelTable | None:
         """The table's rows that concern this domain."""
@@ -124,6 +128,7 @@ class DomainRounds:
         return {
             "name": self.name,
             "measured": found.checked,
+            "all_taught": bool(found.taught[found.predictions.present].all()),
             "accuracy": asdict(found.accuracy),
             "before": asdict(self._before),
             "accepted": {"share": cut.share, "more": cut.more_checks},

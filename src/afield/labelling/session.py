@@ -74,19 +74,28 @@ class Session:
                 "cards": next(filter(None, (self._cards(each, purpose) for each in due)), []),
             }
 
-    def answer(self, key: str, labels: list[str] | None, *, skip: bool) -> None:
-        """Skip a row, save its labels, or with neither take back what was last done to it."""
+    def answer(self, key: str, labels: list[str] | None) -> None:
+        """Save a row's labels, or with None skip it."""
         domain, row = self._find(key)
         with self._lock:
-            if skip:
+            if labels is None:
                 self._skipped.add(int(key))
-            elif labels is None and int(key) in self._skipped:
-                self._skipped.remove(int(key))
             else:
                 further: dict[str, Any] = {"row": int(domain.sample.row_numbers[row])}
-                further |= {"domain": domain.name or None} if len(self._domains) > 1 else {}
+                further |= {"domain": domain.name} if domain.name else {}
                 self._file.write(domain.sample.inputs[[row]], self._cell(labels), further)
                 self._skipped.discard(int(key))
+                self._stamp = ()
+            self._changed()
+
+    def undo(self, key: str, labels: list[str] | None) -> None:
+        """Take back that answer, and nothing that another tab or program has done since."""
+        domain, row = self._find(key)
+        with self._lock:
+            if labels is None:
+                self._skipped.discard(int(key))
+            else:
+                self._file.take_back(domain.sample.inputs[[row]], self._cell(labels))
                 self._stamp = ()
             self._changed()
 
@@ -102,9 +111,7 @@ class Session:
             raise AfieldError("That row is not in the data any more. Reload the page.")
         return self._places[key]
 
-    def _cell(self, labels: list[str] | None) -> str | None:
-        if labels is None:
-            return None
+    def _cell(self, labels: list[str]) -> str:
         if self._model.label_space.multi_label:
             return json.dumps(labels, ensure_ascii=False)
         return labels[0] if labels else NO_CLASS
@@ -133,22 +140,30 @@ class Session:
         with self._lock:
             self._wake.clear()
             changes, table, skipped = self._changes, self._table, list(self._skipped)
+        problems = [self._learn_in(domain, table, skipped) for domain in self._domains]
+        self._problem, self._learnt = next(filter(None, problems), None), changes
+
+    def _learn_in(
+        self, domain: DomainRounds, table: LabelTable | None, skipped: list[int]
+    ) -> str | None:
+        """Return what went wrong, which stops neither the answers nor the other domains."""
         try:
-            for domain in self._domains:
-                domain.learn(table, self._in_data, skipped)
-        finally:
-            self._learnt = changes
+            domain.learn(table, self._in_data, skipped)
+        except AfieldError as error:
+            cause = str(error)
+        except Exception:
+            log.error("Learning failed:\n%s", traceback.format_exc())
+            cause = "The terminal says why."
+        else:
+            return None
+        if not domain.figures:  # At the start, the page needs figures and rows to show.
+            domain.learn(None, self._in_data, skipped)
+        where = f" in {domain.name}" if domain.name else ""
+        return f"Your labels are saved, but the model cannot learn them{where}. {cause}"
 
     def _keep_learning(self) -> None:
         while self._wake.wait():
-            try:
-                self._learn()
-                self._problem = None
-            except AfieldError as error:
-                self._problem = f"Your labels are saved, but the model cannot learn them. {error}"
-            except Exception:  # The answers must still be taken.
-                log.error("Learning failed:\n%s", traceback.format_exc())
-                self._problem = "Your labels are saved, but learning failed. The terminal says why."
+            self._learn()
 
     def _turn(self, domain: DomainRounds) -> tuple[bool, int]:
         answered = len(self._labelled.intersection(domain.hashes.tolist()))

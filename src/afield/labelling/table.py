@@ -5,7 +5,8 @@ import hashlib
 import io
 import os
 import re
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,27 @@ from typing import Any
 import polars as pl
 from filelock import FileLock
 
+from afield.classifier import Classifier
+from afield.deploy.batch.reading import reading_for
 from afield.deploy.batch.sampling import inputs_of
 from afield.errors import AfieldError
 from afield.io.cache_folder import cache_folder
-from afield.io.classes import has_label
 from afield.io.formats.delimited import find_delimiter
 from afield.io.formats.files import file_table
 from afield.io.formats.table import SAMPLE_ROWS
 from afield.io.formats.text_file import TextFile
-from afield.io.inputs import Inputs
-from afield.io.labels import label_text
+from afield.io.formats.unpacked import lasting_path
+from afield.io.inputs import Inputs, is_missing
+from afield.io.label_format import list_items, listed_format
+from afield.io.labels import label_key, label_text
 from afield.io.names import name_key
 from afield.io.options import ReadOptions
 from afield.io.output.atomic import check_writable, replacing
 from afield.io.output.tables import csv_text
 from afield.io.reading import Source
 from afield.io.reading.parts import Part
+
+_Labels = frozenset[str] | None  # of one row; None if it has not been labelled
 
 _UNFIT_FOR_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
@@ -83,7 +89,8 @@ class _Contents:
     """A table as `predict` reads it."""
 
     columns: dict[str, str]  # by role
-    rows: dict[int, tuple[int, bool]]  # by row number, the content hash and whether it has a label
+    rows: dict[int, tuple[int, _Labels]]  # by row number, the content hash and the labels
+    names_in_one_column: bool = True  # the only form of labels that the page can write
 
 
 class LabelsFile:
@@ -95,34 +102,72 @@ class LabelsFile:
             raise AfieldError(f"The page saves labels as .csv, .tsv or .xlsx, not as {path}.")
         check_writable(path, data)
         self._last_read: tuple[bytes, _Contents] = (b"", _Contents({}, {}))
+        self._check_form()
+
+    @classmethod
+    def for_model(
+        cls, path: str, model: Classifier, reading: ReadOptions, data: list[str]
+    ) -> "LabelsFile":
+        """The table, read as `LabelTable.read` would."""
+        options = reading_for(model, ReadOptions(), "any")
+        remembered = {**options.remembered, **reading.columns}
+        return cls(path, replace(options, remembered=remembered), data)
 
     def has_labels(self) -> bool:
         """Whether any row has a label."""
-        return any(labelled for _, labelled in self._read(self.path).rows.values())
+        return any(labels is not None for _, labels in self._read(self.path).rows.values())
 
     def write(self, row: Inputs, label: str | None, further: dict[str, Any]) -> None:
         """Set or clear the label of one input. A new row also gets the `further` cells."""
-        locks = cache_folder() / "locks"
+        with self._locked():
+            numbers = list(self._labels_of(row))
+            values = {"label": label} if numbers else self._new_row(row, label, further)
+            self._save(row, numbers, values)
+
+    def take_back(self, row: Inputs, label: str) -> None:
+        """Clear the label of one input, unless someone has changed or removed it since."""
+        with self._locked():
+            found, given = self._labels_of(row), _comparable(label)
+            if numbers := [number for number, labels in found.items() if labels == given]:
+                self._save(row, numbers, {"label": None})
+
+    def _labels_of(self, row: Inputs) -> dict[int, _Labels]:
+        """By number, those of the table's rows that hold this input."""
+        wanted, rows = int(row.content_hashes()[0]), self._read(self.path).rows
+        return {number: labels for number, (key, labels) in rows.items() if key == wanted}
+
+    def _save(self, row: Inputs, numbers: list[int], values: dict[str, Any]) -> None:
+        before = self._read(self.path)
+        written = (int(row.content_hashes()[0]), _comparable(values["label"]))
+        with replacing(self.path) as temporary:
+            numbers = self._edit(before.columns, numbers, values, temporary)
+            if self._read(temporary).rows != before.rows | dict.fromkeys(numbers, written):
+                raise AfieldError(
+                    f"{self.path} would not read back as it should: its inputs or labels are "
+                    "formulas, or a cell cannot hold this row or label. Paste them as values, or "
+                    "skip the row."
+                )
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
         name = hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()
         try:
-            with FileLock(locks / name), replacing(self.path) as temporary:
+            with FileLock(cache_folder() / "locks" / name):
                 self._check_closed()
-                before, wanted = self._read(self.path), int(row.content_hashes()[0])
-                numbers = [number for number, (key, _) in before.rows.items() if key == wanted]
-                values = {"label": label} if numbers else self._new_row(row, label, further)
-                numbers = self._edit(before.columns, numbers, values, temporary)
-                expected = before.rows | dict.fromkeys(numbers, (wanted, label is not None))
-                if self._read(temporary).rows != expected:
-                    raise AfieldError(
-                        f"{self.path} would not read back as it should: its inputs or labels are "
-                        "formulas, or a cell cannot hold this row. Paste them as values, or skip "
-                        "the row."
-                    )
+                self._check_form()
+                yield
         except OSError as error:
             raise AfieldError(
                 f"{self.path} cannot be written ({error.strerror}). Close any program that has it "
                 "open, check the free space, and answer again."
             ) from None
+
+    def _check_form(self) -> None:
+        if not self._read(self.path).names_in_one_column:
+            raise AfieldError(
+                f"{self.path} has its labels in several columns or as lists of 0 and 1, which the "
+                "page cannot write. Keep it, and name a new table after it with another `labels=`."
+            )
 
     def _check_closed(self) -> None:
         """A spreadsheet would later save its own copy over the new answers."""
@@ -136,7 +181,7 @@ class LabelsFile:
     def _new_row(self, row: Inputs, label: str | None, further: dict[str, Any]) -> dict[str, Any]:
         item, folder = row.items[0], self.path.absolute().parent
         if row.kind == "image":  # A relative path survives a move of the whole folder.
-            image = Path(item).absolute()
+            image = lasting_path(item)
             item = (image.relative_to(folder) if folder in image.parents else image).as_posix()
         names = ("image",) if row.kind == "image" else ("text", "text_pair")
         parts = item if row.kind == "pair" else [item]
@@ -178,22 +223,42 @@ class LabelsFile:
             # A new version lies in a temporary folder, but names its images from the table's.
             table = replace(file_table(path, self._options, cleanup), folder=self.path.parent)
             if not any(map(len, table.frames(1))):
-                return _Contents({}, {})
+                return _header_only(self._options.with_remembered(table.style.headings))
             part = Part(replace(table, name=str(self.path)), self._options)
             part.counts = part.survey()
             source = Source([part], [""], self._options)
-            roles, rows = part.roles, dict[int, tuple[int, bool]]()
+            roles, rows = part.roles, dict[int, tuple[int, _Labels]]()
             for chunk in source.chunks():
                 hashes = inputs_of(chunk.dataset, source.kind).content_hashes().tolist()
                 labels = chunk.dataset.labels
-                labelled = [False] * len(hashes) if labels is None else has_label(labels).tolist()
-                known = zip(hashes, labelled, strict=True)
+                cells = [None] * len(hashes) if labels is None else labels.tolist()
+                known = zip(hashes, map(_comparable, cells), strict=True)
                 rows |= dict(zip(chunk.row_numbers.tolist(), known, strict=True))
         columns = {"image" if roles.kind == "image" else "text": roles.inputs[0]}
         if roles.kind == "pair":
             columns["text_pair"] = roles.inputs[-1]
         named = {"label": next(iter(roles.labels), None), "domain": roles.domain}
-        return _Contents(columns | {role: name for role, name in named.items() if name}, rows)
+        columns |= {role: name for role, name in named.items() if name}
+        listed = listed_format(part.counts.labels, roles.labels)
+        return _Contents(columns, rows, listed is None or listed.form == "lists")
+
+
+def _header_only(options: ReadOptions) -> _Contents:
+    """With no row to guess from, the columns are those that the model knows by name."""
+    named = {"text": options.text_columns, "label": options.label_columns}
+    columns = {role: names[0] for role, names in named.items() if names}
+    others = {"text_pair": options.text_pair, "image": options.image, "domain": options.domain}
+    columns |= {role: name for role, name in others.items() if name}
+    return _Contents(columns, {}, len(options.label_columns) <= 1)
+
+
+def _comparable(cell: Any) -> _Labels:
+    """The same for a cell and for what is read from it, whose spelling other rows may sway."""
+    if is_missing(cell):
+        return None
+    items = cell if isinstance(cell, list) else list_items(label_text(cell))
+    labels = [cell] if items is None else items
+    return frozenset(label_key(label).rstrip(".,") for label in labels)
 
 
 def _has_content(path: Path) -> bool:

@@ -23,7 +23,14 @@ from afield.report.labelled import Measured, measure
 from afield.report.ood import OodScores, measure_ood
 from afield.report.page import write_page
 from afield.report.rows import Row, RowLists
-from afield.report.sample import NOTHING_TO_READ, Answers, DomainSample, ScoredRows, sample_size
+from afield.report.sample import (
+    NOTHING_TO_READ,
+    Answers,
+    DomainSample,
+    ScoredRows,
+    sample_size,
+    usable_balance,
+)
 from afield.report.verdict import Context, Verdict
 from afield.report.worksheet import write_worksheet
 from afield.uncertainty.accuracy import Basis, SourceBaseline
@@ -122,8 +129,9 @@ class Diagnosis(RowLists):
         if not len(sample.inputs):
             raise NoInputError(NOTHING_TO_READ)
         own = Sample(name, sample.inputs, sample.rows - sample.empty)
-        assess = partial(assess_domain, model, own, in_data=in_data, balance=balance, keep=keep)
-        self._assessment, self._without_labels = assess(table), partial(assess, None)
+        assess = partial(assess_domain, model, own, in_data=in_data, keep=keep)
+        self._assessment = assess(table, balance=balance)
+        self._without_labels = partial(assess, None, balance=usable_balance(model, balance, None))
         self._labels = table.labels_for(own.inputs, name) if table else np.full(len(own), None)
         self.model, self._sample = self._assessment.model, sample
         self.kept, self.taught = self.model is model, self.model.model_.labels_learnt

@@ -11,7 +11,7 @@ from afield.classifier import Classifier
 from afield.deploy.batch.reading import LabelTable, reading_for
 from afield.deploy.batch.sampling import by_domain, inputs_of
 from afield.encoders.readout import Floats
-from afield.io.classes import Codes, has_label
+from afield.io.classes import Codes, has_label, match_classes
 from afield.io.inputs import Hashes, Inputs
 from afield.io.names import name_key
 from afield.io.options import ReadOptions
@@ -88,6 +88,18 @@ def sample_size(model: Classifier, balance: Mapping[Any, Any] | None, labels: in
     """Enough to examine, to adapt as on the whole domain, and to tell checks from other labels."""
     correction = model.applied_correction(informed=balance is not None or labels > 0)
     return max(ROWS_EXAMINED, model.model_.sample_size(correction) + 1, 2 * labels)
+
+
+def usable_balance(
+    model: Classifier, balance: Mapping[Any, Any] | None, table: LabelTable | None
+) -> Mapping[Any, Any] | None:
+    """The balance, unless it names a class that only labels beyond this table would add."""
+    if balance is None:
+        return None
+    space = model.model_.label_space
+    classes = (space.including(table.labels) if table else space).classes
+    _, unknown = match_classes(np.fromiter(dict(balance), dtype=object), classes)
+    return None if unknown else balance
 
 
 def read_samples(

@@ -11,6 +11,7 @@ import polars as pl
 
 from afield.errors import AfieldError
 from afield.io.formats.table import Style
+from afield.io.formats.unpacked import lasting_path
 from afield.io.images import open_image
 from afield.io.inputs import Kind
 from afield.io.output.tables import open_output
@@ -31,7 +32,7 @@ def write_worksheet(
         "row": [row.number for row in rows],
         "label": pl.Series([None] * len(rows), dtype=pl.String),
     }
-    if len(domains) > 1:
+    if any(domains):
         columns["domain"] = [name for name, own in domains.items() for _ in own]
     columns |= _input_columns(rows, spec.kind, Path(path))
     if spec.kind == "features" and spec.revision:
@@ -52,7 +53,7 @@ def _input_columns(rows: list[Row], kind: Kind, path: Path) -> dict[str, Any]:
         vectors = pl.Series(np.stack(inputs)).arr.to_list()
         return ({"made_from": captions} if any(captions) else {}) | {"features": vectors}
     if all(isinstance(image, str | os.PathLike) for image in inputs):
-        return {"image": [str(Path(image).absolute()) for image in inputs]}
+        return {"image": [str(lasting_path(image)) for image in inputs]}
     if path.suffix.lower() != ".parquet":
         raise AfieldError(
             "These images are not files, so a table cannot name them. Give the table a name "

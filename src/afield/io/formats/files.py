@@ -2,6 +2,7 @@
 
 import atexit
 import gzip
+import logging
 import re
 import shutil
 import sys
@@ -29,10 +30,13 @@ from afield.io.formats.json_tables import json_table
 from afield.io.formats.parquet import parquet_table
 from afield.io.formats.table import Table
 from afield.io.formats.text_file import TextFile
+from afield.io.formats.unpacked import unpack_to_cache
 from afield.io.images import IMAGE_SUFFIXES
 from afield.io.limits import check_unpacked
 from afield.io.names import split_word
 from afield.io.options import ReadOptions
+
+logger = logging.getLogger(__name__)
 
 _DISK_BLOCK = 4096  # what even an empty file may take
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
@@ -111,10 +115,7 @@ def _zip_table(
     archive: zipfile.ZipFile, name: str, packed: Path, options: ReadOptions, cleanup: ExitStack
 ) -> Table:
     """Open what a zip holds: its one table, which may name images there, or its folders."""
-    folder, shown = Path(tempfile.mkdtemp(prefix="afield-")), Path(name)
-    remove = partial(shutil.rmtree, folder, ignore_errors=True)
-    atexit.register(remove)  # The paths of its images are used after the source is closed.
-    archive.extractall(folder)
+    folder, shown = _unpacked(archive, name, cleanup), Path(name)
     tops = [entry for entry in folder.iterdir() if not is_hidden(entry.name)]
     if len(tops) == 1 and tops[0].is_dir() and tops[0].name != options.split:
         folder, shown = tops[0], shown / tops[0].name  # the folder that was zipped
@@ -122,9 +123,8 @@ def _zip_table(
     images = [parts for parts in files if suffix_of(parts) in IMAGE_SUFFIXES]
     texts = [parts for parts in files if suffix_of(parts) in TEXT_SUFFIXES and len(parts) > 1]
     tables = [parts for parts in files if suffix_of(parts) in TABLE_SUFFIXES]
-    if not images:
-        cleanup.callback(remove)
-        tables = files if len(files) == 1 else tables
+    if not images and len(files) == 1:
+        tables = files
     inputs = images or (texts if len(texts) > 2 * len(tables) else [])
     classes = {parts[-2] for parts in inputs if len(parts) > 1 and not split_word(parts[-2])}
     if not tables or len(classes) > 1:
@@ -140,6 +140,26 @@ def _zip_table(
         folder.joinpath(*parts), str(shown.joinpath(*parts)), packed, options, cleanup
     )
     return replace(table, is_split=bool(chosen))
+
+
+def _unpacked(archive: zipfile.ZipFile, name: str, cleanup: ExitStack) -> Path:
+    """The paths of images are used after the source is closed, and in tables of labels."""
+    members = [tuple(member.split("/")) for member in archive.namelist()]
+    has_images = any(suffix_of(parts) in IMAGE_SUFFIXES for parts in members)
+    if has_images:
+        try:
+            return unpack_to_cache(archive)
+        except OSError as error:
+            logger.warning(
+                "%s cannot be unpacked in the cache folder (%s), so labels for its images will "
+                "not last. To label them, unpack it yourself.",
+                *(name, error.strerror),
+            )
+    folder = Path(tempfile.mkdtemp(prefix="afield-"))
+    remove = partial(shutil.rmtree, folder, ignore_errors=True)
+    (atexit.register if has_images else cleanup.callback)(remove)
+    archive.extractall(folder)
+    return folder
 
 
 def _first_bytes(path: Path) -> bytes:

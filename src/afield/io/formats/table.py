@@ -13,6 +13,15 @@ import polars as pl
 
 SAMPLE_ROWS = 1000
 TEMPORAL = date | time | timedelta
+_CALL = r"(?:\w\(|\w\|.*!)"  # a function, or a program as in cmd|'/c calc'!A0
+_OPERATION = r"""[\w)"%']\s*[-+*/^&=<>!]+\s*[\w("$.]"""
+_FORMULA = rf"""(?sx) ^\s* (?: =
+    | [-+] .* (?: {_CALL} | {_OPERATION} )
+    | [-+]+ \s* (?: \( | \$?[A-Za-z]{{1,3}}\$?\d+\b )  # a bracket or a cell reference
+    # After @, a space ends the formula unless an operator joins it: that is a mention.
+    | @ \s* (?: \S | "[^"]*" | \s*[-+*/&^=<>]\s* )* {_CALL} )"""
+# A number such as -1e-10, and the options that `embed` writes beside its features.
+_NO_FORMULA = r"^(?:[-+][\d.,]+[eE][-+]\d+|--encoder [-\w ,./:@~]+)$"
 
 T = TypeVar("T")
 
@@ -55,6 +64,11 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
+
+
+def is_formula(texts: pl.Series) -> pl.Series:
+    """Which of these a spreadsheet would run, so that CSV guards them with an apostrophe."""
+    return (texts.str.contains(_FORMULA) & ~texts.str.contains(_NO_FORMULA)).fill_null(False)
 
 
 def nested_as_text(column: pl.Series) -> pl.Series:

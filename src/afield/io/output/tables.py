@@ -16,7 +16,7 @@ from typing import Any, TextIO
 import polars as pl
 
 from afield.errors import AfieldError
-from afield.io.formats.table import TEMPORAL, Style, nested_as_text
+from afield.io.formats.table import TEMPORAL, Style, is_formula, nested_as_text
 from afield.io.names import unused_name
 from afield.io.output.atomic import AnyPath
 from afield.io.output.overwrite import check_replaceable, replacing_output
@@ -28,15 +28,6 @@ Emit = Callable[[str], object]
 
 _EXACT_INTEGERS = 10**15  # Excel rounds longer numbers, such as ids.
 _DATE_FORMATS: dict[type, str] = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss"}
-_CALL = r"(?:\w\(|\w\|.*!)"  # a function, or a program as in cmd|'/c calc'!A0
-_OPERATION = r"""[\w)"%']\s*[-+*/^&=<>!]+\s*[\w("$.]"""
-_FORMULA = rf"""(?sx) ^\s* (?: =
-    | [-+] .* (?: {_CALL} | {_OPERATION} )
-    | [-+]+ \s* (?: \( | \$?[A-Za-z]{{1,3}}\$?\d+\b )  # a bracket or a cell reference
-    # After @, a space ends the formula unless an operator joins it: that is a mention.
-    | @ \s* (?: \S | "[^"]*" | \s*[-+*/&^=<>]\s* )* {_CALL} )"""
-# A number such as -1e-10, and the options that `embed` writes beside its features.
-_NO_FORMULA = r"^(?:[-+][\d.,]+[eE][-+]\d+|--encoder [-\w ,./:@~]+)$"
 
 
 @dataclass(frozen=True)
@@ -149,9 +140,9 @@ def _delimited(emit: Emit, style: Style, separator: str = ",") -> Iterator[Write
         if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
             return column
         text = column.cast(pl.String)
-        runs = text.str.contains(_FORMULA) & ~text.str.contains(_NO_FORMULA)
+        runs = is_formula(text)
         formulas += int(runs.sum())
-        return ("'" + text).zip_with(runs.fill_null(False), text).alias(column.name)
+        return ("'" + text).zip_with(runs, text).alias(column.name)
 
     def write(frame: pl.DataFrame) -> None:
         nonlocal started

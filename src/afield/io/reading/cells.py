@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from afield.errors import AfieldError
+from afield.io.formats.table import is_formula
 from afield.io.label_format import Cell, items_of
 from afield.io.labels import label_text
 from afield.io.limits import MAX_NESTING, MAX_TEXT_CHARACTERS
@@ -84,7 +85,8 @@ def label_values(column: pl.Series) -> list[Any]:
 def label_texts(column: pl.Series) -> list[str]:
     """Return `label_text` of each cell. A spreadsheet's error is no label."""
     if column.dtype == pl.String or column.dtype.is_integer():
-        return column.cast(pl.String).str.strip_chars().replace(_ERRORS, "").fill_null("").to_list()
+        texts = _unguarded(column.cast(pl.String))
+        return texts.str.strip_chars().replace(_ERRORS, "").fill_null("").to_list()
     return [label_text(value) for value in label_values(column)]
 
 
@@ -131,6 +133,14 @@ def with_paths(frame: pl.DataFrame, paths: Sequence[str]) -> pl.DataFrame:
             cells = [_cell(list(_follow(value, steps))) for value in parsed[top]]
             added.append(pl.Series(path, cells, dtype=pl.String))
     return frame.with_columns(added)
+
+
+def _unguarded(texts: pl.Series) -> pl.Series:
+    """Without the apostrophe that our CSV puts before a class such as "=>"."""
+    if not texts.str.starts_with("'").any():
+        return texts
+    bare = texts.str.strip_prefix("'")
+    return bare.zip_with(is_formula(bare), texts)
 
 
 def _texts(column: pl.Series) -> list[str | None]:

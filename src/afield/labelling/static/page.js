@@ -87,11 +87,11 @@ function pollLater() {
 }
 
 /** The page moves on only once the server has the answer on disk. */
-async function save(body, then) {
+async function save(path, body, then) {
   if (saving) return;
   saving = true;
   try {
-    await ask("answer", body);
+    await ask(path, body);
     complain(null, "answer");
     then();
     sessionStorage.afield = JSON.stringify(tab);
@@ -108,7 +108,7 @@ async function save(body, then) {
 function answer(labels) {
   const answered = card;
   if (!answered) return;
-  save({ id: answered.id, labels, skip: labels === null }, () => {
+  save("answer", { id: answered.id, labels }, () => {
     tab.history = [...tab.history.slice(-49), { card: answered, labels }];
     show(state.cards[0]);
   });
@@ -117,7 +117,7 @@ function answer(labels) {
 function undo() {
   const last = tab.history.at(-1);
   if (!last) return;
-  save({ id: last.card.id, labels: null, skip: false }, () => {
+  save("undo", { id: last.card.id, labels: last.labels }, () => {
     tab.history.pop();
     show(last.card, last.labels);
   });
@@ -321,8 +321,11 @@ function drawFigures() {
   const start = domain.taught + checks ? ` Before your labels: ${span(before)}.` : "";
   const measure = state.several ? "precision" : "accuracy";
   const title = state.several ? "Tags that are right" : "Accuracy";
-  drawSection("#accuracy", [title, percent(accuracy.expected), `likely ${span(accuracy)}`, basis + start]);
-  drawGauge(find("#accuracy .gauge"), accuracy);
+  const figures = domain.all_taught
+    ? ["", "Every row has your label.", "No row is left to measure the model on."]
+    : [percent(accuracy.expected), `likely ${span(accuracy)}`, basis + start];
+  drawSection("#accuracy", [title, ...figures]);
+  drawGauge(find("#accuracy .gauge"), accuracy).hidden = domain.all_taught;
   const goal = `Can be accepted at ${+(100 * state.goal).toFixed(2)}% ${measure}`;
   drawSection("#accepted", [goal, percent(accepted.share), "of the rows", describeAccepted(domain)]);
 
