@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from afield.adaptation.examples import Examples, merge_examples, read_labels
 from afield.adaptation.registry import (
+    CachedCorrection,
     CorrectionSpec,
-    LabelFree,
     adapt_head,
     balance_shares,
     correction_name,
@@ -79,7 +79,7 @@ class Adaptation:
     stages: tuple[Stage, ...]
     refinement: Refinement | None = None  # of the final stage's detector
     examples: Examples | None = None  # every label so far
-    label_free: LabelFree | None = None  # which a further round of labels starts from
+    label_free: CachedCorrection | None = None  # which a further round of labels starts from
     ngram_exit: NgramExit | None = None  # comes before the stages
 
 

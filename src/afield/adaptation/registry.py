@@ -64,7 +64,7 @@ CORRECTIONS = {
 
 
 @dataclass(frozen=True, eq=False)
-class LabelFree:
+class CachedCorrection:
     """The default correction before any label, and a digest of the sample that it came from."""
 
     sample_digest: int
@@ -77,8 +77,8 @@ def adapt_head(
     source: SourceStatistics,
     target: Target,
     examples: Examples | None = None,
-    earlier: LabelFree | None = None,
-) -> tuple[Head, LabelFree | None]:
+    earlier: CachedCorrection | None = None,
+) -> tuple[Head, CachedCorrection | None]:
     """The source's head, corrected and then taught; and what a further round need not redo."""
     if correction != "safe" or (target.balance is not None and not examples):
         corrected = resolve_correction(correction).correct(head, source, target)
@@ -91,7 +91,9 @@ def adapt_head(
         return corrected, None
     digest = zlib.crc32(np.ascontiguousarray(target.features).data)
     if not (earlier and earlier.sample_digest == digest):
-        earlier = LabelFree(digest, safe.correct(head, source, replace(target, balance=None)))
+        earlier = CachedCorrection(
+            digest, safe.correct(head, source, replace(target, balance=None))
+        )
     return teach(earlier.head, source, target, examples) if examples else earlier.head, earlier
 
 

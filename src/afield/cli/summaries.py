@@ -74,7 +74,11 @@ def _choices(model: "Classifier") -> Iterator[str]:
 def describe_job(result: "JobResult") -> str:
     """Each domain's shares and promises, and the score against the data's own labels."""
     shown = list(result.domains.items())[:_DOMAINS_SHOWN]
-    lines = [line for name, domain in shown for line in _describe_domain(name, domain)]
+    lines = [
+        line
+        for name, domain in shown
+        for line in _describe_domain(name, domain, result.multi_label)
+    ]
     if more := len(result.domains) - len(shown):
         lines.append(f"And {more:,} more domains.")
     scores = result.scores
@@ -88,11 +92,12 @@ def describe_job(result: "JobResult") -> str:
     return "\n".join(lines)
 
 
-def _describe_domain(name: str, domain: "DomainResult") -> Iterator[str]:
+def _describe_domain(name: str, domain: "DomainResult", multi_label: bool) -> Iterator[str]:
     expected = {label: share.expected for label, share in domain.shares.items()}
     shares = _largest_first(expected, lambda label: _interval(domain.shares[label]))
     yield f"Estimated class shares{f' in {name}' if name else ''}: {shares}."
-    yield f"  No class seems to fit {_interval(domain.unknown)} of the rows."
+    if not multi_label:  # where labels are not independent, the chance of none is overstated
+        yield f"  No class seems to fit {_interval(domain.unknown)} of the rows."
     if domain.taught:
         yield f"  Learnt from {counted(domain.taught, 'labelled row')}."
     if domain.accuracy:

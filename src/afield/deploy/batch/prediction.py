@@ -62,6 +62,7 @@ class JobResult(NamedTuple):
     scores: ScoreCounts
     domains: dict[str, DomainResult]
     to_review: int
+    multi_label: bool
 
 
 class _Domain(NamedTuple):
@@ -103,7 +104,7 @@ def predict_job(classifier: Classifier, job: Job, settings: PredictSettings) -> 
             local, sample = model.with_adaptation(adaptation), counts.samples[name]
             result = DomainResult(*label_free_shares(local, Predictions.concatenate(sample), rows))
         results[name] = result
-    return JobResult(counts.scores, results, counts.to_review)
+    return JobResult(counts.scores, results, counts.to_review, model.label_space.multi_label)
 
 
 def _adapt_to_domains(
