@@ -127,6 +127,15 @@ def test_a_mistake_is_refused(options, message, run, rows):
     assert message in run("predict", "model", "new.parquet", *options.split(), status=2).err
 
 
+def test_a_label_finds_its_text_after_an_editor_has_changed_it(run, text_model):
+    text_model.save("model")
+    pl.DataFrame({"text": ["it's a great caf\u00e9", "@fine  plot"]}).write_csv("new.csv")
+    edited = ["it\u2019s a great cafe\u0301", "'@fine plot "]
+    pl.DataFrame({"text": edited, "label": "bad"}).write_csv("mine.csv")
+    run("predict", "model", "new.csv", "--labels", "mine.csv", "-o", "out.csv")
+    assert pl.read_csv("out.csv")["prediction", "confidence"].rows() == [("bad", 1)] * 2
+
+
 def tagged(rows, seed):
     table = reviews(rows, seed)
     return table.select(

@@ -1,6 +1,7 @@
 """What a model takes: texts, pairs of texts, images, or rows of features."""
 
 import os
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ KIND_NAMES: dict[Kind, str] = {
     "features": "precomputed features",
 }
 _EXCERPT_BYTES = 4096
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 Hashes = NDArray[np.uint64]
 
 
@@ -179,8 +181,11 @@ def _content(item: Any) -> bytes:
         item = item.tobytes()
     if isinstance(item, bytes):
         return item
-    # A text is the same after a spreadsheet has changed its spaces or guarded it with a quote.
-    return " ".join(str(item).lstrip("'").split()).encode(errors="replace")
+    # A text is the same after a spreadsheet or an editor has changed its spaces, its quotes or the
+    # form of its accents, or has guarded it with an apostrophe.
+    if not (text := str(item)).isascii():
+        text = unicodedata.normalize("NFC", text).translate(_STRAIGHT_QUOTES)
+    return " ".join(text.lstrip("'").split()).encode(errors="replace")
 
 
 def _recognise(given: Any, expected: Kind | None) -> Inputs:

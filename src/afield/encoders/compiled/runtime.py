@@ -17,7 +17,7 @@ from afield.encoders.readout import Floats, Readout, Tap, pool
 from afield.encoders.runtime import Row, batches
 from afield.encoders.threads import in_parallel, thread_count
 
-_GRAPH_VERSION = 1  # raise it with any change to the numbers that the graphs give
+_GRAPH_VERSION = 2  # raise it with any change to the numbers that the graphs give
 # A task runs layer by layer, so short rows find the weights in the CPU's cache. A larger one would
 # keep the other cores waiting for longer at the end of each depth.
 _TOKENS_PER_TASK = 256
