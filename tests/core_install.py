@@ -31,9 +31,11 @@ def accuracy(table):
 def check_size():
     assert not [name for name in ("torch", "transformers", "matplotlib") if find_spec(name)]
     files = [file for file in Path(sys.prefix).rglob("*") if not file.is_symlink()]
-    megabytes = sum(file.stat().st_size for file in files) / 1e6
-    sys.stdout.write(f"The core install takes {megabytes:.0f} MB.\n")
-    assert megabytes < MAX_MEGABYTES
+    total = sum(file.stat().st_size for file in files) / 1e6
+    # Bytecode is a cache, which pip writes at once and other installers on first use.
+    installed = sum(file.stat().st_size for file in files if file.suffix != ".pyc") / 1e6
+    sys.stdout.write(f"The core install takes {installed:.0f} MB, {total:.0f} with bytecode.\n")
+    assert installed < MAX_MEGABYTES
 
 
 def check_texts():
