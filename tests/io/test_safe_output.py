@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 from afield.errors import AfieldError
-from afield.io.output.atomic import check_writable, replacing
+from afield.io.atomic import check_writable, replacing
 from afield.io.output.tables import check_output, open_output, with_columns
 from afield.io.reading import open_source
 
@@ -116,7 +116,7 @@ def test_a_full_disk_gets_a_message(tmp_path):
 
 def test_leftovers_of_a_killed_run_go_but_those_of_a_live_one_stay(tmp_path):
     script = (
-        "import os, sys; from afield.io.output.atomic import replacing\n"
+        "import os, sys; from afield.io.atomic import replacing\n"
         "with replacing(sys.argv[1]) as path: path.write_text('half'); os._exit(1)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "a"], check=False)

@@ -31,7 +31,7 @@ def estimate_offset(
     """
     count = len(logits)
     shift, variance = _feature_shift(target.features, softmax(logits).mean(axis=0), source)
-    distance = shift**3 / (shift**3 + _FAR_SHIFT**3)
+    distance = _distance(shift)
     origin = head.logits(source.class_means.mean(axis=0))
     points = (logits - origin) @ source.axes  # whitened: a source class has unit variance
     centres = source.centres - source.centres.mean(axis=0, dtype=np.float64)
@@ -56,6 +56,15 @@ def estimate_offset(
 
     offset = shift_variance / total_variance * (softmax(log_posterior) @ residuals)
     return offset @ np.linalg.pinv(source.axes), distance
+
+
+def domain_distance(logits: Logits, source: SourceStatistics, target: Target) -> float:
+    """How far the features as a whole have shifted, from 0 to 1."""
+    return _distance(_feature_shift(target.features, softmax(logits).mean(axis=0), source)[0])
+
+
+def _distance(shift: float) -> float:
+    return shift**3 / (shift**3 + _FAR_SHIFT**3)
 
 
 def _feature_shift(

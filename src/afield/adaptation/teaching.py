@@ -14,6 +14,7 @@ import numpy as np
 
 from afield.adaptation.examples import Examples
 from afield.adaptation.linear_update import Link, LogisticUpdate, TargetSpace
+from afield.adaptation.offset import domain_distance
 from afield.adaptation.safe import match_class_prior
 from afield.adaptation.self_training import add_classes
 from afield.adaptation.source import SourceStatistics
@@ -28,6 +29,8 @@ _BIAS_VARIANCE = 0.3
 _SCALES = (0.05, 0.25, 1.0, 3.0)  # of both variances
 _MEDIAN_SCALE = 0.5  # of their log-normal prior
 _LOG_SCALE_VARIANCE = 1.5
+_USUAL_MARGIN = 2.0  # the mean top-2 margin that those scales suit
+_MAX_WIDENING = 30
 _MAX_EVIDENCE_ROWS = 200
 _FIT_STEPS = 25
 _LABEL_NOISE = 0.2  # the share of random labels, if there are any
@@ -69,6 +72,7 @@ def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: 
     if not len(labels):
         return head
     space = _kernel_space(target.features, source)
+    widening = 1.0 if source.multi_label else _prior_widening(head, source, target)
     if examples.new_classes:
         head = add_classes(head, source, target, features, labels)
     logits, points = head.logits(features), space.points(features)
@@ -87,12 +91,19 @@ def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: 
             ]
         )
     posterior = softmax(np.ravel(log_posterior)).reshape(len(_SCALES), -1)
-    scale = float(np.exp(posterior.sum(axis=1) @ np.log(_SCALES)))
+    scale = widening * float(np.exp(posterior.sum(axis=1) @ np.log(_SCALES)))
     weights = posterior.sum(axis=0)
     logits += np.average([each.offset for each in hypotheses], 0, weights)
     noise = float(weights @ [each.noise for each in hypotheses])
     update = _regression(points, scale, link).fit(logits, labels, 0 * labels, 2 * _FIT_STEPS, noise)
     return space.add_to(head, update)
+
+
+def _prior_widening(head: Head, source: SourceStatistics, target: Target) -> float:
+    """A far domain has confident errors, and wide margins take a large update to overturn."""
+    logits = head.logits(target.features)
+    widest = np.clip((top2_margin(logits).mean() / _USUAL_MARGIN) ** 2, 1, _MAX_WIDENING)
+    return 1 + domain_distance(logits, source, target) * float(widest - 1)
 
 
 def _kernel_space(features: Floats, source: SourceStatistics) -> TargetSpace:

@@ -18,6 +18,7 @@ from afield.classifier import Classifier
 from afield.deploy.batch.reading import reading_for
 from afield.deploy.batch.sampling import inputs_of
 from afield.errors import AfieldError
+from afield.io.atomic import check_writable, replacing
 from afield.io.cache_folder import cache_folder
 from afield.io.formats.delimited import find_delimiter
 from afield.io.formats.files import file_table
@@ -29,7 +30,6 @@ from afield.io.label_format import list_items, listed_format
 from afield.io.labels import label_key, label_text
 from afield.io.names import name_key
 from afield.io.options import ReadOptions
-from afield.io.output.atomic import check_writable, replacing
 from afield.io.output.tables import csv_text
 from afield.io.reading import Source
 from afield.io.reading.parts import Part

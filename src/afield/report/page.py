@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from afield.errors import AfieldError
+from afield.io.atomic import check_writable, replacing
 from afield.io.images import open_image
 from afield.io.labels import label_text
-from afield.io.output.atomic import check_writable, replacing
 from afield.report import charts
 
 UNNAMED = "unnamed"

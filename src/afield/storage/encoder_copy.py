@@ -7,7 +7,7 @@ from pathlib import Path
 from afield.encoders.checkpoint import Checkpoint
 from afield.encoders.encoder import Encoder, EncoderSpec
 from afield.errors import AfieldError
-from afield.io.output.atomic import replacing
+from afield.io.atomic import replacing
 
 _PREFIX = "encoder-"  # followed by its digest
 COPY_NAME = re.compile(f"{_PREFIX}[0-9a-f]{{40}}")

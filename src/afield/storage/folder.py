@@ -15,7 +15,7 @@ import numpy as np
 import safetensors.numpy
 
 from afield.errors import AfieldError
-from afield.io.output.atomic import PARTIAL_PREFIX, replacing
+from afield.io.atomic import PARTIAL_PREFIX, replacing
 from afield.storage.contents import Saved, deserialize, serialize
 from afield.storage.encoder_copy import COPY_NAME, copy_folder, write_copy
 from afield.storage.migrations import FORMAT, migrate, with_detectors

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from afield.encoders.cache import content_key
 from afield.heads.head import Stage
+from afield.io.atomic import replacing
 from afield.io.cache_folder import cache_folder
-from afield.io.output.atomic import replacing
 from afield.methods.algorithm import Algorithm
 from afield.methods.plugins import code_digest
 from afield.progress import progress_bar

@@ -14,7 +14,7 @@ import polars as pl
 from afield.encoders.encoder import Encoder, RunOptions
 from afield.encoders.problems import Problems
 from afield.errors import AfieldError
-from afield.io.output.atomic import check_writable, replacing
+from afield.io.atomic import check_writable, replacing
 from afield.io.output.tables import Writer, check_output, open_output
 from afield.io.reading import Chunk, Source
 from afield.progress import progress_bar

@@ -20,7 +20,7 @@ from afield.encoders.encoder import Encoder
 from afield.encoders.pixels import ImagePreprocessor
 from afield.errors import AfieldError, listing, require_extra
 from afield.io import text
-from afield.io.output.atomic import replacing
+from afield.io.atomic import replacing
 from afield.model import Model
 from afield.stream import OnlineCorrection
 

@@ -8,8 +8,8 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+from afield.io.atomic import PARTIAL_PREFIX, replacing
 from afield.io.cache_folder import cache_folder
-from afield.io.output.atomic import PARTIAL_PREFIX, replacing
 
 _SECONDS_KEPT = 14 * 24 * 3600
 _KEEP = ".afield-keep"

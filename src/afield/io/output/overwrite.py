@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from afield.errors import AfieldError
+from afield.io.atomic import AnyPath, check_writable, replacing
 from afield.io.cache_folder import cache_folder
-from afield.io.output.atomic import AnyPath, check_writable, replacing
 
 
 def check_replaceable(

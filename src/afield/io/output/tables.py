@@ -16,9 +16,9 @@ from typing import Any, TextIO
 import polars as pl
 
 from afield.errors import AfieldError
+from afield.io.atomic import AnyPath
 from afield.io.formats.table import TEMPORAL, Style, is_formula, nested_as_text
 from afield.io.names import unused_name
-from afield.io.output.atomic import AnyPath
 from afield.io.output.overwrite import check_replaceable, replacing_output
 
 logger = logging.getLogger(__name__)

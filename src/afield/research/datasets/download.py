@@ -14,8 +14,8 @@ import polars as pl
 from filelock import FileLock
 
 from afield.errors import AfieldError
+from afield.io.atomic import replacing
 from afield.io.options import ReadOptions
-from afield.io.output.atomic import replacing
 from afield.research.datasets import converters, locations
 from afield.research.datasets.catalog import Benchmark, HubCopy, Official
 

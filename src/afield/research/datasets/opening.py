@@ -9,11 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
+from afield.io.atomic import replacing
 from afield.io.formats.table import Table
 from afield.io.images import BrokenImage, open_image
 from afield.io.labels import label_key
 from afield.io.options import ReadOptions
-from afield.io.output.atomic import replacing
 from afield.research.datasets import locations
 from afield.research.datasets.download import download
 from afield.research.datasets.locations import metadata, stored_table

@@ -17,7 +17,7 @@ import polars as pl
 from afield.adaptation.registry import CorrectionSpec, correction_name, resolve_correction
 from afield.encoders.checkpoint import find_checkpoint
 from afield.errors import AfieldError
-from afield.io.output.atomic import PARTIAL_PREFIX, replacing
+from afield.io.atomic import PARTIAL_PREFIX, replacing
 from afield.io.output.overwrite import check_replaceable, replacing_output
 from afield.methods.plugins import code_digest
 from afield.methods.registry import is_registered

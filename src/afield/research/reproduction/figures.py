@@ -19,8 +19,8 @@ from afield.classifier import Classifier
 from afield.encoders.readout import Floats, depth_of
 from afield.encoders.runtime import Row
 from afield.heads.network import unit
+from afield.io.atomic import replacing
 from afield.io.inputs import Inputs
-from afield.io.output.atomic import replacing
 from afield.report import diagnostics
 from afield.research.evaluation.experiment import Experiment, Fit
 from afield.research.evaluation.results import Scores, rows_of
