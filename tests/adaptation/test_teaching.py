@@ -182,3 +182,15 @@ def test_several_labels_a_row_are_taught_with_a_new_one(world):
     assert [list(row) for row in local.predict(features[rows])] == lists[rows].tolist()
     found = np.delete(local.predict_details(features).indicators[:, 2] == tags[:, 2], rows)
     assert found.mean() > 0.86
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_overturn_a_cluster_of_confident_errors_in_a_far_domain(seed):
+    world = World(3, separation=9, seed=seed)
+    model = Classifier().fit(*world.sources(200))
+    features, labels = world.draw(900, offset=world.far(0))
+    cluster = (labels == 0) & (np.arange(900) % 2 == 0)
+    features[cluster] += 1.3 * (world.means[1] - world.means[0])
+    features[cluster, 5] += 9
+    assert model.adapt(features).score(features, labels) < 0.86
+    assert model.adapt(features, [*labels[:40], *[None] * 860]).score(features, labels) > 0.93

@@ -30,7 +30,7 @@ _SCALES = (0.05, 0.25, 1.0, 3.0)  # of both variances
 _MEDIAN_SCALE = 0.5  # of their log-normal prior
 _LOG_SCALE_VARIANCE = 1.5
 _USUAL_MARGIN = 2.0  # the mean top-2 margin that those scales suit
-_MAX_WIDENING = 30
+_FAR_WIDENING, _MAX_WIDENING = 2, 30
 _MAX_EVIDENCE_ROWS = 200
 _FIT_STEPS = 25
 _LABEL_NOISE = 0.2  # the share of random labels, if there are any
@@ -79,20 +79,22 @@ def _fit_labels(head: Head, source: SourceStatistics, target: Target, examples: 
     hypotheses = [_Hypothesis(0.0, 0 * logits)]
     if not source.multi_label:
         hypotheses += _imperfect_labels(logits, labels, softmax(head.logits(target.features)))
-    first, log_posterior = slice(_MAX_EVIDENCE_ROWS), []
-    for scale in _SCALES:
-        regression = _regression(points[first], scale, link)
-        log_posterior.append(
-            [
-                _log_evidence(regression, (logits + h.offset)[first], labels[first], h.noise)
-                + h.log_prior
-                - np.log(scale / _MEDIAN_SCALE) ** 2 / (2 * _LOG_SCALE_VARIANCE)
-                for h in hypotheses
-            ]
-        )
-    posterior = softmax(np.ravel(log_posterior)).reshape(len(_SCALES), -1)
+    first = slice(_MAX_EVIDENCE_ROWS)
+
+    def log_posterior(scale: float) -> Logits:
+        """Of each hypothesis."""
+        regression, rows = _regression(points[first], scale, link), labels[first]
+        evidence = [
+            _log_evidence(regression, (logits + h.offset)[first], rows, h.noise) for h in hypotheses
+        ]
+        return np.add(evidence, [h.log_prior for h in hypotheses])
+
+    log_priors = -(np.log(np.divide(_SCALES, _MEDIAN_SCALE)) ** 2) / (2 * _LOG_SCALE_VARIANCE)
+    joint = np.array([log_posterior(scale) for scale in _SCALES]) + log_priors[:, None]
+    posterior = softmax(joint.ravel()).reshape(joint.shape)
     scale = widening * float(np.exp(posterior.sum(axis=1) @ np.log(_SCALES)))
-    weights = posterior.sum(axis=0)
+    # Under a narrow prior, a cluster of confident errors would pass for wrong labels.
+    weights = softmax(log_posterior(scale)) if widening > _FAR_WIDENING else posterior.sum(axis=0)
     logits += np.average([each.offset for each in hypotheses], 0, weights)
     noise = float(weights @ [each.noise for each in hypotheses])
     update = _regression(points, scale, link).fit(logits, labels, 0 * labels, 2 * _FIT_STEPS, noise)
