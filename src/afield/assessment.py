@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from afield.adaptation.target import DistinctInputs
 from afield.classifier import Classifier
 from afield.heads.head import sigmoid
-from afield.io.classes import Codes
-from afield.io.inputs import Inputs, is_missing
+from afield.io.classes import Codes, has_label
+from afield.io.inputs import Inputs
 from afield.model import Model, NoInputError
 from afield.predictions import Predictions
 from afield.uncertainty import accuracy, intervals, thresholds
 from afield.uncertainty.accuracy import SourceBaseline
-from afield.uncertainty.checks import DistinctInputs, Mask, checked_run, rows_to_check
+from afield.uncertainty.checks import Mask, checked_run, rows_to_check
 from afield.uncertainty.detector import offset_for_mean
 from afield.uncertainty.intervals import Estimate
 from afield.uncertainty.thresholds import Numbers, RiskTable, Threshold
@@ -71,7 +72,7 @@ class Assessment:
         self._labels = (
             none if labels is None else model.model_.label_space.column(labels, len(inputs))
         )
-        self._labelled = inputs.present & ~np.fromiter(map(is_missing, self._labels), bool)
+        self._labelled = inputs.present & has_label(self._labels)
         untaught = DistinctInputs.of(inputs, inputs.present & ~model.model_.was_taught(inputs))
         answered = untaught.last_row(self._labelled) >= 0
         run = checked_run(answered)

@@ -23,6 +23,15 @@ def fitted(encoder):
     return Classifier(encoder).fit(TABLE["text"], TABLE["label"])
 
 
+def check_the_copy_is_read(model, inputs, original, cache, folder):
+    model.save(folder / "model", with_encoder=True)
+    wanted = model.predict_proba(inputs)
+    shutil.rmtree(original)
+    shutil.rmtree(cache)
+    found = afield.load(folder / "model").predict_proba(inputs)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
 def copies(folder):
     return sorted(Path(folder).glob("encoder-*"))
 
@@ -80,23 +89,13 @@ def test_every_runtime_reads_the_copy(family, tiny, photos, tmp_path, empty_cach
     inputs, labels = (TEXTS, [0, 1] * 10) if family == "gpt2" else (images.inputs, images.labels)
     size = 24 if family == "dinov2" else None
     model = Classifier(original, image_size=size).fit(inputs, labels)
-    model.save(tmp_path / "model", with_encoder=True)
-    wanted = model.predict_proba(inputs)
-    shutil.rmtree(original)
-    shutil.rmtree(empty_cache)
-    found = afield.load(tmp_path / "model").predict_proba(inputs)
-    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    check_the_copy_is_read(model, inputs, original, empty_cache, tmp_path)
 
 
 def test_tuned_layers_lie_on_the_copy(original, tmp_path, empty_cache):
     method = afield.make_method("erm", steps=4, encoder_rate=0.01, keep="last")
     model = Classifier(original, method, tune=1).fit(TABLE["text"], TABLE["label"])
-    model.save(tmp_path / "model", with_encoder=True)
-    wanted = model.predict_proba(TEXTS)
-    shutil.rmtree(original)
-    shutil.rmtree(empty_cache)
-    found = afield.load(tmp_path / "model").predict_proba(TEXTS)
-    np.testing.assert_allclose(found, wanted, atol=1e-5)
+    check_the_copy_is_read(model, TEXTS, original, empty_cache, tmp_path)
 
 
 def test_what_comes_of_such_a_model_keeps_the_encoder(model, original, tmp_path):

@@ -13,7 +13,7 @@ Doubles = NDArray[np.float64]
 NORM_EPSILON = 1e-5
 
 
-def unit(rows: Doubles) -> Doubles:
+def unit(rows: NDArray[Any]) -> NDArray[Any]:
     """Each row, L2-normalised."""
     return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
 

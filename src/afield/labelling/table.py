@@ -15,7 +15,7 @@ import polars as pl
 from filelock import FileLock
 
 from afield.classifier import Classifier
-from afield.deploy.batch.reading import reading_for
+from afield.deploy.batch.reading import reading_for_labels
 from afield.deploy.batch.sampling import inputs_of
 from afield.errors import AfieldError
 from afield.io.atomic import check_writable, replacing
@@ -109,9 +109,7 @@ class LabelsFile:
         cls, path: str, model: Classifier, reading: ReadOptions, data: list[str]
     ) -> "LabelsFile":
         """The table, read as `LabelTable.read` would."""
-        options = reading_for(model, ReadOptions(), "any")
-        remembered = {**options.remembered, **reading.columns}
-        return cls(path, replace(options, remembered=remembered), data)
+        return cls(path, reading_for_labels(model, reading), data)
 
     def has_labels(self) -> bool:
         """Whether any row has a label."""

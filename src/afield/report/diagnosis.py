@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from afield.adaptation.target import DistinctInputs
 from afield.classifier import Classifier
 from afield.deploy.batch.reading import LabelTable, assess_domain
 from afield.deploy.batch.sampling import Sample
@@ -34,7 +35,7 @@ from afield.report.sample import (
 from afield.report.verdict import Context, Verdict
 from afield.report.worksheet import write_worksheet
 from afield.uncertainty.accuracy import Basis, SourceBaseline
-from afield.uncertainty.checks import DistinctInputs, checked_run, reserved_for_checks
+from afield.uncertainty.checks import checked_run, reserved_for_checks
 from afield.uncertainty.intervals import Estimate
 from afield.uncertainty.thresholds import Threshold
 

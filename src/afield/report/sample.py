@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from afield.adaptation.target import DistinctInputs
 from afield.classifier import Classifier
 from afield.deploy.batch.reading import LabelTable, reading_for
 from afield.deploy.batch.sampling import by_domain, inputs_of
@@ -17,7 +18,6 @@ from afield.io.names import name_key
 from afield.io.options import ReadOptions
 from afield.io.reading import Chunk, Source, open_source
 from afield.predictions import Predictions
-from afield.uncertainty.checks import DistinctInputs
 
 NOTHING_TO_READ = "No row has a readable input. Check the column, and the paths of any images."
 ROWS_EXAMINED = 2000

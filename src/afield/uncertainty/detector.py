@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from afield.encoders.readout import Floats, format_readout
 from afield.heads.head import Logits, Probabilities, Stage, sigmoid, softmax
+from afield.heads.network import unit
 
 ERROR_FLOOR = 1e-4  # beyond this, a head's confidence means nothing
 EXIT_LIMIT = 0.02
@@ -89,7 +90,7 @@ class Detector:
     def embed(self, head_inputs: NDArray[Any]) -> Floats:
         """Whitened rows of length 1."""
         rows = (head_inputs[:, self.start : self.stop] - self.centre).astype(np.float32)
-        return normalize(_row_products(rows, self.projection))
+        return unit(_row_products(rows, self.projection))
 
     def log_odds(self, points: Floats, logits: Logits) -> Logits:
         """Of embedded rows, before the anchors are counted."""
@@ -143,11 +144,6 @@ def offset_for_mean(log_odds: NDArray[Any], mean: float, weights: Any = None) ->
         too_low = np.average(sigmoid(log_odds + middle), weights=weights) < mean
         low, high = (middle, high) if too_low else (low, middle)
     return middle
-
-
-def normalize(rows: NDArray[Any]) -> NDArray[Any]:
-    """Rows of length 1, of the same type; a row of zeros stays one."""
-    return np.asarray(rows / (np.sqrt(np.square(rows).sum(axis=1, keepdims=True)) + 1e-12))
 
 
 def _row_products(rows: Floats, matrix: Floats) -> Floats:

@@ -15,13 +15,13 @@ from afield.encoders.readout import Floats, depth_of
 from afield.encoders.threads import one_blas_thread
 from afield.heads.folds import make_folds
 from afield.heads.head import IMPOSSIBLE, Logits, Stage, sigmoid
+from afield.heads.network import unit
 from afield.io.classes import Codes
 from afield.uncertainty.detector import (
     EXIT_LIMIT,
     Detector,
     ScoreDistributions,
     error_log_odds,
-    normalize,
     offset_for_mean,
     stage_key,
 )
@@ -120,7 +120,7 @@ class _Whitening:
     def cosines_without(self, points: Floats, labels: Codes) -> Floats:
         """The cosines with the class means, about the centre of all classes but the row's own."""
         shift = self.means[labels] / np.float32(self.seen.sum() - 1)
-        moved = normalize(points + shift)
+        moved = unit(points + shift)
         products = moved @ self.means.T + (moved * shift).sum(axis=1, keepdims=True)
         squares = np.square(self.means).sum(axis=1) + 2 * shift @ self.means.T
         squares += np.square(shift).sum(axis=1, keepdims=True)
@@ -140,7 +140,7 @@ def _fit_detector(
         stop=stop,
         centre=whitening.centre if basis is None else basis @ whitening.centre,
         projection=whitening.projection if basis is None else basis @ whitening.projection,
-        directions=normalize(whitening.means).T.copy(),
+        directions=unit(whitening.means).T.copy(),
         cosine_weight=-2.0,
     )
     # A discriminant stands in for the head in each fold, at the head's own temperature.
@@ -178,7 +178,7 @@ def _held_out_signals(
         return np.zeros((0, 2)), np.zeros((0, 2)), np.zeros((0, 2))
     whitening = _Whitening.of(rows[~in_fold], labels[~in_fold], classes)
     points, own, seen = whitening.transform(rows[held]), labels[held], whitening.seen
-    cosines = normalize(points) @ normalize(whitening.means).T
+    cosines = unit(points) @ unit(whitening.means).T
     logits = scale * whitening.logits(points)
     known = _signals(cosines, logits, seen)
     erased = (each - _class_means(each, own, classes)[own] for each in (cosines, logits))

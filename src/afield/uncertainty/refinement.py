@@ -7,12 +7,12 @@ import numpy as np
 from afield.encoders.readout import Floats
 from afield.encoders.threads import one_blas_thread
 from afield.heads.head import Head, Logits, softmax
+from afield.heads.network import unit
 from afield.io.classes import Codes
 from afield.uncertainty.detector import (
     Detector,
     Refinement,
     ScoreDistributions,
-    normalize,
     offset_for_mean,
 )
 
@@ -62,7 +62,7 @@ def refine_detector(
     points, taught = detector.embed(sample), detector.embed(taught)
     # A few rows' mean is rough, and the head is unsure of them, so these directions are longer.
     new_classes = np.unique(labels[labels >= len(head.bias)])[:, None] == labels
-    added = _NEW_CLASS_LENGTH * normalize(new_classes.astype(np.float32) @ taught).T
+    added = _NEW_CLASS_LENGTH * unit(new_classes.astype(np.float32) @ taught).T
     detector = replace(detector, directions=np.hstack([detector.directions, added]))
 
     scores = detector.log_odds(points, head.logits(sample))

@@ -25,6 +25,12 @@ def reading_for(model: Classifier, given: ReadOptions, purpose: Purpose = "predi
     return replace(given, purpose=purpose, remembered=columns, multilabel=multi_label)
 
 
+def reading_for_labels(model: Classifier, data: ReadOptions) -> ReadOptions:
+    """How to read a table of labels. The columns that were named for the data are tried first."""
+    options = reading_for(model, ReadOptions(), "any")
+    return replace(options, remembered={**options.remembered, **data.columns})
+
+
 @dataclass(frozen=True, eq=False)
 class LabelTable:
     """The user's labels. Rows match by content, and a later label replaces an earlier one."""
@@ -37,9 +43,8 @@ class LabelTable:
     def read(
         cls, model: Classifier, paths: Sequence[str], reading: ReadOptions
     ) -> "LabelTable | None":
-        """Join these tables, if there are any. Columns that `reading` names are tried first."""
-        options = reading_for(model, ReadOptions(), "any")
-        options = replace(options, remembered={**options.remembered, **reading.columns})
+        """Join these tables, if there are any."""
+        options = reading_for_labels(model, reading)
         tables = [cls.of(model, read_with([path], options), path) for path in paths]
         return sum(tables[1:], tables[0]) if tables else None
 

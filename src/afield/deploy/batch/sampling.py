@@ -65,7 +65,8 @@ def _sample_chunks(
             inputs = inputs_of(chunk.dataset, kind)
             domains = {"": np.arange(len(inputs))} if pooled else by_domain(chunk.dataset)
             for domain, rows in domains.items():
-                yield Sample(domain, inputs[rows], int(inputs[rows].present.sum()))
+                own = inputs[rows]
+                yield Sample(domain, own, int(own.present.sum()))
 
     return _merged(samples(), size, kept)
 
